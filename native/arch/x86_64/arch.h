@@ -1,0 +1,85 @@
+/* x86-64: the primitives that the rest of the runtime is written against. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <ucontext.h>
+
+#define SLEDS_REACH 0x7fffffffUL /* of a call with a 32-bit displacement */
+#define SLED_RETURN_OFFSET 5     /* an entry sled's call returns this far into it */
+
+#define DWARF_FRAME_POINTER 6
+#define DWARF_STACK_POINTER 7
+#define DWARF_RETURN_ADDRESS 16
+
+/* The program's registers at a sled, in the order of their encoding. hooks.S saves them. */
+struct registers {
+  uintptr_t general[16];
+};
+
+/* A place in a stack: `pc` is where a call returns to, and `cfa` the stack pointer once it has. */
+struct cursor {
+  uintptr_t cfa;
+  uintptr_t pc;
+  uintptr_t frame_pointer;
+};
+
+/* Where the return address of the call with this cfa is stored. */
+static inline uintptr_t arch_return_slot(uintptr_t cfa) { return cfa - sizeof(uintptr_t); }
+
+/* The call whose sled has fired. */
+static inline struct cursor arch_cursor(const struct registers *registers) {
+  uintptr_t slot = registers->general[4];
+  return (struct cursor){slot + sizeof slot, *(uintptr_t *)slot, registers->general[5]};
+}
+
+/* The call of the function that says this. */
+#define ARCH_OWN_CURSOR()                                                                          \
+  ((struct cursor){(uintptr_t)__builtin_dwarf_cfa(), (uintptr_t)__builtin_return_address(0),       \
+                   *(uintptr_t *)__builtin_frame_address(0)})
+
+/* What a signal interrupted, given the cfa of its handler. */
+static inline struct cursor arch_interrupted(uintptr_t cfa) {
+  const greg_t *saved = ((const ucontext_t *)cfa)->uc_mcontext.gregs;
+  return (struct cursor){(uintptr_t)saved[REG_RSP], (uintptr_t)saved[REG_RIP],
+                         (uintptr_t)saved[REG_RBP]};
+}
+
+/* glibc scrambles the pointers in a jmp_buf with a rotation and the thread's pointer guard. */
+static inline uintptr_t arch_unscramble(uintptr_t value) {
+  uintptr_t guard;
+  __asm__("mov %%fs:0x30, %0" : "=r"(guard));
+  return (value >> 17 | value << 47) ^ guard;
+}
+
+/* Where the longjmp that is being called will land. */
+static inline struct cursor arch_longjmp_target(const struct registers *registers) {
+  const uintptr_t *saved = (const uintptr_t *)registers->general[7];
+  return (struct cursor){arch_unscramble(saved[6]), arch_unscramble(saved[7]),
+                         arch_unscramble(saved[1])};
+}
+
+/* Where the first function of a context made by makecontext returns to. */
+static inline uintptr_t arch_context_return(const ucontext_t *context) {
+  return *(uintptr_t *)context->uc_mcontext.gregs[REG_RSP];
+}
+
+static inline uint64_t arch_counter(void) { return __builtin_ia32_rdtsc(); }
+
+static inline long arch_syscall(long number, long a, long b, long c, long d, long e, long f) {
+  register long r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = f;
+  __asm__ volatile("syscall"
+                   : "+a"(number)
+                   : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
+                   : "rcx", "r11", "memory");
+  return number;
+}
+
+void arch_start(void);
+
+/* Starts a kernel thread that runs `body` and ends; *running is then cleared. Gives its id. */
+long arch_start_thread(void (*body)(void), void *stack_top, uint32_t *running);
+
+/* Calls a library function from a hook, with the vector registers saved around it. */
+#define ARCH_VECTOR_STATE_BYTES 4096
+void arch_call_library(uintptr_t function, uintptr_t first, uintptr_t second, void *save_area);

@@ -1,0 +1,62 @@
+/* The offsets and values that the assembly uses. offsets.c fails to compile if one is wrong. */
+#pragma once
+
+#define RECORDER_GATE 0
+#define RECORDER_TOP 8
+#define RECORDER_LAST_FRAME 16
+#define RECORDER_BUCKETS 24
+#define RECORDER_BUCKET_MASK 32
+#define RECORDER_TOUCHED 40
+#define RECORDER_NEXT_CALL 48
+#define RECORDER_CALLS_END 56
+#define RECORDER_SHORTEST 64
+#define RECORDER_PAUSED 72
+#define RECORDER_LATEST 80
+#define RECORDER_DEFERRED_COUNT 88
+
+#define FRAME_CFA 0
+#define FRAME_NODE 8
+#define FRAME_ENTRY 16
+#define FRAME_RETURNS_TO 24
+#define FRAME_TAIL 32
+#define FRAME_STACK 40
+#define FRAME_BYTES 64
+
+#define NODE_FUNCTION 0
+#define NODE_PARENT 8
+#define NODE_SCOPE 12
+#define NODE_FRAME_BYTES 16
+#define NODE_EXTENT 20
+#define NODE_CALLS 24
+#define NODE_TICKS 32
+#define NODE_OPENED 40
+#define NODE_NEXT_TOUCHED 48
+#define NODE_INDEX 56
+#define NODE_TIMED 60
+#define NODE_NEXT_IN_BUCKET 64
+
+#define CALL_OPENED 0
+#define CALL_TICKS 8
+#define CALL_NODE 16
+#define CALL_BYTES 24
+
+#define SETTINGS_USE_COUNTER 36
+
+#define ASM_VECTOR_STATE_BYTES 4096
+#define ASM_THREAD_FLAGS 0x250f00
+#define ASM_GATE_OPEN 1
+#define ASM_TAIL_SLEDDED 1
+#define ASM_TAIL_LIBRARY 2
+#define ASM_HASH_FACTOR 0x9e3779b97f4a7c15
+#define ASM_HASH_SHIFT 40
+
+#define ASM_EVENT_ENTRY 0
+#define ASM_EVENT_ROOT_ENTRY 1
+#define ASM_EVENT_EXIT 2
+#define ASM_EVENT_TAIL 3
+#define ASM_EVENT_TAIL_SLEDDED 4
+#define ASM_EVENT_TAIL_LIBRARY 5
+#define ASM_EVENT_NOTICE 6
+#define ASM_EVENT_CATCH 7
+#define ASM_EVENT_LONGJMP 8
+#define ASM_EVENT_CATCH_UP 9

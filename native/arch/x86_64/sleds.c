@@ -1,0 +1,215 @@
+/* The bytes of x86-64 sleds, and of the stubs that they call.
+ *
+ *   kind           off (as compiled)   on
+ *   entry, tail    eb 09 <nop 9>       e8 <rel32>  <nop 6>
+ *   library tail   eb 09 <nop 9>       e8 <rel32>  74 04  c3 <3 unused>
+ *   branch tail    eb 09 <nop 9>       7x 09  e8 <rel32>  <nop 4>
+ *   exit           c3 <nop 10>         e9 <rel32>  <6 unused>
+ *   PLT entry      ff 25 <disp32>      ff 25 <disp32 of a slot in the stubs>
+ *
+ * The head is the first instruction of the "off" form; the body is the rest. The body is written
+ * once, while the head still skips it, and never again: another thread may be paused inside it, or
+ * due to return to it. After that one aligned store to the head switches the sled either way. */
+#include "sleds.h"
+
+#include <cpuid.h>
+
+#include "channel.h"
+#include "code.h"
+#include "recorder.h"
+
+#define PLT_JUMP_BYTES 6
+#define SKIP_BODY 0x09eb
+#define CALL 0xe8
+#define JUMP 0xe9
+#define RETURN 0xc3
+
+#define STUB_BYTES 64
+#define ROOT_STUB DP_SLED_KINDS
+#define THUNKS ((ROOT_STUB + 1) * STUB_BYTES)
+#define THUNK_BYTES 24
+_Static_assert(THUNKS + DP_MAX_PLT_SLEDS * THUNK_BYTES <= DP_PAGE, "the stubs fit in a page");
+
+typedef void hook(void);
+extern hook hook_entry, hook_entry_slow, hook_root_entry, hook_exit, hook_exit_slow, hook_tail,
+    hook_tail_sledded, hook_tail_sledded_slow, hook_tail_library, hook_tail_branch, hook_notice,
+    hook_catch, hook_longjmp, hook_loader;
+
+bool arch_has_xsave;
+
+void arch_start(void) {
+  unsigned a = 0, b = 0, c = 0, d = 0;
+  arch_has_xsave = __get_cpuid(1, &a, &b, &c, &d) && (c & bit_OSXSAVE);
+}
+
+static uint8_t *put(uint8_t *at, uint64_t value, int bytes) {
+  for (int i = 0; i < bytes; i++)
+    *at++ = (uint8_t)(value >> (8 * i));
+  return at;
+}
+
+static uint8_t *put_code(uint8_t *at, const char *code, size_t bytes) {
+  for (size_t i = 0; i < bytes; i++)
+    *at++ = (uint8_t)code[i];
+  return at;
+}
+
+#define PUT(at, code) put_code(at, code, sizeof(code) - 1)
+
+/* The displacement that, stored at `field` as the end of an instruction, reaches `target`. */
+static uint32_t displacement(const uint8_t *field, const void *target) {
+  return (uint32_t)((uintptr_t)target - (uintptr_t)(field + 4));
+}
+
+static uint8_t *put_displacement(uint8_t *at, const void *target) {
+  return put(at, displacement(at, target), 4);
+}
+
+static void put_far_jump(uint8_t *at, hook *target) {
+  intptr_t distance = (intptr_t)target - (intptr_t)(at + 5);
+  if (distance == (int32_t)distance)
+    put(PUT(at, "\xe9"), (uint64_t)distance, 4); /* jmp target */
+  else
+    put(PUT(at, "\xff\x25\0\0\0\0"), (uintptr_t)target, 8); /* jmp *0(%rip) */
+}
+
+/* All that a bystander runs. It returns with ZF set, which the library tail's sled relies on. */
+static uint8_t *put_filter(uint8_t *at) {
+  uintptr_t thread = 0;
+  __asm__("mov %%fs:0, %0" : "=r"(thread));
+  at = put(PUT(at, "\x64\x48\x83\x3c\x25"), (uintptr_t)&recording - thread, 4);
+  return PUT(at, "\x00"     /* cmpq $0, %fs:recording */
+                 "\x75\x01" /* jne  over the ret */
+                 "\xc3");
+}
+
+static void put_stub(uint8_t *at, const struct module *module, int kind, hook *target) {
+  if (kind != ROOT_STUB && kind != DP_SLED_TAIL_BRANCH)
+    at = put_filter(at);
+  at = PUT(at, "\x50"); /* push %rax */
+  if (kind == ROOT_STUB || kind == DP_SLED_ENTRY) {
+    /* movabs $constant, %rax; add 8(%rsp), %rax: the sled's address becomes an identity */
+    at = put(PUT(at, "\x48\xb8"), module_function(module, 0) - SLED_RETURN_OFFSET, 8);
+    at = PUT(at, "\x48\x03\x44\x24\x08");
+  }
+  put_far_jump(at, target);
+}
+
+static bool is_plt(const struct dp_sled *sled) { return sled->kind >= DP_SLED_NOTICE; }
+
+static uint8_t *address(const struct module *module, const struct dp_sled *sled) {
+  return (uint8_t *)(module->base + sled->offset);
+}
+
+/* A PLT entry's thunk is a slot that holds the address after it, then: call stub; jmp *GOT. */
+static uint8_t *thunk(uint8_t *stubs, const struct dp_sled *sled) {
+  return stubs + THUNKS + (size_t)(sled->ordinal % DP_MAX_PLT_SLEDS) * THUNK_BYTES;
+}
+
+void sleds_write_stubs(const struct module *module, uint8_t *page) {
+  /* With --depth 0 a tail call has to switch the other sleds on, which only the slow path does. */
+  bool fast = settings.use_counter;
+  hook *const hooks[] = {
+      [DP_SLED_ENTRY] = fast ? hook_entry : hook_entry_slow,
+      [DP_SLED_EXIT] = fast ? hook_exit : hook_exit_slow,
+      [DP_SLED_TAIL] = hook_tail,
+      [DP_SLED_TAIL_SLEDDED] = settings.depth ? hook_tail_sledded : hook_tail_sledded_slow,
+      [DP_SLED_TAIL_LIBRARY] = hook_tail_library,
+      [DP_SLED_TAIL_BRANCH] = hook_tail_branch,
+      [DP_SLED_NOTICE] = hook_notice,
+      [DP_SLED_CATCH] = hook_catch,
+      [DP_SLED_LONGJMP] = hook_longjmp,
+      [ROOT_STUB] = hook_root_entry,
+  };
+  for (int kind = 0; kind <= ROOT_STUB; kind++)
+    put_stub(page + (size_t)kind * STUB_BYTES, module, kind, hooks[kind]);
+
+  const struct dp_sled *sled = module_sleds(module), *end = sled + module->plan->sled_count;
+  for (; sled < end; sled++)
+    if (is_plt(sled)) {
+      uint8_t *at = thunk(page, sled);
+      at = put(at, (uintptr_t)at + 8, 8);
+      at = put_displacement(PUT(at, "\xe8"), page + (size_t)sled->kind * STUB_BYTES);
+      put_displacement(PUT(at, "\xff\x25"),
+                       address(module, sled) + PLT_JUMP_BYTES + (int32_t)sled->extent);
+    }
+}
+
+static const uint8_t *stub(const struct module *module, const struct dp_sled *sled) {
+  bool root = sled->kind == DP_SLED_ENTRY && sled->role == DP_ROLE_ROOT;
+  return module->stubs + (size_t)(root ? ROOT_STUB : sled->kind) * STUB_BYTES;
+}
+
+size_t sled_bytes(const struct dp_sled *sled) {
+  return is_plt(sled) ? PLT_JUMP_BYTES : SLED_BYTES + (sled->kind == DP_SLED_TAIL_BRANCH ? 2 : 0);
+}
+
+bool sled_is_off(const struct module *module, const struct dp_sled *sled) {
+  const uint8_t *at = address(module, sled);
+  if (sled->kind >= DP_SLED_KINDS)
+    return false;
+  if (is_plt(sled)) /* a store inside one cache line is atomic */
+    return at[0] == 0xff && at[1] == 0x25 && *(const loose_u32 *)(at + 2) == sled->extent &&
+           (uintptr_t)at % 64 <= 64 - PLT_JUMP_BYTES;
+  if (sled->kind == DP_SLED_EXIT)
+    return at[0] == RETURN;
+  return (uintptr_t)at % 2 == 0 && *(const uint16_t *)at == SKIP_BODY;
+}
+
+void sled_write_body(const struct module *module, const struct dp_sled *sled) {
+  uint8_t *at = address(module, sled);
+  uint32_t to_stub = displacement(at + 1, stub(module, sled));
+  if (sled->kind == DP_SLED_EXIT)
+    put(at + 1, to_stub, 4);
+  else if (sled->kind == DP_SLED_TAIL_BRANCH)
+    PUT(put_displacement(PUT(at + 2, "\xe8"), stub(module, sled)), "\x0f\x1f\x40\x00");
+  else if (sled->kind == DP_SLED_TAIL_LIBRARY)
+    PUT(put(at + 2, to_stub >> 8, 3), "\x74\x04\xc3\xcc\xcc\xcc");
+  else if (!is_plt(sled))
+    PUT(put(at + 2, to_stub >> 8, 3), "\x66\x0f\x1f\x44\x00\x00");
+}
+
+/* A branch tail's head skips the call unless the branch will be taken: if it is not, the function
+ * goes on, and may have data just below the stack pointer. */
+static uint16_t head_when_on(const struct module *module, const struct dp_sled *sled) {
+  const uint8_t *at = address(module, sled), *branch = at + SLED_BYTES;
+  if (sled->kind != DP_SLED_TAIL_BRANCH)
+    return (uint16_t)(CALL | displacement(at + 1, stub(module, sled)) << 8);
+  unsigned condition = (branch[0] == 0x0f ? branch[1] : branch[0]) & 0xf;
+  return (uint16_t)(0x0970 | (condition ^ 1));
+}
+
+/* The patcher synchronises the cores afterwards. A head that is neither on nor off is
+ * someone else's, such as a debugger's breakpoint, and is left alone. */
+#define SWAP(type, at, off, on, wanted)                                                            \
+  do {                                                                                             \
+    if (*(type *)(at) == ((wanted) ? (off) : (on)))                                                \
+      *(volatile __typeof__(type) *)(at) = (wanted) ? (on) : (off);                                            \
+  } while (0)
+
+void sled_switch(const struct module *module, const struct dp_sled *sled, bool on) {
+  uint8_t *at = address(module, sled);
+  if (sled->kind == DP_SLED_EXIT)
+    SWAP(uint8_t, at, RETURN, JUMP, on);
+  else if (is_plt(sled))
+    SWAP(loose_u32, at + 2, sled->extent, displacement(at + 2, thunk(module->stubs, sled)), on);
+  else
+    SWAP(uint16_t, at, SKIP_BODY, head_when_on(module, sled), on);
+}
+
+/* A `ret`, then padding up to the next multiple of 16: treated like an exit sled. */
+bool sleds_can_divert(uintptr_t function) {
+  const uint8_t *at = past_endbr(function), *padding = at + 1;
+  while (*padding == 0x66 || *padding == 0x2e)
+    padding++;
+  bool padded = *padding == 0x90 || *padding == 0xcc || (padding[0] == 0x0f && padding[1] == 0x1f);
+  return function % 16 == 0 && at[0] == RETURN && padded;
+}
+
+void sleds_write_loader_stub(uint8_t *page) { put_far_jump(page, hook_loader); }
+
+void sleds_divert(uintptr_t function, const uint8_t *stub) {
+  uint8_t *at = past_endbr(function);
+  put_displacement(at + 1, stub);
+  *(volatile uint8_t *)at = JUMP;
+}

@@ -1,0 +1,93 @@
+#include "deferred.h"
+
+#include "frames.h"
+#include "invocation.h"
+#include "memory.h"
+#include "reconcile.h"
+#include "system.h"
+#include "unwind.h"
+
+#define QUEUE_EVENTS (512 * 1024U)
+
+bool deferred_interrupts_hook(struct recorder *recorder, struct cursor cursor) {
+  struct walk walk = walk_from(recorder, cursor);
+  while (!walk.signal_frames && walk_step(&walk))
+    continue;
+  if (walk.signal_frames || walk.complete)
+    return walk.signal_frames;
+  /* Without unwind information: a handler runs below the hook, or on the alternate stack. */
+  stack_t alternate = {0};
+  SYSTEM(SYS_sigaltstack, 0, &alternate);
+  return walk.at.cfa < *recorder->gate || (alternate.ss_flags & SS_ONSTACK);
+}
+
+void deferred_add(struct recorder *recorder, const struct event *event) {
+  if (event->kind > EVENT_TAIL_LIBRARY)
+    return;
+  /* The root's callees have to reach the queue too. */
+  if (event->kind == EVENT_ROOT_ENTRY && !invocation_join(recorder, false))
+    return;
+  if (!recorder->deferred) {
+    uint64_t mask = signals_block();
+    if (!recorder->deferred)
+      recorder->deferred = memory_take(QUEUE_EVENTS * sizeof *event);
+    signals_restore(mask);
+  }
+  /* Relaxed, here and below: atomic only against this thread's other handlers. */
+  uint32_t slot = __atomic_fetch_add(&recorder->deferred_count, 1, __ATOMIC_RELAXED);
+  if (recorder->deferred && slot < QUEUE_EVENTS) {
+    recorder->deferred[slot] = *event;
+    recorder->deferred[slot].ticks = clock_ticks();
+  } else {
+    __atomic_fetch_sub(&recorder->deferred_count, 1, __ATOMIC_RELAXED);
+    if (event->kind == EVENT_ENTRY || event->kind == EVENT_ROOT_ENTRY)
+      channel_fault(DP_FAULT_SIGNAL_FLOOD, 0);
+  }
+}
+
+/* The handler's stack is gone, so nesting is told from stack pointers alone. The first `outside`
+ * frames are those that it interrupted. */
+static void replay(struct recorder *recorder, const struct event *event, uint64_t outside) {
+  uint64_t keep = frames_depth(recorder), floor = frames_last_seen(recorder);
+  uint64_t when = event->ticks - recorder->paused;
+  recorder->now = when = when > floor ? when : floor;
+  while (keep > outside && recorder->frames[keep].cfa < event->cursor.cfa)
+    keep--;
+  frames_close(recorder, keep, ENDED_INFERRED, when);
+  bool same_call = keep > outside && recorder->top->cfa == event->cursor.cfa;
+  uint64_t below = same_call ? reconcile_below_top_call(recorder) : keep;
+  below = below > outside ? below : outside;
+
+  if (event->kind == EVENT_EXIT) {
+    frames_close(recorder, below, ENDED_SEEN, when);
+  } else if (event->kind != EVENT_ENTRY && event->kind != EVENT_ROOT_ENTRY) {
+    if (same_call)
+      recorder->top->tail = event->argument;
+  } else {
+    if (same_call &&
+        !reconcile_is_tail_callee(recorder, event->cursor, event->entry - SLED_RETURN_OFFSET))
+      frames_close(recorder, below, ENDED_INFERRED, when);
+    if (!frames_empty(recorder)) {
+      event_open(recorder, event, (struct stack){0});
+    } else if (event->kind == EVENT_ROOT_ENTRY) {
+      invocation_begin(recorder);
+      event_open(recorder, event, (struct stack){1, STACK_SIGNAL});
+    }
+  }
+}
+
+void deferred_replay_queue(struct recorder *recorder) {
+  uint64_t outside = frames_depth(recorder);
+  for (uint32_t next = 0, seen = 0;; seen = ++next) {
+    if (__atomic_compare_exchange_n(&recorder->deferred_count, &seen, 0, false, __ATOMIC_RELAXED,
+                                    __ATOMIC_RELAXED))
+      break;
+    SIGNAL_FENCE();
+    struct event *event = &recorder->deferred[next];
+    uint64_t ticks = event->ticks;
+    if (ticks && !recorder->failed)
+      replay(recorder, event, outside);
+    event->ticks = 0; /* if a handler jumps out of this loop, what was played is not played again */
+  }
+  frames_close(recorder, outside, ENDED_INFERRED, frames_last_seen(recorder));
+}

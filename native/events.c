@@ -1,0 +1,187 @@
+#include "events.h"
+
+#include "deferred.h"
+#include "frames.h"
+#include "invocation.h"
+#include "reconcile.h"
+#include "runtime.h"
+#include "sleds.h"
+#include "system.h"
+
+void event_open(struct recorder *recorder, const struct event *event, struct stack stack) {
+  struct frame call = {
+      .cfa = event->cursor.cfa,
+      .entry = event->entry,
+      .returns_to = event->cursor.pc,
+      .stack = stack,
+  };
+  frames_push(recorder, &call, event->argument, 1);
+}
+
+static void begin(struct recorder *recorder, const struct event *event) {
+  struct stack stack = reconcile_root_stack(recorder, event->cursor);
+  if (!invocation_join(recorder, false))
+    return;
+  invocation_begin(recorder);
+  /* The root's clock starts only now, after any patching. */
+  recorder->now = recorder->paused = recorder->shared->paused = 0;
+  event_open(recorder, event, stack);
+}
+
+static void enter(struct recorder *recorder, const struct event *event) {
+  enum occasion occasion = event->kind == EVENT_ROOT_ENTRY ? AT_ROOT_ENTRY : AT_ANY_EVENT;
+  struct stack stack = {0};
+  while (!frames_empty(recorder) || recorder->suspended) {
+    stack = reconcile(recorder, event->cursor, occasion);
+    if (recorder->top->cfa != event->cursor.cfa ||
+        reconcile_is_tail_callee(recorder, event->cursor, event->entry - SLED_RETURN_OFFSET))
+      break;
+    reconcile_drop(recorder, reconcile_below_top_call(recorder), occasion);
+  }
+  if (!frames_empty(recorder))
+    event_open(recorder, event, stack);
+  else if (event->kind == EVENT_ROOT_ENTRY)
+    begin(recorder, event);
+}
+
+/* Whether the call that the event is about is now the top frame. */
+static bool find_own_frame(struct recorder *recorder, const struct event *event) {
+  if (recorder->top->cfa != event->cursor.cfa || recorder->top->returns_to != event->cursor.pc)
+    reconcile(recorder, event->cursor, AT_ANY_EVENT);
+  return recorder->top->cfa == event->cursor.cfa;
+}
+
+static void leave_by_tail_call(struct recorder *recorder, const struct event *event) {
+  if (!find_own_frame(recorder, event))
+    return;
+  recorder->top->tail = event->argument;
+  if (event->kind == EVENT_TAIL_LIBRARY)
+    return;
+  if (!recorder->member.inside) {
+    uint64_t began = clock_ticks();
+    invocation_join(recorder, true);
+    recorder_discount(recorder, began);
+  }
+  /* If the root leaves this way for code without sleds, this is the last we see of it. */
+  if (recorder->top->cfa == recorder->frames[1].cfa)
+    recorder->latest = recorder_now(recorder);
+}
+
+static void handle(struct recorder *recorder, const struct event *event) {
+  switch (event->kind) {
+  case EVENT_ENTRY:
+  case EVENT_ROOT_ENTRY:
+    enter(recorder, event);
+    break;
+  case EVENT_EXIT:
+    if (find_own_frame(recorder, event))
+      frames_close(recorder, reconcile_below_top_call(recorder), ENDED_SEEN,
+                   recorder_now(recorder));
+    break;
+  case EVENT_TAIL:
+  case EVENT_TAIL_SLEDDED:
+  case EVENT_TAIL_LIBRARY:
+    leave_by_tail_call(recorder, event);
+    break;
+  case EVENT_NOTICE:
+  case EVENT_CATCH:
+  case EVENT_LONGJMP:
+  case EVENT_END:
+    reconcile(recorder, event->cursor,
+              event->kind == EVENT_CATCH || event->kind == EVENT_LONGJMP ? AT_LANDING
+                                                                         : AT_ANY_EVENT);
+    recorder->latest = recorder_now(recorder);
+    if (event->kind == EVENT_END)
+      frames_close(recorder, 0, ENDED_INFERRED, recorder->latest);
+    break;
+  case EVENT_CATCH_UP:
+    break;
+  }
+}
+
+/* Opens the frames inherited over a fork again, in the child's own tree. */
+static bool continue_in_child(struct recorder *recorder) {
+  uint64_t mask = signals_block(), depth = frames_depth(recorder);
+  bool adopted = runtime_active() && recorder_adopt(recorder);
+  recorder->top = recorder->frames;
+  recorder->run = recorder->now = recorder->paused = 0;
+  if (adopted && depth && invocation_join(recorder, false)) {
+    invocation_begin(recorder);
+    recorder->inherited = true;
+    for (uint64_t i = 1; i <= depth; i++) {
+      struct frame call = recorder->frames[i];
+      if (!frames_reopen(recorder, &call))
+        break;
+    }
+  }
+  for (uint64_t i = frames_depth(recorder) + 1; i <= depth; i++)
+    recorder->frames[i].stack.id = 0;
+  signals_restore(mask);
+  return adopted;
+}
+
+static void give_up(void) {
+  recording = NULL;
+  monitor_retire();
+}
+
+void event_dispatch(struct recorder *recorder, const struct event *event) {
+  volatile uintptr_t *gate = recorder->gate;
+  if (*gate == GATE_FORKED && !continue_in_child(recorder)) {
+    give_up();
+    return;
+  }
+  bool abandoned = *gate != GATE_OPEN;
+  if (abandoned && deferred_interrupts_hook(recorder, event->cursor)) {
+    deferred_add(recorder, event);
+    return;
+  }
+
+  *gate = (uintptr_t)&gate;
+  SIGNAL_FENCE();
+  if (abandoned) {
+    frames_repair(recorder);
+    deferred_replay(recorder);
+  }
+  recorder->now = 0;
+  handle(recorder, event);
+  for (;;) {
+    deferred_replay(recorder);
+    invocation_leave_if_done(recorder);
+    SIGNAL_FENCE();
+    *gate = GATE_OPEN;
+    SIGNAL_FENCE();
+    if (!recorder->deferred_count)
+      break;
+    *gate = (uintptr_t)&gate;
+    SIGNAL_FENCE();
+  }
+  if (recorder->failed)
+    give_up();
+}
+
+static uintptr_t tail_of(enum event_kind kind, uintptr_t in_sled,
+                         const struct registers *registers) {
+  if (kind != EVENT_TAIL)
+    return kind == EVENT_TAIL_SLEDDED ? TAIL_SLEDDED : TAIL_LIBRARY;
+  uintptr_t target = branch_target(in_sled, registers);
+  return target > TAIL_UNKNOWN ? target : TAIL_UNKNOWN;
+}
+
+void event_fired(const struct registers *registers, enum event_kind kind, uintptr_t in_sled,
+                 uint64_t function) {
+  struct recorder *recorder = recording;
+  if (kind == EVENT_ROOT_ENTRY) {
+    recorder = !runtime_active() ? NULL : own_recorder ? own_recorder : recorder_acquire();
+    if (!recorder)
+      give_up();
+  }
+  if (!recorder)
+    return;
+  struct event event = {kind, arch_cursor(registers), in_sled, function, 0};
+  if (kind == EVENT_TAIL || kind == EVENT_TAIL_SLEDDED || kind == EVENT_TAIL_LIBRARY)
+    event.argument = tail_of(kind, in_sled, registers);
+  else if (kind == EVENT_LONGJMP)
+    event.cursor = arch_longjmp_target(registers);
+  event_dispatch(recorder, &event);
+}

@@ -1,0 +1,35 @@
+/* The slow path: everything that a sled can mean. */
+#pragma once
+
+#include "recorder.h"
+
+enum event_kind {
+  EVENT_ENTRY,
+  EVENT_ROOT_ENTRY,
+  EVENT_EXIT,
+  EVENT_TAIL,
+  EVENT_TAIL_SLEDDED,
+  EVENT_TAIL_LIBRARY,
+  EVENT_NOTICE,
+  EVENT_CATCH,
+  EVENT_LONGJMP,
+  EVENT_CATCH_UP, /* a signal handler has left events behind */
+  EVENT_END,      /* of the thread or the process */
+};
+
+struct event {
+  enum event_kind kind;
+  struct cursor cursor;
+  uintptr_t entry;   /* an entry's return address in its sled */
+  uint64_t argument; /* an entry's function, or what a tail call puts in its frame */
+  uint64_t ticks;    /* of a deferred event */
+};
+
+/* Called by hooks.S. */
+void event_fired(const struct registers *registers, enum event_kind kind, uintptr_t in_sled,
+                 uint64_t function);
+
+void event_dispatch(struct recorder *recorder, const struct event *event);
+
+/* Pushes the frame for an entry. */
+void event_open(struct recorder *recorder, const struct event *event, struct stack stack);

@@ -1,0 +1,266 @@
+/* The layout of the memory that the runtime shares with deepprof.
+ *
+ * This is its only definition: Python reads this file through cffi, so it holds nothing but
+ * integer #defines, enums and structs.
+ *
+ * The memory is one sparse file. It starts with a dp_header; the rest is handed out by advancing
+ * `arena_used`. Fields named `*_at`, `newest*` and `older` are offsets in that file, and 0 ends a
+ * list. Pointers mean something only inside the process that wrote them. Every counter only grows,
+ * so a reader gets usable numbers whenever it looks, also after a SIGKILL. */
+#pragma once
+
+#include <stdint.h>
+
+#define DP_LAYOUT_VERSION 1
+#define DP_PAGE 4096
+#define DP_MAX_MODULES 4096
+#define DP_MAX_PLT_SLEDS 64
+
+/* A duration below 2^DP_BUCKET_BITS ns is its own histogram bucket; each octave above is cut into
+ * 2^DP_BUCKET_BITS equal buckets. A band is DP_BAND_BUCKETS buckets: a quarter of an octave. */
+#define DP_BUCKET_BITS 7
+#define DP_BAND_BUCKETS 32
+#define DP_BANDS 176
+#define DP_PAGE_CELLS 64
+
+/* ---- Written by deepprof ---- */
+
+enum dp_sled_kind {
+  DP_SLED_ENTRY,
+  DP_SLED_EXIT,
+  DP_SLED_TAIL,         /* before a jump whose target has to be decoded when it fires */
+  DP_SLED_TAIL_SLEDDED, /* before a jump straight to a function with an entry sled */
+  DP_SLED_TAIL_LIBRARY, /* before a jump to a library function that can safely be called instead */
+  DP_SLED_TAIL_BRANCH,  /* before a conditional jump */
+  /* Not sleds but PLT entries, which tell when frames are left without an exit. */
+  DP_SLED_NOTICE, /* of a function that throws, or switches stacks */
+  DP_SLED_CATCH,
+  DP_SLED_LONGJMP,
+  DP_SLED_KINDS
+};
+
+enum dp_role { DP_ROLE_PLAIN, DP_ROLE_ROOT, DP_ROLE_EXCLUDED };
+
+struct dp_sled {
+  uint32_t offset; /* from the plan's base */
+  uint32_t extent; /* entry: bytes to the function's end, 0 if unknown; PLT: its displacement */
+  uint8_t kind;
+  uint8_t role;
+  uint16_t ordinal; /* among the module's PLT entries, below DP_MAX_PLT_SLEDS */
+};
+
+/* Followed by its sleds, sorted by offset. */
+struct dp_plan {
+  uint64_t base; /* an address as the ELF file has it */
+  uint32_t sled_count;
+  uint32_t has_roots;
+};
+
+struct dp_settings {
+  uint64_t linger_ns;
+  uint64_t ns_per_tick;    /* fixed point, 32 bits of fraction */
+  uint64_t memory_limit;   /* bytes of the file, for all processes together */
+  uint64_t timeline_limit; /* bytes of kept timelines; once more for keep_all */
+  uint32_t timeline_calls; /* calls in one timeline */
+  uint32_t use_counter;    /* ticks are the cycle counter's, else CLOCK_MONOTONIC's */
+  uint32_t depth;          /* calls below this depth are hidden */
+  uint32_t depth_limit;
+  uint32_t path_limit; /* for one recorder */
+  uint32_t keep_slowest;
+  uint32_t keep_sample;
+  uint32_t keep_last;
+  uint32_t keep_all;
+  uint32_t follow_children;
+  uint32_t deepprof_pid;
+  uint32_t unused;
+};
+
+/* ---- Written by the runtime ---- */
+
+enum dp_fault_kind {
+  DP_FAULT_MEMORY,
+  DP_FAULT_MEMORY_LIMIT,
+  DP_FAULT_PATCH_DENIED,
+  DP_FAULT_SLEDS_DIFFER,
+  DP_FAULT_NO_STUBS,
+  DP_FAULT_NO_ANSWER,
+  DP_FAULT_MODULE_LIMIT,
+  DP_FAULT_NO_LOADER_HOOK,
+  DP_FAULT_NO_WATCHER,
+  DP_FAULT_SIGNAL_FLOOD,
+  DP_FAULT_KINDS
+};
+
+struct dp_fault {
+  uint32_t count;
+  uint32_t error; /* the latest errno, or 0 */
+};
+
+enum dp_module_state { DP_MODULE_BLANK, DP_MODULE_ASKED, DP_MODULE_ANSWERED };
+
+/* One ELF file that some process has loaded. The first to load it asks deepprof for its plan. */
+struct dp_module {
+  uint32_t state;
+  uint32_t pid;
+  uint64_t device;
+  uint64_t inode;
+  uint64_t size;
+  uint64_t modified_ns;
+  uint64_t path_at; /* ends with a NUL */
+  uint64_t plan_at; /* deepprof's answer; 0 for a file without sleds */
+  uint64_t plan_bytes;
+};
+
+/* A list is a chain of chunks, newest first. Items follow the chunk's header. */
+struct dp_chunk {
+  uint64_t older;
+  uint32_t count;
+  uint32_t capacity;
+  uint8_t unused[48];
+};
+
+enum dp_node_kind {
+  DP_NODE_BLANK, /* not filled in yet */
+  DP_NODE_CALL,
+  /* Labels. Calls past a limit hang flat under one of these: counted by function, not timed. */
+  DP_NODE_HIDDEN,
+  DP_NODE_PAST_DEPTH,
+  DP_NODE_PAST_PATHS
+};
+
+/* One path on one thread. The hooks touch the first cache line only. */
+struct dp_node {
+  uint64_t function; /* index of the module << 32 | offset of the entry sled */
+  uint32_t parent;   /* an index; node 0 is the parent of the roots */
+  uint32_t scope;    /* the `parent` of its callees: itself, or a label */
+  uint32_t frame_bytes;
+  uint32_t extent;
+  uint64_t calls;
+  uint64_t ticks;
+  uint64_t opened; /* when the call in progress began, or 0 */
+  struct dp_node *next_touched;
+  uint32_t index;
+  uint32_t timed;
+
+  struct dp_node *next_in_bucket;
+  uint64_t banded_calls; /* how much of `calls` and `ticks` finished invocations account for */
+  uint64_t banded_ticks;
+  struct dp_cells **cells; /* by band; shared by DP_PAGE_CELLS neighbours */
+  struct root *root;
+  uint64_t inferred; /* calls whose end was not seen */
+  uint32_t depth;
+  uint32_t kind;
+  uint64_t unused;
+};
+
+struct dp_cell {
+  uint64_t calls;
+  uint64_t ticks;
+};
+
+/* What the invocations of one band spent in DP_PAGE_CELLS consecutive nodes. */
+struct dp_cells {
+  uint32_t band;
+  uint32_t first_node;
+  uint64_t unused;
+  struct dp_cell cells[DP_PAGE_CELLS];
+};
+
+struct dp_band {
+  uint32_t root; /* a node */
+  uint32_t band;
+  uint64_t min_ns;
+  uint64_t max_ns;
+  uint64_t buckets[DP_BAND_BUCKETS];
+};
+
+/* A timeline is an array of these, in the order the calls ended. */
+struct dp_call {
+  uint64_t opened;
+  uint64_t ticks;
+  uint64_t node;
+};
+
+enum dp_keep { DP_KEEP_SLOWEST, DP_KEEP_SAMPLE, DP_KEEP_LAST, DP_KEEP_ALL, DP_KEEP_KINDS };
+
+struct dp_timeline {
+  uint64_t serial; /* of the invocation on its recorder; 0 while this record is being rewritten */
+  uint64_t rank;   /* the highest are kept: the duration, a random number or the start */
+  uint64_t opened;
+  uint64_t ticks;
+  uint64_t shortest; /* calls of fewer ticks were left out to make room */
+  uint64_t calls_at;
+  struct dp_call *calls;
+  uint32_t call_count;
+  uint32_t capacity;
+  uint32_t root; /* a node */
+  uint32_t tid;
+  uint32_t keep;
+  uint32_t unused;
+};
+
+/* What one thread at a time records into. It passes to a new thread when its own has ended. */
+struct dp_recorder {
+  uint64_t older;
+  uint64_t newest_nodes;
+  uint64_t newest_cells;
+  uint64_t newest_bands;
+  uint64_t newest_timelines;
+  uint64_t paused;  /* ticks that the invocation in progress has spent on our own chores */
+  uint64_t threads; /* how many have used it */
+  uint64_t
+      interrupted;   /* invocations that were suspended on a fiber, and so are in no band's tree */
+  uint64_t not_kept; /* timelines that there was no room for */
+  uint64_t tid;
+};
+
+/* Heads each piece of the file that a process has taken. */
+struct dp_slab {
+  uint64_t older;
+  uint64_t at;
+  uint64_t bytes;
+  uint64_t used;
+  uint8_t unused[32];
+};
+
+struct dp_process {
+  uint64_t older;
+  uint64_t newest_slab;
+  uint64_t newest_recorder;
+  uint64_t started; /* ticks */
+  uint64_t stopped; /* when the runtime gave up, or 0 */
+  uint64_t switchings;
+  uint32_t pid;
+  uint32_t parent_pid;
+  uint32_t executable; /* a module, or DP_MAX_MODULES */
+  uint32_t has_roots;
+};
+
+struct dp_header {
+  uint32_t version;
+  uint32_t doorbell; /* a futex, rung after a module is asked for */
+  /* A robust pthread mutex that deepprof holds. The kernel marks its first word if deepprof dies.
+   */
+  uint32_t owner[14];
+  struct dp_settings settings;
+  uint64_t unused[6];
+
+  uint64_t arena_bytes;
+  uint64_t arena_used;
+  uint64_t arena_freed;
+  uint64_t timeline_bytes[2]; /* against timeline_limit; the second is keep_all's */
+  uint64_t newest_process;
+  uint32_t forks_begun;
+  uint32_t forks_arrived;
+  uint32_t module_count;
+  uint32_t unused_too;
+  struct dp_fault faults[DP_FAULT_KINDS];
+  struct dp_module modules[DP_MAX_MODULES];
+};
+
+/* ---- The runtime's exports, which deepprof calls in its own process ---- */
+
+uint64_t deepprof_counter(void);
+
+/* Takes whole pages of the file. Returns their offset, or 0 past the memory limit. */
+uint64_t deepprof_reserve(struct dp_header *header, uint64_t bytes);

@@ -1,0 +1,118 @@
+#include "frames.h"
+
+#include "invocation.h"
+#include "memory.h"
+#include "modules.h"
+#include "system.h"
+#include "timeline.h"
+#include "tree.h"
+
+#define FIRST_FRAMES 64
+
+bool frames_start(struct recorder *recorder) {
+  recorder->top = recorder->frames = memory_take(FIRST_FRAMES * sizeof(struct frame));
+  recorder->last_frame = recorder->frames + FIRST_FRAMES - 1;
+  return recorder->frames;
+}
+
+static bool grow(struct recorder *recorder) {
+  uint64_t began = clock_ticks(), count = frames_depth(recorder) + 1;
+  struct frame *old = recorder->frames, *grown = memory_take(2 * count * sizeof *old);
+  if (!recorder_needs(recorder, grown))
+    return false;
+  uint64_t mask = signals_block();
+  for (uint64_t i = 0; i < count; i++)
+    grown[i] = old[i];
+  recorder->frames = grown;
+  recorder->top = grown + count - 1;
+  recorder->last_frame = grown + 2 * count - 1;
+  signals_restore(mask);
+  recorder_discount(recorder, began);
+  return true;
+}
+
+bool frames_push(struct recorder *recorder, const struct frame *call, uint64_t function,
+                 uint64_t count) {
+  struct frame *top = recorder->top;
+  struct dp_node *node =
+      tree_callee(recorder, top->node, function, call->entry - SLED_RETURN_OFFSET);
+  if (!node)
+    return false;
+  /* Under a label an endless chain of tail calls takes one frame, as it does in the program. */
+  if (top->cfa == call->cfa && tree_is_flat(top->node)) {
+    top->node = node;
+    top->entry = call->entry;
+    top->tail = call->tail;
+  } else {
+    if (top == recorder->last_frame && !grow(recorder))
+      return false;
+    top = recorder->top + 1;
+    *top = *call;
+    top->node = node;
+    top->outer_run = recorder->run;
+    SIGNAL_FENCE();
+    recorder->top = top;
+    if (call->stack.id)
+      recorder->run = frames_depth(recorder);
+  }
+  node->calls += count;
+  if (!node->next_touched) {
+    node->next_touched = recorder->touched;
+    SIGNAL_FENCE();
+    recorder->touched = node;
+  }
+  if (node->timed)
+    node->opened = recorder_now(recorder);
+  return true;
+}
+
+bool frames_reopen(struct recorder *recorder, const struct frame *call) {
+  const struct module *module = module_at(call->entry);
+  return module && module->plan &&
+         frames_push(recorder, call, module_function(module, call->entry - SLED_RETURN_OFFSET), 0);
+}
+
+static void close_top(struct recorder *recorder, enum ending ending, uint64_t when) {
+  struct frame *frame = recorder->top;
+  struct dp_node *node = frame->node;
+  recorder->top = frame - 1;
+  SIGNAL_FENCE();
+  if (frame->stack.id)
+    recorder->run = frame->outer_run;
+  frame->stack.id = 0;
+  node->inferred += ending == ENDED_INFERRED;
+  if (!node->timed)
+    return;
+
+  struct dp_call call = {.opened = node->opened ? node->opened : when, .node = node->index};
+  call.ticks = when > call.opened ? when - call.opened : 0;
+  node->opened = 0;
+  node->ticks += call.ticks;
+  timeline_add(recorder, &call);
+  if (frames_empty(recorder))
+    invocation_end(recorder, node->root, &call, ending == ENDED_SET_ASIDE);
+}
+
+void frames_close(struct recorder *recorder, uint64_t keep, enum ending ending, uint64_t when) {
+  if (frames_depth(recorder) > keep)
+    recorder->latest = when;
+  while (frames_depth(recorder) > keep)
+    close_top(recorder, ending, when);
+}
+
+uint64_t frames_last_seen(const struct recorder *recorder) {
+  const struct frame *frame = recorder->top;
+  while (frame > recorder->frames && !frame->node->opened)
+    frame--;
+  return frame->node->opened > recorder->latest ? frame->node->opened : recorder->latest;
+}
+
+void frames_repair(struct recorder *recorder) {
+  if (recorder->top < recorder->last_frame)
+    recorder->top[1].stack.id = 0;
+  for (recorder->run = frames_depth(recorder);
+       recorder->run && !recorder->frames[recorder->run].stack.id;)
+    recorder->run--;
+  if (frames_empty(recorder))
+    tree_settle(recorder, DP_BANDS);
+}

@@ -1,0 +1,38 @@
+/* The shadow stack: opening and closing calls. The fast paths in hooks.S do the same. */
+#pragma once
+
+#include "recorder.h"
+
+enum ending {
+  ENDED_SEEN,
+  ENDED_INFERRED,
+  ENDED_SET_ASIDE, /* its fiber has been switched away from */
+};
+
+bool frames_start(struct recorder *recorder);
+
+static inline bool frames_empty(const struct recorder *recorder) {
+  return recorder->top == recorder->frames;
+}
+
+/* Opens `call`, whose node is yet to be found, under the top frame. A call that has been counted
+ * before, in a parent process or before its fiber was set aside, is opened with a count of 0. */
+bool frames_push(struct recorder *recorder, const struct frame *call, uint64_t function,
+                 uint64_t count);
+
+/* The same for a frame that was open before. */
+bool frames_reopen(struct recorder *recorder, const struct frame *call);
+
+/* Closes frames until `keep` are left, not counting frame 0. Closing the root ends the invocation.
+ */
+void frames_close(struct recorder *recorder, uint64_t keep, enum ending ending, uint64_t when);
+
+/* The last moment at which the thread is known to have been in the top frame. */
+uint64_t frames_last_seen(const struct recorder *recorder);
+
+static inline uint64_t frames_depth(const struct recorder *recorder) {
+  return (uint64_t)(recorder->top - recorder->frames);
+}
+
+/* Restores the invariants after a signal handler has jumped out of a hook. */
+void frames_repair(struct recorder *recorder);

@@ -1,0 +1,74 @@
+#include "invocation.h"
+
+#include "frames.h"
+#include "system.h"
+#include "timeline.h"
+
+bool invocation_join(struct recorder *recorder, bool all) {
+  if ((all || settings.depth) && !monitor_join(&recorder->member))
+    return false;
+  recording = recorder;
+  return true;
+}
+
+void invocation_leave_if_done(struct recorder *recorder) {
+  if (!frames_empty(recorder) || recorder->suspended)
+    return;
+  recording = NULL;
+  if (!recorder->member.inside)
+    return;
+  monitor_leave(&recorder->member);
+  if (!settings.linger_ns)
+    monitor_switch_off();
+}
+
+void invocation_begin(struct recorder *recorder) {
+  recorder->inherited = recorder->resumed = false;
+  recorder->ticks_before = recorder->latest = 0;
+  timeline_clear(recorder);
+}
+
+static uint32_t bucket_of(uint64_t ns) {
+  if (ns >> DP_BUCKET_BITS == 0)
+    return (uint32_t)ns;
+  uint32_t shift = 63U - (uint32_t)__builtin_clzll(ns) - DP_BUCKET_BITS;
+  uint32_t bucket = (shift << DP_BUCKET_BITS) + (uint32_t)(ns >> shift);
+  return bucket < DP_BANDS * DP_BAND_BUCKETS ? bucket : DP_BANDS * DP_BAND_BUCKETS - 1;
+}
+
+uint32_t invocation_count(struct recorder *recorder, struct root *root, uint64_t ticks) {
+  uint64_t ns = clock_to_ns(ticks);
+  uint32_t bucket = bucket_of(ns), index = bucket / DP_BAND_BUCKETS;
+  struct dp_band *band = root->bands[index];
+  if (!band) {
+    band = list_append(&recorder->bands, &recorder->shared->newest_bands, sizeof *band);
+    if (!recorder_needs(recorder, band))
+      return DP_BANDS;
+    band->root = root->node->index;
+    band->band = index;
+    band->min_ns = ns;
+    root->bands[index] = band;
+  }
+  if (ns < band->min_ns)
+    band->min_ns = ns;
+  if (ns > band->max_ns)
+    band->max_ns = ns;
+  SIGNAL_FENCE();
+  band->buckets[bucket % DP_BAND_BUCKETS]++;
+  return index;
+}
+
+void invocation_end(struct recorder *recorder, struct root *root, const struct dp_call *call,
+                    bool suspended) {
+  uint32_t band = DP_BANDS;
+  if (suspended) {
+    recorder->shared->interrupted += !recorder->resumed;
+    recorder->ticks_before += call->ticks;
+  } else if (recorder->resumed) {
+    invocation_count(recorder, root, recorder->ticks_before + call->ticks);
+  } else if (!recorder->inherited) {
+    band = invocation_count(recorder, root, call->ticks);
+    timeline_offer(recorder, root, call);
+  }
+  tree_settle(recorder, band);
+}

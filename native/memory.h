@@ -1,0 +1,16 @@
+/* The runtime's private memory. It never comes from the program's allocator. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define CACHE_LINE 64
+
+/* Zeroed and aligned to a cache line; NULL, with the fault noted, if there is none. */
+void *memory_take(size_t bytes);
+
+/* Frees a large piece. Small ones are not worth tracking: nothing shrinks, and sizes double. */
+void memory_give_back(void *memory, size_t bytes);
+
+/* A word on a cache line of its own that reads 0 in the child after any kind of fork. */
+uintptr_t *memory_take_wiped_word(void);

@@ -1,0 +1,224 @@
+#include "modules.h"
+
+#include "channel.h"
+#include "patcher.h"
+#include "plans.h"
+#include "system.h"
+
+uint32_t modules_generation;
+
+/* Changed only under both the loader's lock and the monitor's. */
+static struct module modules[DP_MAX_MODULES];
+static uint32_t slots_used;
+static bool started;
+
+const struct module *module_at(uintptr_t address) {
+  /* Acquire: these pair with the stores in add_module. `end` is read again in case the slot was
+   * freed and filled in between. */
+  uint32_t count = __atomic_load_n(&slots_used, __ATOMIC_ACQUIRE);
+  for (const struct module *module = modules; module < modules + count; module++) {
+    uintptr_t end = __atomic_load_n(&module->end, __ATOMIC_ACQUIRE);
+    if (address < end && address >= __atomic_load_n(&module->start, __ATOMIC_ACQUIRE) &&
+        end == __atomic_load_n(&module->end, __ATOMIC_ACQUIRE))
+      return module;
+  }
+  return NULL;
+}
+
+bool module_has_code(const struct module *module, uintptr_t start, size_t bytes) {
+  if (!module)
+    return false;
+  for (const ElfW(Phdr) *segment = module->segments;
+       segment < module->segments + module->segment_count; segment++) {
+    uintptr_t offset = start - module->bias - segment->p_vaddr;
+    if (segment->p_type == PT_LOAD && (segment->p_flags & PF_X) && offset < segment->p_memsz &&
+        bytes <= segment->p_memsz - offset)
+      return true;
+  }
+  return false;
+}
+
+const struct dp_sled *module_entry_before(const struct module *module, uintptr_t address) {
+  if (!module || !module->plan || address < module->base)
+    return NULL;
+  const struct dp_sled *sleds = module_sleds(module);
+  uint32_t low = 0, high = module->plan->sled_count;
+  while (low < high) {
+    uint32_t middle = low + (high - low) / 2;
+    if (sleds[middle].offset <= address - module->base)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  while (low && sleds[low - 1].kind != DP_SLED_ENTRY)
+    low--;
+  return low ? &sleds[low - 1] : NULL;
+}
+
+bool sleds_switch(enum sleds wanted) {
+  bool switched = true;
+  for (struct module *module = modules; module < modules + slots_used; module++)
+    if (module->end && !module->may_vanish)
+      switched &= patcher_switch(module, wanted);
+  if (wanted == SLEDS_ALL && channel_process)
+    channel_process->switchings++;
+  return switched;
+}
+
+void modules_describe_process(void) {
+  channel_process->executable = modules[0].index;
+  for (const struct module *module = modules; module < modules + slots_used; module++)
+    if (module->end && module->plan && module->plan->has_roots)
+      channel_process->has_roots = 1;
+}
+
+static bool add_module(enum sleds wanted, void *argument) {
+  struct module loaded = *(struct module *)argument, *slot = modules;
+  while (slot < modules + slots_used && slot->end)
+    slot++;
+  if (slot == modules + DP_MAX_MODULES) {
+    channel_fault(DP_FAULT_MODULE_LIMIT, 0);
+    return true;
+  }
+  uintptr_t end = loaded.end;
+  loaded.end = 0;
+  *slot = loaded;
+  __atomic_store_n(&slot->end, end, __ATOMIC_RELEASE);
+  if (slot == modules + slots_used)
+    __atomic_store_n(&slots_used, slots_used + 1, __ATOMIC_RELEASE);
+  return patcher_switch(slot, wanted);
+}
+
+static struct module measure(const struct dl_phdr_info *info) {
+  struct module module = {
+      .start = UINTPTR_MAX,
+      .bias = info->dlpi_addr,
+      .segments = info->dlpi_phdr,
+      .segment_count = info->dlpi_phnum,
+      .usable = SLEDS_ALL,
+      .permanent = !started,
+      .seen = true,
+  };
+  for (const ElfW(Phdr) *segment = module.segments;
+       segment < module.segments + module.segment_count; segment++) {
+    uintptr_t start = module.bias + segment->p_vaddr;
+    if (segment->p_type == PT_GNU_EH_FRAME)
+      module.unwind_table = (const uint8_t *)start;
+    if (segment->p_type == PT_LOAD && start < module.start)
+      module.start = start;
+    if (segment->p_type == PT_LOAD && start + segment->p_memsz > module.end)
+      module.end = start + segment->p_memsz;
+  }
+  return module;
+}
+
+static int mark_if_known(struct dl_phdr_info *info, size_t size, void *unused) {
+  (void)size, (void)unused;
+  for (struct module *module = modules; module < modules + slots_used; module++)
+    if (module->end && module->segments == info->dlpi_phdr && module->bias == info->dlpi_addr) {
+      module->seen = true;
+      return 0;
+    }
+  return 0;
+}
+
+/* Copies out the first module that is not in the table. Asking for its plan can take a while, and
+ * inside dl_iterate_phdr that would hold up every thread that throws an exception. */
+struct newcomer {
+  struct module module;
+  const char *name;
+  uint32_t skip;
+};
+
+static int find_newcomer(struct dl_phdr_info *info, size_t size, void *argument) {
+  (void)size;
+  struct newcomer *newcomer = argument;
+  if (newcomer->skip) {
+ newcomer->skip--;
+    return 0;
+}
+  newcomer->module = measure(info);
+  newcomer->name = info->dlpi_name;
+  return 1;
+}
+
+static void add_newcomers(void) {
+  for (uint32_t position = 0;; position++) {
+    struct newcomer newcomer = {.skip = position};
+    if (!dl_iterate_phdr(find_newcomer, &newcomer))
+      return;
+    struct module *module = &newcomer.module;
+    if (!module->end || module_at(module->start))
+      continue;
+    module->plan = plan_for(newcomer.name, position == 0, &module->index);
+    module->base = module->plan ? module->bias + module->plan->base : 0;
+    monitor_exclusively(add_module, module);
+  }
+}
+
+/* The loader does not say which module is going, and we cannot hold the lock until it has gone: it
+ * frees memory meanwhile, and the program's allocator may be locked by a thread that waits for us.
+ * So every module that might go is switched on, which is right whatever happens, and left alone. */
+static bool before_unmapping(enum sleds wanted, void *unused) {
+  (void)unused;
+  bool switched = true;
+  for (struct module *module = modules; module < modules + slots_used; module++)
+    if (module->end && !module->permanent && !module->may_vanish) {
+      switched &= patcher_switch(module, wanted == SLEDS_NONE ? SLEDS_NONE : SLEDS_ALL);
+      module->may_vanish = true;
+    }
+  return switched;
+}
+
+static bool after_unmapping(enum sleds wanted, void *unused) {
+  (void)unused;
+  bool switched = true;
+  for (struct module *module = modules; module < modules + slots_used; module++) {
+    if (module->end && !module->seen) {
+      /* Release: pairs with module_at, and with the unwinder's check of its cache. */
+      __atomic_store_n(&module->end, 0, __ATOMIC_RELEASE);
+      __atomic_fetch_add(&modules_generation, 1, __ATOMIC_RELEASE);
+      patcher_forget(module);
+    } else if (module->end && module->may_vanish) {
+      module->may_vanish = false;
+      switched &= patcher_switch(module, wanted);
+    }
+  }
+  return switched;
+}
+
+static void synchronise(void) {
+  for (struct module *module = modules; module < modules + slots_used; module++)
+    module->seen = false;
+  dl_iterate_phdr(mark_if_known, NULL);
+  monitor_exclusively(after_unmapping, NULL);
+  if (monitor_retired())
+    return;
+  add_newcomers();
+  modules_describe_process();
+}
+
+/* The executable may hold a stale copy of _r_debug; DT_DEBUG points to the loader's own. */
+static const struct r_debug *loader(void) {
+  for (uint32_t i = 0; i < modules[0].segment_count; i++)
+    if (modules[0].segments[i].p_type == PT_DYNAMIC)
+      for (const ElfW(Dyn) *tag = (void *)(modules[0].bias + modules[0].segments[i].p_vaddr);
+           tag->d_tag != DT_NULL; tag++)
+        if (tag->d_tag == DT_DEBUG && tag->d_un.d_ptr)
+          return (const struct r_debug *)tag->d_un.d_ptr;
+  return &_r_debug;
+}
+
+void modules_changed(void) {
+  if (loader()->r_state == RT_DELETE)
+    monitor_exclusively(before_unmapping, NULL);
+  else if (loader()->r_state == RT_CONSISTENT)
+    synchronise();
+}
+
+void modules_start(void) {
+  synchronise();
+  started = true;
+  if (!monitor_retired())
+    patcher_hook_loader(loader()->r_brk);
+}

@@ -1,0 +1,55 @@
+/* The ELF files loaded in this process, kept in step with the dynamic loader. */
+#pragma once
+
+#include <link.h>
+#include <stdbool.h>
+
+#include "format.h"
+#include "monitor.h"
+
+struct module {
+  uintptr_t start;
+  uintptr_t end; /* 0 in a free slot */
+  uintptr_t bias;
+  const ElfW(Phdr) * segments;
+  uint32_t segment_count;
+  uint32_t index; /* in the shared header */
+  const uint8_t *unwind_table;
+
+  const struct dp_plan *plan; /* NULL without sleds */
+  uintptr_t base;             /* where the plan's offsets count from */
+  uint8_t *stubs;
+  enum sleds on;
+  enum sleds usable;   /* SLEDS_NONE once the module has been given up */
+  enum sleds prepared; /* whose bodies have been written */
+  bool torn;           /* being patched; in a forked child, left half done */
+  bool permanent;      /* loaded at the start, so never unloaded */
+  bool may_vanish;     /* the loader is unmapping some module: do not touch this one */
+  bool seen;
+};
+
+/* Grows whenever a module is unloaded. */
+extern uint32_t modules_generation;
+
+void modules_start(void);
+
+/* Called from the loader's hook, before and after it maps or unmaps anything. */
+void modules_changed(void);
+
+/* Says in the shared header which program this process runs, and whether it holds a root. */
+void modules_describe_process(void);
+
+/* These take no lock, and may be called from a signal handler. */
+const struct module *module_at(uintptr_t address);
+bool module_has_code(const struct module *module, uintptr_t start, size_t bytes);
+/* The entry sled at or before `address`. */
+const struct dp_sled *module_entry_before(const struct module *module, uintptr_t address);
+
+static inline const struct dp_sled *module_sleds(const struct module *module) {
+  return (const struct dp_sled *)(module->plan + 1);
+}
+
+/* A function's identity, the same in every process. */
+static inline uint64_t module_function(const struct module *module, uintptr_t entry_sled) {
+  return ((uint64_t)module->index << 32) + (entry_sled - module->base);
+}

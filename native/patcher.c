@@ -1,0 +1,156 @@
+#include "patcher.h"
+
+#include <linux/membarrier.h>
+
+#include "channel.h"
+#include "sleds.h"
+#include "system.h"
+
+#define SMALLEST_ADDRESS 0x10000UL
+#define STUB_SEARCH_STEP (1024 * 1024UL)
+
+void patcher_start(void) {
+  SYSTEM(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED_SYNC_CORE);
+}
+
+/* Makes every other core drop the instructions it has fetched. On a kernel without this, the
+ * interrupts that mprotect sends to flush their TLBs do the same. */
+static void synchronise_cores(void) {
+  SYSTEM(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED_SYNC_CORE);
+}
+
+static bool within_reach(uintptr_t page, const struct module *module) {
+  uintptr_t low = page < module->start ? page : module->start;
+  uintptr_t high = page > module->end ? page : module->end;
+  return high - low < SLEDS_REACH - DP_PAGE;
+}
+
+/* Searches downward only: above an executable lies the room that its heap grows into. */
+static uint8_t *map_near(const struct module *module) {
+  uintptr_t hint = module->start / DP_PAGE * DP_PAGE - DP_PAGE;
+  for (; hint >= SMALLEST_ADDRESS && within_reach(hint, module); hint -= STUB_SEARCH_STEP) {
+    long page =
+        SYSTEM(SYS_mmap, hint, DP_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+    if (page < 0)
+      break;
+    if (within_reach((uintptr_t)page, module))
+      return (uint8_t *)page;
+    SYSTEM(SYS_munmap, page, DP_PAGE);
+  }
+  channel_fault(DP_FAULT_NO_STUBS, 0);
+  return NULL;
+}
+
+static bool protect(uintptr_t start, uintptr_t end, int protection) {
+  start = start / DP_PAGE * DP_PAGE;
+  long result = SYSTEM(SYS_mprotect, start, round_up(end - start, DP_PAGE), protection);
+  if (result < 0)
+    channel_fault(DP_FAULT_PATCH_DENIED, -result);
+  return result == 0;
+}
+
+/* Other threads keep running in the code, so it stays executable while it is writable. */
+static bool protect_code(const struct module *module, bool writable) {
+  bool done = true;
+  for (const ElfW(Phdr) *segment = module->segments;
+       segment < module->segments + module->segment_count; segment++) {
+    uintptr_t start = module->bias + segment->p_vaddr;
+    if (segment->p_type == PT_LOAD && (segment->p_flags & (PF_X | PF_W)) == PF_X)
+      done &= protect(start, start + segment->p_memsz,
+                      PROT_READ | PROT_EXEC | (writable ? PROT_WRITE : 0));
+  }
+  return done;
+}
+
+static enum sleds level(const struct dp_sled *sled) {
+  return sled->role == DP_ROLE_ROOT ? SLEDS_ROOTS : SLEDS_ALL;
+}
+
+static bool unprepared(const struct module *module, const struct dp_sled *sled, enum sleds wanted) {
+  return level(sled) > module->prepared && level(sled) <= wanted;
+}
+
+static bool as_planned(const struct module *module, enum sleds wanted) {
+  const struct dp_sled *sled = module_sleds(module), *end = sled + module->plan->sled_count;
+  for (; sled < end; sled++)
+    if (unprepared(module, sled, wanted) &&
+        !(module_has_code(module, module->base + sled->offset, sled_bytes(sled)) &&
+          sled_is_off(module, sled))) {
+      channel_fault(DP_FAULT_SLEDS_DIFFER, 0);
+      return false;
+    }
+  return true;
+}
+
+/* Bodies are written on first use, so a program that never enters a root has only the roots'
+ * pages copied. */
+static void write_sleds(struct module *module, enum sleds wanted) {
+  const struct dp_sled *first = module_sleds(module), *end = first + module->plan->sled_count;
+  if (wanted > module->prepared) {
+    for (const struct dp_sled *sled = first; sled < end; sled++)
+      if (unprepared(module, sled, wanted))
+        sled_write_body(module, sled);
+    module->prepared = wanted;
+    synchronise_cores();
+  }
+  for (const struct dp_sled *sled = first; sled < end; sled++)
+    if (level(sled) <= module->prepared)
+      sled_switch(module, sled, level(sled) <= wanted);
+}
+
+bool patcher_switch(struct module *module, enum sleds wanted) {
+  if (!module->plan)
+    return true;
+  if (wanted > module->usable)
+    wanted = module->usable;
+  if (wanted == SLEDS_ROOTS && !module->plan->has_roots)
+    wanted = SLEDS_NONE;
+  if (wanted == module->on && !module->torn)
+    return true;
+  if (wanted > module->prepared && !as_planned(module, wanted)) {
+    module->usable = SLEDS_NONE;
+    return patcher_switch(module, SLEDS_NONE);
+  }
+  if (!module->stubs) {
+    uint8_t *stubs = map_near(module);
+    if (!stubs) {
+      module->usable = SLEDS_NONE;
+      return true;
+    }
+    sleds_write_stubs(module, stubs);
+    if (!protect((uintptr_t)stubs, (uintptr_t)stubs + DP_PAGE, PROT_READ | PROT_EXEC))
+      return false;
+    module->stubs = stubs;
+  }
+
+  module->torn = true;
+  bool writable = protect_code(module, true);
+  if (writable) {
+    write_sleds(module, wanted);
+    module->on = wanted;
+  }
+  protect_code(module, false);
+  module->torn = false;
+  if (wanted == SLEDS_ALL)
+    synchronise_cores();
+  return writable;
+}
+
+void patcher_forget(struct module *module) {
+  if (module->stubs)
+    SYSTEM(SYS_munmap, module->stubs, DP_PAGE);
+}
+
+void patcher_hook_loader(uintptr_t function) {
+  const struct module *loader = module_at(function);
+  uint8_t *stub = loader && sleds_can_divert(function) ? map_near(loader) : NULL;
+  if (stub)
+    sleds_write_loader_stub(stub);
+  if (stub && protect((uintptr_t)stub, (uintptr_t)stub + DP_PAGE, PROT_READ | PROT_EXEC) &&
+      protect_code(loader, true)) {
+    sleds_divert(function, stub);
+    protect_code(loader, false);
+  } else {
+    channel_fault(DP_FAULT_NO_LOADER_HOOK, 0);
+  }
+}

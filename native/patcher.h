@@ -1,0 +1,16 @@
+/* Writing to a module's code. Callers hold the monitor's lock. */
+#pragma once
+
+#include "modules.h"
+
+void patcher_start(void);
+
+/* False if the system does not let us patch. A module whose sleds are not as its plan says, or
+ * that has no room for stubs nearby, is given up alone. Either way the fault is noted. */
+bool patcher_switch(struct module *module, enum sleds wanted);
+
+/* Frees what an unloaded module needed. */
+void patcher_forget(struct module *module);
+
+/* Diverts the empty function that the loader calls for debuggers to runtime_loader_event. */
+void patcher_hook_loader(uintptr_t function);

@@ -1,0 +1,136 @@
+#include "plans.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <sys/stat.h>
+
+#include "channel.h"
+#include "system.h"
+
+#define LONGEST_WAIT_NS (30 * NS_PER_SECOND)
+#define BLIND_WAIT_NS NS_PER_SECOND
+#define POLL_NS (10 * NS_PER_MS)
+
+static const struct dp_plan *mapped[DP_MAX_MODULES];
+
+/* Acquire: pairs with the release in ask, and with deepprof's writing the plan before the state. */
+static uint32_t state_of(const struct dp_module *module) {
+  return __atomic_load_n(&module->state, __ATOMIC_ACQUIRE);
+}
+
+static uint64_t modified_ns(const struct stat *file) {
+  return (uint64_t)(file->st_mtim.tv_sec * NS_PER_SECOND + file->st_mtim.tv_nsec);
+}
+
+static uint32_t find(const struct stat *file) {
+  uint32_t count = __atomic_load_n(&channel_header->module_count, __ATOMIC_RELAXED);
+  for (uint32_t i = 0; i < count && i < DP_MAX_MODULES; i++) {
+    const struct dp_module *module = &channel_header->modules[i];
+    if (state_of(module) != DP_MODULE_BLANK && module->device == file->st_dev &&
+        module->inode == file->st_ino && module->size == (uint64_t)file->st_size &&
+        module->modified_ns == modified_ns(file))
+      return i;
+  }
+  return DP_MAX_MODULES;
+}
+
+static size_t append(char *text, size_t length, size_t room, const char *more) {
+  while (*more && length + 1 < room)
+    text[length++] = *more++;
+  text[length] = 0;
+  return length;
+}
+
+/* Writes the file's absolute path to shared memory, and gives its offset. */
+static uint64_t publish_path(const char *name, bool executable) {
+  static char path[2 * PATH_MAX];
+  long length = 0;
+  if (executable)
+    length = SYSTEM(SYS_readlinkat, AT_FDCWD, name, path, PATH_MAX);
+  else if (name[0] != '/' && (length = SYSTEM(SYS_getcwd, path, PATH_MAX)) > 0)
+    path[length - 1] = '/';
+  if (length < 0)
+    return 0;
+  size_t bytes = append(path, (size_t)length, sizeof path, executable ? "" : name) + 1;
+  uint64_t at = 0;
+  char *shared = channel_take(bytes, &at);
+  if (!shared)
+    return 0;
+  append(shared, 0, bytes, path);
+  return at;
+}
+
+static uint32_t ask(const struct stat *file, uint64_t path_at) {
+  /* Relaxed: it only claims the slot; `state` publishes it. */
+  uint32_t index = __atomic_fetch_add(&channel_header->module_count, 1, __ATOMIC_RELAXED);
+  if (index >= DP_MAX_MODULES) {
+    channel_fault(DP_FAULT_MODULE_LIMIT, 0);
+    return DP_MAX_MODULES;
+  }
+  struct dp_module *module = &channel_header->modules[index];
+  *module = (struct dp_module){
+      .pid = channel_process->pid,
+      .device = file->st_dev,
+      .inode = file->st_ino,
+      .size = (uint64_t)file->st_size,
+      .modified_ns = modified_ns(file),
+      .path_at = path_at,
+  };
+  __atomic_store_n(&module->state, DP_MODULE_ASKED, __ATOMIC_RELEASE);
+  /* Release: pairs with deepprof's reading the doorbell before the modules. */
+  __atomic_fetch_add(&channel_header->doorbell, 1, __ATOMIC_RELEASE);
+  futex_wake(&channel_header->doorbell);
+  return index;
+}
+
+/* deepprof's state as ps shows it, or 0 if /proc does not tell. */
+static char deepprof_state(void) {
+  char digits[16] = {0}, *digit = digits + sizeof digits - 1, text[64] = {0};
+  for (uint32_t pid = settings.deepprof_pid; pid; pid /= 10)
+    *--digit = (char)('0' + pid % 10);
+  size_t length = append(text, 0, sizeof text, "/proc/");
+  append(text, append(text, length, sizeof text, digit), sizeof text, "/stat");
+  long file = SYSTEM(SYS_openat, AT_FDCWD, text, O_RDONLY | O_CLOEXEC);
+  if (file < 0)
+    return 0;
+  long at = SYSTEM(SYS_read, file, text, sizeof text) - 2;
+  SYSTEM(SYS_close, file);
+  while (at-- > 0)
+    if (text[at] == ')')
+      return text[at + 2];
+  return 0;
+}
+
+/* The program waits only while deepprof is working on the answer. */
+static bool await_answer(struct dp_module *module) {
+  uint64_t asked = monotonic_ns();
+  for (bool first = true; state_of(module) != DP_MODULE_ANSWERED; first = false) {
+    int state = first ? 'R' : deepprof_state();
+    uint64_t patience = state ? LONGEST_WAIT_NS : BLIND_WAIT_NS;
+    if (channel_abandoned() || state == 'T' || state == 't' || monotonic_ns() - asked > patience) {
+      channel_fault(DP_FAULT_NO_ANSWER, 0);
+      return false;
+    }
+    futex_wait(&module->state, DP_MODULE_ASKED, POLL_NS);
+  }
+  return true;
+}
+
+const struct dp_plan *plan_for(const char *name, bool executable, uint32_t *index) {
+  *index = DP_MAX_MODULES;
+  executable = executable && !name[0];
+  if (executable)
+    name = "/proc/self/exe";
+  struct stat file = {0};
+  if (SYSTEM(SYS_newfstatat, AT_FDCWD, name, &file) < 0)
+    return NULL; /* the vDSO */
+  *index = find(&file);
+  if (*index == DP_MAX_MODULES)
+    *index = ask(&file, publish_path(name, executable));
+  if (*index == DP_MAX_MODULES)
+    return NULL;
+  struct dp_module *module = &channel_header->modules[*index];
+  if (!mapped[*index] && await_answer(module) && module->plan_at)
+    mapped[*index] = channel_map(module->plan_at, round_up(module->plan_bytes, DP_PAGE));
+  return mapped[*index];
+}

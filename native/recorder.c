@@ -1,0 +1,100 @@
+#include "recorder.h"
+
+#include <pthread.h>
+
+#include "fibers.h"
+#include "frames.h"
+#include "memory.h"
+#include "system.h"
+#include "timeline.h"
+#include "tree.h"
+
+THREAD_LOCAL struct recorder *recording;
+THREAD_LOCAL struct recorder *own_recorder;
+
+static struct recorder *recorders;
+static pthread_key_t thread_end_key;
+
+bool recorders_start(void (*on_thread_end)(void *)) {
+  return pthread_key_create(&thread_end_key, on_thread_end) == 0;
+}
+
+void recorders_after_fork(void) { recorders = NULL; }
+
+/* Gives the recorder an empty record in this process's part of the shared file. */
+static bool enlist(struct recorder *recorder) {
+  uint64_t at = 0;
+  recorder->shared = channel_take(sizeof *recorder->shared, &at);
+  recorder->nodes = recorder->cells = recorder->bands = recorder->timelines = (struct list){0};
+  if (!recorder->shared || !tree_start(recorder) || !timeline_start(recorder))
+    return false;
+  recorder->random = arch_counter() ^ at << 20;
+  channel_link(&channel_process->newest_recorder, &recorder->shared->older, at);
+
+  recorder->member = (struct member){0};
+  monitor_add(&recorder->member);
+  recorder->next = __atomic_load_n(&recorders, __ATOMIC_RELAXED);
+  /* Release: pairs with the load in reuse. */
+  while (!__atomic_compare_exchange_n(&recorders, &recorder->next, recorder, true, __ATOMIC_RELEASE,
+                                      __ATOMIC_RELAXED))
+    continue;
+  return true;
+}
+
+static void take_over(struct recorder *recorder) {
+  recorder->shared->threads++;
+  recorder->shared->tid = (uint64_t)SYSTEM(SYS_gettid);
+  *recorder->gate = GATE_OPEN;
+}
+
+static struct recorder *reuse(void) {
+  struct recorder *recorder = __atomic_load_n(&recorders, __ATOMIC_ACQUIRE);
+  /* Acquire: pairs with recorder_release. The plain look first spares busy recorders' cache lines.
+   */
+  while (recorder && (__atomic_load_n(&recorder->owned, __ATOMIC_RELAXED) ||
+                      __atomic_exchange_n(&recorder->owned, 1, __ATOMIC_ACQUIRE)))
+    recorder = recorder->next;
+  return recorder;
+}
+
+static struct recorder *create(void) {
+  struct recorder *recorder = memory_take(sizeof *recorder);
+  if (!recorder)
+    return NULL;
+  recorder->owned = 1;
+  recorder->gate = memory_take_wiped_word();
+  recorder->vector_state = memory_take(ARCH_VECTOR_STATE_BYTES);
+  return recorder->gate && recorder->vector_state && frames_start(recorder) && enlist(recorder) ? recorder : NULL;
+}
+
+struct recorder *recorder_acquire(void) {
+  uint64_t mask = signals_block();
+  if (!own_recorder) { /* a signal handler may have come first */
+    struct recorder *recorder = reuse();
+    own_recorder = recorder = recorder ? recorder : create();
+    if (recorder) {
+      take_over(recorder);
+      arch_call_library((uintptr_t)pthread_setspecific, thread_end_key, (uintptr_t)recorder, recorder->vector_state);
+    }
+  }
+  signals_restore(mask);
+  return own_recorder;
+}
+
+void recorder_release(struct recorder *recorder) {
+  fibers_forget(recorder);
+  recorder->own_low = recorder->own_high = 0;
+  for (int i = 0; i < STACK_CACHE; i++)
+    recorder->stack_cache[i].root.cfa = 0;
+  recording = own_recorder = NULL;
+  __atomic_store_n(&recorder->owned, 0, __ATOMIC_RELEASE);
+}
+
+bool recorder_adopt(struct recorder *recorder) {
+  fibers_forget(recorder);
+  recorder->deferred_count = 0;
+  if (!enlist(recorder))
+    return false;
+  take_over(recorder);
+  return true;
+}

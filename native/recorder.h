@@ -1,0 +1,123 @@
+/* A thread's private recording state. hooks.S knows the first fields of both structs. */
+#pragma once
+
+#include "arch.h"
+#include "channel.h"
+#include "clock.h"
+#include "monitor.h"
+
+/* How a frame left, if it did by a tail call. Any other value is the jump's target. */
+enum tail { TAIL_NONE, TAIL_SLEDDED, TAIL_LIBRARY, TAIL_UNKNOWN };
+
+enum stack_kind {
+  STACK_OWN,     /* the thread's */
+  STACK_FOREIGN, /* a fiber's, or the part below code that cannot be unwound */
+  STACK_BLIND,   /* the part below a function that has sleds but no unwind information */
+  STACK_SIGNAL,  /* a handler's frames, wherever they lie */
+};
+
+struct stack {
+  uintptr_t id; /* the cfa of its outermost frame; never 0 */
+  enum stack_kind kind;
+};
+
+/* A call in progress. Consecutive frames on one machine stack form a run, within which the cfa
+ * never rises. Frames joined by tail calls share a cfa. */
+struct frame {
+  uintptr_t cfa;
+  struct dp_node *node;
+  uintptr_t entry; /* the return address in its entry sled */
+  uintptr_t returns_to;
+  uintptr_t tail;
+  struct stack stack; /* in the first frame of a run; the id is 0 in others, and above the top */
+  uint64_t outer_run; /* in the first frame of a run: the index of the previous run's */
+};
+
+/* The gate is closed while a hook works, and then holds that hook's stack pointer. */
+enum gate { GATE_FORKED, GATE_OPEN };
+
+#define STACK_CACHE 8
+
+struct recorder {
+  uintptr_t *gate;
+  struct frame *top;
+  struct frame *last_frame;
+  struct dp_node **buckets;
+  uint64_t bucket_mask;
+  struct dp_node *touched; /* the nodes of this invocation; the list ends at node 0 */
+  struct dp_call *next_call;
+  struct dp_call *calls_end;
+  uint64_t shortest;
+  uint64_t paused; /* the recorder's time is the clock's less this */
+  uint64_t latest; /* when the thread was last seen inside, apart from the top frame's entry */
+  uint32_t deferred_count;
+  uint32_t owned;
+
+  struct member member;
+  uint64_t now;         /* the time of the event being handled, or 0 if not read yet */
+  struct frame *frames; /* frame 0 stands for the root's caller */
+  uint64_t run;         /* the index of the top run's first frame */
+  bool failed;          /* out of memory */
+
+  struct dp_recorder *shared;
+  struct list nodes, cells, bands, timelines;
+  uint32_t node_count;
+  struct dp_cells **newest_cell_table;
+  struct dp_call *calls;
+  uint64_t serial;
+  uint64_t random;
+  struct spare_calls *spare_calls;
+
+  /* The invocation in progress. */
+  bool inherited;        /* it began in the parent process, which counts it */
+  bool resumed;          /* it has been suspended on a fiber */
+  uint64_t ticks_before; /* what it took before that */
+
+  struct parked_fibers *parked;
+  uint64_t suspended;
+  struct event *deferred;
+  uintptr_t own_low, own_high; /* a part of the thread's stack that is known to be mapped */
+  struct {
+    struct cursor root;
+    struct stack stack;
+  } stack_cache[STACK_CACHE];
+
+  void *vector_state;
+  struct recorder *next;
+};
+
+#define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
+
+/* The thread's recorder while it is in the monitor set, else NULL: the one test of a bystander. */
+extern THREAD_LOCAL struct recorder *recording;
+
+/* The thread's recorder, or NULL if it has never entered a root. */
+extern THREAD_LOCAL struct recorder *own_recorder;
+
+/* `on_thread_end` is given the recorder of each thread that ends. */
+bool recorders_start(void (*on_thread_end)(void *));
+void recorders_after_fork(void);
+
+struct recorder *recorder_acquire(void);
+void recorder_release(struct recorder *recorder);
+
+/* In a forked child: starts a new tree, with the inherited frames open but not counted again. */
+bool recorder_adopt(struct recorder *recorder);
+
+static inline uint64_t recorder_now(struct recorder *recorder) {
+  if (!recorder->now)
+    recorder->now = clock_ticks() - recorder->paused;
+  return recorder->now;
+}
+
+/* Takes the time since `began`, a reading of the clock, out of every function's. */
+static inline void recorder_discount(struct recorder *recorder, uint64_t began) {
+  recorder->paused += clock_ticks() - began;
+  recorder->shared->paused = recorder->paused;
+}
+
+/* Passes an allocation through, and remembers if it failed. */
+static inline void *recorder_needs(struct recorder *recorder, void *memory) {
+  recorder->failed |= !memory;
+  return memory;
+}

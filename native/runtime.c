@@ -1,0 +1,128 @@
+#include "runtime.h"
+
+#include <pthread.h>
+
+#include "events.h"
+#include "memory.h"
+#include "modules.h"
+#include "patcher.h"
+#include "system.h"
+#include "unwind.h"
+#include "watcher.h"
+
+#define CHANNEL_VARIABLE "DEEPPROF_CHANNEL="
+
+/* NOLINTNEXTLINE(bugprone-reserved-identifier): the C++ ABI's name */
+int __cxa_atexit(void (*function)(void *), void *argument, void *module);
+
+/* 0 in a forked child until it has a record of its own. The kernel wipes it, so this holds also
+ * after a fork that runs no pthread_atfork handlers. */
+static uintptr_t *same_process;
+
+void runtime_retired(void) {
+  if (channel_process)
+    channel_process->stopped = clock_ticks();
+}
+
+static void become_child(void) {
+  uint64_t mask = signals_block();
+  /* Relaxed: it elects one thread, and the others find the runtime consistent either way. */
+  if (!__atomic_exchange_n(same_process, 1, __ATOMIC_RELAXED)) {
+    channel_process = NULL;
+    monitor_after_fork();
+    watcher_after_fork();
+    recorders_after_fork();
+    if (settings.follow_children && !monitor_retired() && !channel_abandoned() &&
+        channel_add_process())
+      modules_describe_process();
+    else
+      monitor_retire();
+  }
+  signals_restore(mask);
+}
+
+bool runtime_active(void) {
+  if (!*same_process)
+    become_child();
+  if (channel_abandoned())
+    monitor_retire();
+  return !monitor_retired();
+}
+
+/* Relaxed: deepprof only compares the two counts, to wait for a child that is on its way. */
+static void before_fork(void) {
+  __atomic_fetch_add(&channel_header->forks_begun, 1, __ATOMIC_RELAXED);
+}
+
+static void in_forked_child(void) {
+  *same_process = 0; /* for kernels without MADV_WIPEONFORK */
+  if (own_recorder)
+    *own_recorder->gate = GATE_FORKED;
+  /* A child that is not followed is left as it is until it meets a hook: most only exec. */
+  if (settings.follow_children)
+    become_child();
+  __atomic_fetch_add(&channel_header->forks_arrived, 1, __ATOMIC_RELAXED);
+}
+
+void runtime_loader_event(void) {
+  uint64_t began = clock_ticks(), mask = signals_block();
+  runtime_active();
+  modules_changed();
+  if (recording && *recording->gate == GATE_OPEN)
+    recorder_discount(recording, began);
+  signals_restore(mask);
+}
+
+static void end_invocation(void *unused) {
+  (void)unused;
+  if (recording)
+    event_dispatch(recording, &(struct event){.kind = EVENT_END, .cursor = ARCH_OWN_CURSOR()});
+}
+
+static void end_thread(void *unused) {
+  uint64_t mask = signals_block();
+  end_invocation(unused);
+  struct recorder *recorder = own_recorder;
+  /* One that still belongs to the parent process is in none of this process's lists. */
+  if (recorder && *recorder->gate != GATE_FORKED) {
+    monitor_leave(&recorder->member);
+    recorder_release(recorder);
+  }
+  signals_restore(mask);
+}
+
+static const char *channel_path(char **environment) {
+  for (; environment && *environment; environment++) {
+    const char *wanted = CHANNEL_VARIABLE, *text = *environment;
+    while (*wanted && *wanted == *text)
+      wanted++, text++;
+    if (!*wanted)
+      return text;
+  }
+  return NULL;
+}
+
+/* Linked with -z initfirst, so this runs before the constructors of the program's libraries, which
+ * may call a root, and before libc's, which is what sets `environ`. */
+__attribute__((constructor)) static void start(int count, char **arguments, char **environment) {
+  (void)count, (void)arguments;
+  const char *path = channel_path(environment);
+  if (!path || !channel_open(path))
+    return;
+  if (!settings.follow_children && SYSTEM(SYS_getppid) != settings.deepprof_pid) {
+    channel_close();
+    return;
+  }
+  arch_start();
+  clock_start();
+  same_process = memory_take_wiped_word();
+  if (!same_process || !channel_add_process() || !recorders_start(end_thread))
+    return;
+  *same_process = 1;
+  pthread_atfork(before_fork, NULL, in_forked_child);
+  /* Registered first and for no module, it runs after every other handler and destructor. */
+  __cxa_atexit(end_invocation, NULL, NULL);
+  unwind_start();
+  patcher_start();
+  modules_start();
+}

@@ -1,0 +1,32 @@
+/* What an architecture provides for reading and writing machine code. See arch/. */
+#pragma once
+
+#include "arch.h"
+#include "modules.h"
+
+/* Fills the page that the module's sleds call. */
+void sleds_write_stubs(const struct module *module, uint8_t *page);
+
+size_t sled_bytes(const struct dp_sled *sled);
+bool sled_is_off(const struct module *module, const struct dp_sled *sled);
+
+/* Once for each sled, while it is off. Nothing that runs changes. */
+void sled_write_body(const struct module *module, const struct dp_sled *sled);
+
+/* One atomic store, safe while other threads run the sled. */
+void sled_switch(const struct module *module, const struct dp_sled *sled, bool on);
+
+/* For an empty function with padding after it, before other threads exist. */
+bool sleds_can_divert(uintptr_t function);
+void sleds_write_loader_stub(uint8_t *page);
+void sleds_divert(uintptr_t function, const uint8_t *stub);
+
+/* Where the jump after a tail sled is about to go, or 0 if it cannot be decoded. `in_sled` is the
+ * return address of the sled's call. */
+uintptr_t branch_target(uintptr_t in_sled, const struct registers *registers);
+
+/* Whether a jump or call to `target` arrives, perhaps through the PLT, at this entry sled. */
+bool branch_reaches(uintptr_t target, uintptr_t entry_sled);
+
+/* The target of the call before a return address, or 0 if that call is not a direct one. */
+uintptr_t branch_called_before(uintptr_t return_address);

@@ -1,0 +1,66 @@
+/* System calls, made directly: libc's wrappers set errno, are cancellation points, use vector
+ * registers, and may have been replaced by functions of the program that have sleds. */
+#pragma once
+
+#include <errno.h>
+#include <linux/futex.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <time.h>
+
+#include "arch.h"
+
+#define NS_PER_SECOND 1000000000L
+#define NS_PER_MS 1000000L
+
+#define SYSTEM_PADDED(number, a, b, c, d, e, f, ...)                                               \
+  arch_syscall(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
+/* SYSTEM(SYS_name, arguments...) gives the result, or a negative errno. */
+#define SYSTEM(...) SYSTEM_PADDED(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
+
+static inline uint64_t round_up(uint64_t value, uint64_t unit) {
+  return (value + unit - 1) / unit * unit;
+}
+
+static inline void *map_private(size_t bytes) {
+  long at = SYSTEM(SYS_mmap, 0, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+  return at < 0 ? NULL : (void *)at;
+}
+
+/* Returns the mask to give to signals_restore. */
+static inline uint64_t signals_block(void) {
+  uint64_t all = UINT64_MAX, before = 0;
+  SYSTEM(SYS_rt_sigprocmask, SIG_SETMASK, &all, &before, sizeof all);
+  return before;
+}
+
+static inline void signals_restore(uint64_t mask) {
+  SYSTEM(SYS_rt_sigprocmask, SIG_SETMASK, &mask, 0, sizeof mask);
+}
+
+/* Whether 8 bytes can be read. The kernel copies the set in before it rejects the bad `how`, and
+ * unlike process_vm_readv this call passes every seccomp filter. */
+static inline bool readable(uintptr_t address) {
+  return address && SYSTEM(SYS_rt_sigprocmask, -1, address, 0, sizeof(uint64_t)) == -EINVAL;
+}
+
+static inline uint64_t monotonic_ns(void) {
+  struct timespec now = {0};
+  SYSTEM(SYS_clock_gettime, CLOCK_MONOTONIC, &now);
+  return (uint64_t)(now.tv_sec * NS_PER_SECOND + now.tv_nsec);
+}
+
+/* Sleeps while *word == value, for less than a second. */
+static inline void futex_wait(uint32_t *word, uint32_t value, long ns) {
+  struct timespec timeout = {.tv_nsec = ns};
+  SYSTEM(SYS_futex, word, FUTEX_WAIT, value, &timeout);
+}
+
+static inline void futex_wake(uint32_t *word) { SYSTEM(SYS_futex, word, FUTEX_WAKE, INT32_MAX); }
+
+/* Orders this thread's accesses as its own signal handlers see them. */
+#define SIGNAL_FENCE() __atomic_signal_fence(__ATOMIC_SEQ_CST)

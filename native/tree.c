@@ -1,0 +1,177 @@
+#include "tree.h"
+
+#include "memory.h"
+#include "modules.h"
+#include "system.h"
+
+#define FIRST_BUCKETS 256
+#define MOST_BUCKETS (1UL << (64 - HASH_SHIFT))
+
+static struct dp_node **bucket(const struct recorder *recorder, uint32_t parent,
+                               uint64_t function) {
+  uint64_t hash = (((uint64_t)parent << 32) + function) * HASH_FACTOR >> HASH_SHIFT;
+  return &recorder->buckets[hash & recorder->bucket_mask];
+}
+
+static struct dp_node *find(const struct recorder *recorder, uint32_t parent, uint64_t function) {
+  struct dp_node *node = *bucket(recorder, parent, function);
+  while (node && (node->function != function || node->parent != parent))
+    node = node->next_in_bucket;
+  return node;
+}
+
+static void insert(struct recorder *recorder, struct dp_node *node) {
+  struct dp_node **first = bucket(recorder, node->parent, node->function);
+  node->next_in_bucket = *first;
+  SIGNAL_FENCE();
+  *first = node;
+}
+
+/* The table stays at most a quarter full: a collision costs a mispredicted branch on every call. */
+static bool grow_buckets(struct recorder *recorder) {
+  uint64_t count = recorder->bucket_mask + 1;
+  if (recorder->node_count < count / 4 || count == MOST_BUCKETS)
+    return true;
+  struct dp_node **old = recorder->buckets, **grown = memory_take(2 * count * sizeof(void *));
+  if (!grown)
+    return false;
+  uint64_t mask = signals_block();
+  recorder->buckets = grown;
+  recorder->bucket_mask = 2 * count - 1;
+  for (uint64_t i = 0; i < count; i++)
+    for (struct dp_node *node = old[i], *next = NULL; node; node = next) {
+      next = node->next_in_bucket;
+      insert(recorder, node);
+    }
+  memory_give_back(old, count * sizeof(void *));
+  signals_restore(mask);
+  return true;
+}
+
+/* The caller sets `kind` last: until then deepprof skips the node. */
+static struct dp_node *append(struct recorder *recorder, uint32_t parent) {
+  struct list *list = &recorder->nodes;
+  struct dp_node *node = list_append(list, &recorder->shared->newest_nodes, sizeof *node);
+  if (!node)
+    return NULL;
+  uint32_t index = list->older_count + list->chunk->count - 1;
+  if (index == 0 || index / DP_PAGE_CELLS != (recorder->node_count - 1) / DP_PAGE_CELLS)
+    recorder->newest_cell_table = memory_take(DP_BANDS * sizeof(void *));
+  SIGNAL_FENCE();
+  recorder->node_count = index + 1;
+  node->index = node->scope = index;
+  node->parent = parent;
+  node->frame_bytes = FRAME_UNMEASURED;
+  node->cells = recorder->newest_cell_table;
+  return node->cells ? node : NULL;
+}
+
+bool tree_start(struct recorder *recorder) {
+  recorder->buckets = memory_take(FIRST_BUCKETS * sizeof(void *));
+  recorder->bucket_mask = FIRST_BUCKETS - 1;
+  recorder->touched = recorder->frames[0].node = append(recorder, 0);
+  return recorder->buckets && recorder->touched;
+}
+
+static struct dp_node *label(struct recorder *recorder, struct root *root, enum dp_node_kind kind) {
+  if (!root->labels[kind]) {
+    struct dp_node *node = append(recorder, root->node->index);
+    if (node)
+      node->kind = kind;
+    root->labels[kind] = node;
+  }
+  return root->labels[kind];
+}
+
+/* Under which label the callees of a new node go, if not under the node itself. */
+static enum dp_node_kind limit_below(const struct dp_node *node, bool excluded) {
+  if (excluded || node->depth >= settings.depth)
+    return DP_NODE_HIDDEN;
+  return node->depth >= settings.depth_limit ? DP_NODE_PAST_DEPTH : DP_NODE_CALL;
+}
+
+static struct dp_node *create(struct recorder *recorder, const struct dp_node *caller,
+                              uint32_t parent, uint64_t function, uintptr_t sled) {
+  struct dp_node *node = grow_buckets(recorder) ? append(recorder, parent) : NULL;
+  if (!node)
+    return NULL;
+  const struct dp_sled *planned = module_entry_before(module_at(sled), sled);
+  bool excluded = planned && planned->role == DP_ROLE_EXCLUDED, flat = parent != caller->index;
+  /* A call that never returns may be the function's last instruction, hence the 1. */
+  if (planned && planned->extent > SLED_RETURN_OFFSET)
+    node->extent = planned->extent - SLED_RETURN_OFFSET + 1;
+  node->function = function;
+  node->timed = !flat && !excluded;
+  node->depth = parent ? caller->depth + 1 : 0;
+  node->root = parent ? caller->root : memory_take(sizeof *node->root);
+  if (!node->root)
+    return NULL;
+  if (!parent)
+    node->root->node = node;
+  SIGNAL_FENCE();
+  node->kind = DP_NODE_CALL;
+
+  enum dp_node_kind limit = limit_below(node, excluded);
+  if (flat) {
+    node->scope = parent;
+  } else if (limit != DP_NODE_CALL) {
+    const struct dp_node *scope = label(recorder, node->root, limit);
+    if (!scope)
+      return NULL;
+    node->scope = scope->index;
+  }
+  insert(recorder, node);
+  return node;
+}
+
+struct dp_node *tree_callee(struct recorder *recorder, const struct dp_node *caller,
+                            uint64_t function, uintptr_t sled) {
+  uint32_t parent = caller->scope;
+  struct dp_node *node = find(recorder, parent, function);
+  if (node)
+    return node;
+  if (parent && parent == caller->index &&
+      (recorder->node_count > settings.path_limit || channel_nearly_full())) {
+    node = recorder_needs(recorder, label(recorder, caller->root, DP_NODE_PAST_PATHS));
+    if (!node)
+      return NULL;
+    parent = node->index;
+    node = find(recorder, parent, function);
+    if (node)
+      return node;
+  }
+  uint64_t began = clock_ticks();
+  node = recorder_needs(recorder, create(recorder, caller, parent, function, sled));
+  recorder_discount(recorder, began);
+  return node;
+}
+
+static struct dp_cell *cell(struct recorder *recorder, const struct dp_node *node, uint32_t band) {
+  struct dp_cells *page = node->cells[band];
+  if (!page) {
+    page = list_append(&recorder->cells, &recorder->shared->newest_cells, sizeof *page);
+    if (!recorder_needs(recorder, page))
+      return NULL;
+    page->band = band;
+    page->first_node = node->index / DP_PAGE_CELLS * DP_PAGE_CELLS;
+    node->cells[band] = page;
+  }
+  return &page->cells[node->index % DP_PAGE_CELLS];
+}
+
+void tree_settle(struct recorder *recorder, uint32_t band) {
+  const struct dp_node *end = recorder->frames[0].node;
+  for (struct dp_node *node = recorder->touched; node != end; node = recorder->touched) {
+    uint64_t calls = node->calls - node->banded_calls, ticks = node->ticks - node->banded_ticks;
+    recorder->touched = node->next_touched;
+    SIGNAL_FENCE();
+    node->next_touched = NULL;
+    node->banded_calls = node->calls;
+    node->banded_ticks = node->ticks;
+    struct dp_cell *sum = band < DP_BANDS ? cell(recorder, node, band) : NULL;
+    if (sum) {
+      sum->calls += calls;
+      sum->ticks += ticks;
+    }
+  }
+}

@@ -1,0 +1,76 @@
+/* The thread that switches the sleds off: after --linger, and when deepprof has gone.
+ *
+ * It lives only while the sleds are on, and is a bare kernel thread that libc knows nothing of. So
+ * it allocates nothing, takes no signal, does not keep the program alive, and leaves a program with
+ * one thread on libc's single-threaded paths. It shares its creator's thread pointer, and must
+ * touch no thread-local variable. */
+#include "watcher.h"
+
+#include <linux/capability.h>
+#include <sys/prctl.h>
+
+#include "channel.h"
+#include "monitor.h"
+#include "system.h"
+
+#define SHORTEST_NAP_NS NS_PER_MS
+#define LONGEST_NAP_NS (25 * NS_PER_MS)
+/* With --linger 0 the sleds go on and off all the time; one watcher outlasts that. */
+#define SHORTEST_LIFE_NS (50 * NS_PER_MS)
+
+static _Alignas(16) char stack[32 * 1024];
+static uint32_t stack_in_use; /* the kernel clears it, and wakes us, when the thread has ended */
+
+static uint32_t capabilities(long thread) {
+  struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, (int)thread};
+  struct __user_cap_data_struct data[2] = {0};
+  SYSTEM(SYS_capget, &header, data);
+  return data[0].permitted;
+}
+
+static long nap_ns(void) {
+  uint64_t nap = settings.linger_ns / 8;
+  if (!settings.linger_ns || nap > LONGEST_NAP_NS)
+    return LONGEST_NAP_NS;
+  return nap < SHORTEST_NAP_NS ? SHORTEST_NAP_NS : (long)nap;
+}
+
+static void watch(void) {
+  SYSTEM(SYS_prctl, PR_SET_NAME, "deepprof");
+  long process = SYSTEM(SYS_getpid);
+  /* libc's setuid does not reach this thread, which must not keep what the program gave up. */
+  uint32_t privileges = capabilities(0) & capabilities(process);
+  uint64_t busy_at = monotonic_ns(), visits_before = 0;
+  for (;;) {
+    struct timespec nap = {.tv_nsec = nap_ns()};
+    SYSTEM(SYS_nanosleep, &nap);
+    if (channel_abandoned())
+      monitor_retire();
+    bool must_end = monitor_retired() || (privileges & ~capabilities(process));
+
+    uint64_t now = monotonic_ns(), visits = 0;
+    if (!monitor_empty(&visits) || visits != visits_before)
+      busy_at = now;
+    else if (must_end || now - busy_at >= settings.linger_ns)
+      monitor_switch_off();
+    visits_before = visits;
+
+    bool idle = now - busy_at >= settings.linger_ns && now - busy_at >= SHORTEST_LIFE_NS;
+    if ((must_end || idle) && monitor_release_watcher(must_end))
+      return;
+  }
+}
+
+void watcher_start(void) {
+  /* Acquire: pairs with the kernel's store as the last watcher ends. */
+  while (__atomic_load_n(&stack_in_use, __ATOMIC_ACQUIRE))
+    futex_wait(&stack_in_use, 1, NS_PER_MS);
+  stack_in_use = 1;
+  long thread = arch_start_thread(watch, stack + sizeof stack, &stack_in_use);
+  if (thread < 0) {
+    stack_in_use = 0;
+    channel_fault(DP_FAULT_NO_WATCHER, -thread);
+  }
+}
+
+void watcher_after_fork(void) { stack_in_use = 0; }
