@@ -1,0 +1,5 @@
+import sys
+
+from deepprof.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,47 @@
+"""Drawing a function that calls itself over and over as one node."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deepprof.profile import tree
+from deepprof.profile.model import NODE, Table, table
+
+_SHORTEST_FOLDED = 4
+
+
+class Folded(NamedTuple):
+    nodes: Table
+    place: tree.Integers
+    """Where each node of the original tree has gone."""
+    recursive: NDArray[np.bool_]
+
+
+def unfolded(nodes: Table) -> Folded:
+    return Folded(nodes, np.arange(len(nodes)), np.zeros(len(nodes), np.bool_))
+
+
+def fold_recursion(nodes: Table) -> Folded:
+    """The node has the calls of all levels, the time of the outermost, and the callees of all."""
+    parent, function = nodes["parent"], nodes["function"]
+    repeats = (parent >= 0) & (function == function[parent])
+    depth = tree.depths(parent)
+    levels = depth - depth[tree.nearest_marked(parent, ~repeats)] + 1
+    repeats &= np.isin(function, function[levels >= _SHORTEST_FOLDED])
+    if not repeats.any():
+        return unfolded(nodes)
+
+    stays = ~repeats
+    outer = np.append(tree.renumbering(stays)[tree.nearest_marked(parent, stays)], -1)
+    place = tree.number_paths(outer[parent[stays]], function[stays])[outer[:-1]]
+    count = int(place.max()) + 1
+    folded = table(
+        NODE,
+        calls=tree.sums_by(place, nodes["calls"], count),
+        total_ns=tree.sums_by(place, nodes["total_ns"] * stays, count),
+        inferred=tree.sums_by(place, nodes["inferred"], count),
+    )
+    folded["function"][place] = function
+    folded["parent"][place[stays]] = np.append(place, -1)[parent[stays]]
+    return Folded(folded, place, tree.sums_by(place, repeats, count) > 0)

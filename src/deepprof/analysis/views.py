@@ -1,0 +1,52 @@
+"""Narrowing a profile to what was asked for: some functions, or a part of the tree."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from deepprof.binary.matching import near_names
+from deepprof.binary.names import Name, demangle
+from deepprof.binary.patterns import Pattern
+from deepprof.errors import DeepprofError
+from deepprof.profile import tree
+from deepprof.profile.merge import restrict
+from deepprof.profile.model import Function, Profile
+from deepprof.text import listing
+
+
+def _name(function: Function) -> Name:
+    if function.symbol:
+        return demangle(function.symbol)
+    return Name(function.name, function.name, "", function.signature)
+
+
+def functions_named(profile: Profile, text: str) -> list[int]:
+    pattern = Pattern(text)
+    word = pattern.identifier
+    fit, chosen = pattern.best(
+        (index, function.symbol, _name(function))
+        for index, function in enumerate(profile.functions)
+        if word in function.symbol or word in function.name
+    )
+    pattern.refuse_if_ambiguous(fit, (name for _, name in chosen))
+    if not chosen:
+        raise DeepprofError(
+            f"no function in this profile matches '{text}'",
+            *listing("did you mean", near_names(text, [f.name for f in profile.functions])),
+            "list them with: deepprof report --flat",
+        )
+    return [index for index, _ in chosen]
+
+
+def narrowed(profile: Profile, depth: int | None, excludes: Sequence[str]) -> Profile:
+    """As if it had been recorded with this --depth and --exclude."""
+    if depth is None and not excludes:
+        return profile
+    nodes = profile.tables.nodes
+    parent = nodes["parent"]
+    excluded = [index for text in excludes for index in functions_named(profile, text)]
+    kept = tree.path_sums(parent, np.isin(nodes["function"], excluded) & (parent >= 0)) == 0
+    if depth is not None:
+        kept &= tree.depths(parent) <= depth
+    return replace(profile, tables=restrict(profile.tables, kept))

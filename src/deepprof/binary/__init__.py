@@ -1,0 +1,1 @@
+"""ELF files: their sleds, their functions, and finding those by name."""

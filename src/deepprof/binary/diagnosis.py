@@ -1,0 +1,122 @@
+"""Why a program or a root cannot be profiled, and what to do about it."""
+
+import platform
+import re
+import shlex
+from collections.abc import Sequence
+
+from deepprof.binary.flags import COMPILE_FLAGS
+from deepprof.binary.inlining import inlined_into
+from deepprof.binary.matching import Match, find, suggest
+from deepprof.binary.module import Module
+from deepprof.binary.patterns import Pattern
+from deepprof.binary.program import Program
+from deepprof.binary.symbols import DEBUG_FOLDERS_VARIABLE
+from deepprof.errors import DeepprofError
+from deepprof.text import listing
+
+REBUILD = f"build it with clang and {COMPILE_FLAGS}"
+KEEP_OUT_OF_LINE = "mark it __attribute__((noinline)), or take a caller as the root"
+
+
+def obstacle(program: Program) -> DeepprofError | None:
+    """What keeps the runtime out of this program, whatever the root."""
+    executable = program.executable
+    if executable.machine != platform.machine():
+        return DeepprofError(
+            f"{executable.path} is built for {executable.machine}, and this machine is "
+            f"{platform.machine()}",
+            "build it for this machine",
+        )
+    if program.is_static:
+        return DeepprofError(
+            f"{executable.path} is statically linked, so the runtime cannot be preloaded into it",
+            "link it without -static (-static-libstdc++ and -static-libgcc are fine)",
+        )
+    if program.changes_user:
+        return DeepprofError(
+            f"{executable.path} is set-user-ID or set-group-ID, so the loader ignores LD_PRELOAD",
+            "run a copy without those bits, or run deepprof as its owner",
+        )
+    return None
+
+
+def inlined_hosts(pattern: Pattern, modules: Sequence[Module]) -> list[str]:
+    return [host for module in modules for host in inlined_into(pattern, module)]
+
+
+def no_sleds(module: Module) -> DeepprofError:
+    return DeepprofError(f"{module.path} has no sleds", REBUILD)
+
+
+def without_sled(match: Match) -> DeepprofError:
+    module = match.module
+    if not len(module.sleds):
+        return DeepprofError(f"{match.name.short} is in {module.path}, which has no sleds", REBUILD)
+    return DeepprofError(
+        f"{match.name.short} is in {module.path} but has no sled",
+        f"compile its file with {COMPILE_FLAGS}",
+        "(without the second flag, functions under 200 instructions get none),",
+        "or mark it [[clang::xray_always_instrument]]",
+    )
+
+
+def _listing_command(pattern: Pattern, module: Module) -> str:
+    scope, _, last = pattern.text.partition("(")[0].rpartition("::")
+    glob = f"{scope}::*" if scope else f"*{last[:4]}*"
+    narrowing = f" {shlex.quote(glob)}" if re.fullmatch(r"\*?[\w:]+\*", glob) else ""
+    return f"list them with: deepprof symbols {shlex.quote(module.path)}{narrowing}"
+
+
+def defined_without_sled(pattern: Pattern, modules: Sequence[Module]) -> DeepprofError | None:
+    _, matches = find(pattern, modules)
+    return without_sled(matches[0]) if matches else None
+
+
+def not_found(pattern: Pattern, modules: Sequence[Module]) -> DeepprofError:
+    """For a pattern that names no function with a sled. The program's executable comes first."""
+    with_sleds = [module for module in modules if len(module.sleds)]
+    if error := defined_without_sled(pattern, with_sleds) or defined_without_sled(pattern, modules):
+        return error
+    if not with_sleds:
+        return no_sleds(modules[0])
+    return no_such_function(pattern, with_sleds)
+
+
+def no_such_function(pattern: Pattern, modules: Sequence[Module]) -> DeepprofError:
+    if hosts := inlined_hosts(pattern, modules):
+        return DeepprofError(
+            f"'{pattern.text}' was inlined everywhere, so it has no sled",
+            *listing("inlined into", hosts, 5),
+            KEEP_OUT_OF_LINE,
+        )
+    near = listing("did you mean", suggest(pattern, modules))
+    if stripped := [module for module in modules if module.symbols.stripped]:
+        return DeepprofError(
+            f"{stripped[0].path} is stripped, and '{pattern.text}' is not among its exports",
+            *near,
+            "use a build that is not stripped, or put its debug file beside it (.gnu_debuglink),",
+            f"under /usr/lib/debug, or in a folder named by {DEBUG_FOLDERS_VARIABLE}",
+        )
+    unsure = not near and not any(module.symbols.debug_path for module in modules)
+    return DeepprofError(
+        f"no function matches '{pattern.text}' in {modules[0].path}",
+        *near,
+        *(["if it is in the source, it was probably inlined: a build with -g would tell"] * unsure),
+        _listing_command(pattern, modules[0]),
+    )
+
+
+def never_called(pattern: Pattern, modules: Sequence[Module]) -> DeepprofError:
+    if hosts := inlined_hosts(pattern, modules):
+        return DeepprofError(
+            f"'{pattern.text}' was never called: its callers have inlined it",
+            *listing("inlined into", hosts, 5),
+            KEEP_OUT_OF_LINE,
+        )
+    unsure = not any(module.symbols.debug_path for module in modules)
+    return DeepprofError(
+        f"'{pattern.text}' was never called",
+        "give the program input that reaches it, or take another root",
+        *([f"if it did run, its callers have inlined it: {KEEP_OUT_OF_LINE}"] * unsure),
+    )

@@ -1,0 +1,34 @@
+"""What is known about functions of the C and C++ libraries, by name."""
+
+import re
+
+# A tail call to one of these may be made as an ordinary call, so that its end is seen. Each takes
+# all its arguments in registers, returns once, calls nothing back, and does not care who called.
+REGISTER_ONLY = re.compile(
+    r"""
+      (u|nano|clock_nano)?sleep | sched_yield | p?poll | p?select | epoll_p?wait | waitpid
+    | pthread_(mutex|rwlock|spin|cond|barrier)_[a-z]+ | pthread_join | sem_[a-z]+
+    | p?(read|write)v?(64)? | (send|recv)(to|from|msg)? | accept4? | connect | close | open(64)?
+    | f?(data)?sync | ftruncate(64)? | lseek(64)? | m(un)?map(64)? | msync | madvise
+    | unlink | rename
+    | f(read|write|flush|close|gets|putc|puts) | puts | putc(har)?
+    | (__)?(mem(cpy|move|set|cmp|chr)|bcmp|str(len|n?cmp|n?cpy|r?chr|str|n?casecmp|dup))(_chk)?
+    | (m|c|re)alloc | free | malloc_usable_size
+    | (a?(sin|cos|tan)h?|exp2?|log(2|10)?|pow|sqrt|fmod|atan2)f?
+    | _Z(n[wa]m|d[la]Pv)\w*                         # operator new and delete
+    | _ZNSt18condition_variable\w+ | _ZNSt6thread4joinEv
+    """,
+    re.VERBOSE,
+)
+
+# Calls of these are watched, since frames are then left without running their exit sleds.
+NOTICED = frozenset(
+    {"__cxa_throw", "__cxa_rethrow", "_Unwind_Resume", "pthread_exit", "swapcontext", "setcontext"}
+    | {"jump_fcontext", "_exit", "_Exit", "abort", "execve", "execv", "execvp", "execl", "execlp"}
+)
+CATCHES = frozenset({"__cxa_begin_catch"})
+LONGJMPS = frozenset({"longjmp", "_longjmp", "siglongjmp", "__longjmp_chk"})
+
+# A program that imports one of these may run code that its own file does not show.
+LOADS_CODE = frozenset({"dlopen"})
+RUNS_PROGRAMS = re.compile(r"f?exec[lv]p?e?(at)?|posix_spawnp?|system|popen")

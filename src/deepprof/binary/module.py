@@ -1,0 +1,88 @@
+"""One executable or shared library: its functions and where they can be patched."""
+
+import os
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deepprof.binary import x86_64
+from deepprof.binary.elf import ElfFile, Records
+from deepprof.binary.names import Name, demangle
+from deepprof.binary.sites import SITE, SiteKind
+from deepprof.binary.sleds import read_sleds
+from deepprof.binary.symbols import Symbols, read_imports, read_symbols
+from deepprof.text import printable
+
+SITE_FINDERS: dict[str, Callable[[ElfFile, Records], Records]] = {"x86_64": x86_64.find_sites}
+_LONGEST_FUNCTION = 2**31
+
+
+class Module:
+    """A file with sleds is read whole at once, so it may be replaced while the program runs."""
+
+    def __init__(self, path: str, shown_as: str | None = None) -> None:
+        self.path = shown_as or path
+        self._source = path
+        self._names: dict[int, Name] = {}
+        with ElfFile(path) as elf:
+            self.identity = elf.identity
+            self.machine = elf.machine
+            self.interpreter = elf.interpreter
+            self.has_entry_point = elf.has_entry_point
+            self.build_id = elf.build_id
+            self.sleds = read_sleds(elf)
+            self.sites = np.zeros(0, SITE)
+            if len(self.sleds):
+                self.symbols = read_symbols(elf)
+            if len(self.sleds) and elf.machine in SITE_FINDERS:
+                self.sites = SITE_FINDERS[elf.machine](elf, self.sleds)
+                entries = self.sites["kind"] == SiteKind.ENTRY
+                self.sites["extent"][entries] = self._extents(self.sites[entries])
+
+    @property
+    def file_name(self) -> str:
+        return os.path.basename(self.path)
+
+    @cached_property
+    def symbols(self) -> Symbols:
+        with ElfFile(self._source) as elf:
+            return read_symbols(elf)
+
+    @cached_property
+    def imports(self) -> frozenset[str]:
+        with ElfFile(self._source) as elf:
+            return read_imports(elf)
+
+    @cached_property
+    def has_sled(self) -> NDArray[np.bool_]:
+        """For each symbol."""
+        return np.isin(self.symbols.addresses, self.sleds["function"])
+
+    def name(self, symbol: int) -> Name:
+        if symbol not in self._names:
+            self._names[symbol] = demangle(self.symbols.names[symbol])
+        return self._names[symbol]
+
+    def symbols_at(self, addresses: NDArray[np.int64]) -> NDArray[np.intp]:
+        """The first symbol at each address, or -1."""
+        found = np.searchsorted(self.symbols.addresses, addresses)
+        return np.where(np.append(self.symbols.addresses, -1)[found] == addresses, found, -1)
+
+    def unnamed(self, address: int) -> Name:
+        """What to call a function that has no symbol."""
+        name = f"{printable(self.file_name)}+{address:#x}"
+        return Name(name, name, "", name)
+
+    def _extents(self, entries: Records) -> NDArray[np.int64]:
+        """Bytes from each entry sled to the end of its function, or 0 if it is in two pieces."""
+        functions, symbols = entries["function"], self.symbols
+        starts = np.append(np.union1d(functions, symbols.addresses), 0)
+        to_next = starts[np.searchsorted(starts[:-1], functions, "right")] - functions
+        sizes = np.append(symbols.sizes, 0)[self.symbols_at(functions)]
+        extents = np.where(sizes > 0, sizes, to_next) - (entries["address"] - functions)
+        if split := {name[:-5] for name in symbols.names if name.endswith(".cold")}:
+            in_pieces = symbols.addresses[[name in split for name in symbols.names]]
+            extents[np.isin(functions, in_pieces)] = 0
+        return np.where((extents > 0) & (extents < _LONGEST_FUNCTION), extents, 0)

@@ -1,0 +1,118 @@
+"""What a NAME on the command line matches."""
+
+import enum
+import fnmatch
+import re
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from deepprof.binary.names import ANONYMOUS, Name, split_signature
+from deepprof.errors import DeepprofError
+from deepprof.text import listing
+
+T = TypeVar("T")
+
+_REGEX_PREFIX = "re:"
+_WORD = re.compile(r"[A-Za-z_]\w*")
+# These are abbreviated in mangled names.
+_ABBREVIATED = re.compile(
+    r"std|(basic_)?(string|[io]+stream)|allocator|char_traits|anonymous|namespace"
+)
+
+
+class Fit(enum.IntEnum):
+    """How a name matches. The best fit that any function has hides the worse ones."""
+
+    NONE = 0
+    WILDCARD = 1
+    SUFFIX = 2
+    WHOLE = 3
+
+
+def _normal(text: str) -> str:
+    """The same for the ways that people and the demangler write one type."""
+    text = re.sub(r"(?<=[(<,])\s*const\s+([\w: ]+?)\s*(?=[*&,)>])", r"\1 const", text)
+    return re.sub(r"\s+", "", text).replace("(void)", "()")
+
+
+def _fit_at_boundary(name: str, wanted: str) -> Fit:
+    if wanted in (name, f"::{name}", name.replace(_normal(ANONYMOUS) + "::", "")):
+        return Fit.WHOLE
+    return Fit.SUFFIX if name.endswith(f"::{wanted}") else Fit.NONE
+
+
+class Pattern:
+    """A signature, a qualified name or its suffix, a symbol, a glob, or `re:` and an expression."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text = text.strip()
+        if text in ("", _REGEX_PREFIX):
+            raise DeepprofError("a function's name is empty", "give one, such as Foo::bar")
+        self._literal = None if text.startswith(_REGEX_PREFIX) else split_signature(text)
+        self._wildcard: Callable[[str], object] | None = None
+        try:
+            if self._literal is None:
+                self._wildcard = re.compile(text.removeprefix(_REGEX_PREFIX)).search
+            elif re.search(r"[*?\[]", re.sub(r"operator\s*(\*=?$|\[\])", "", text)):
+                self._wildcard = re.compile(f"(?:.*::)?{fnmatch.translate(text)}").match
+        except (re.error, OverflowError, RecursionError) as error:
+            raise DeepprofError(
+                f"'{text}' is not a valid regular expression: {error}",
+                "put a backslash before brackets that are part of the name",
+            ) from error
+        # `*::bar` and `Foo::*` are no signatures, though they can be read as if they were.
+        if self._literal and self._wildcard and not self._literal.parameters:
+            self._literal = self._literal if self._literal.qualified == text else None
+
+    @property
+    def identifier(self) -> str:
+        """A word that every matching symbol contains, or nothing if there may be none."""
+        if self._literal is None or (self._wildcard and re.search(r"[*?]", self._literal.short)):
+            return ""
+        scope = re.split(r"\boperator\b|[.\['$]", self._literal.short)[0]
+        words = [word for word in _WORD.findall(scope) if not _ABBREVIATED.fullmatch(word)]
+        return words[-1] if words else ""
+
+    def _literal_fit(self, name: Name, wanted: Name) -> Fit:
+        if self.text == name.signature:
+            return Fit.WHOLE
+        parameters = _normal(wanted.parameters)
+        if parameters and _normal(name.parameters or "()") not in (
+            parameters,
+            f"{parameters}const",
+        ):
+            return Fit.NONE
+        own = name.short if wanted.short == wanted.qualified else name.qualified
+        return _fit_at_boundary(_normal(own), _normal(wanted.qualified))
+
+    def fit(self, symbol: str, name: Name) -> Fit:
+        if symbol == self.text:
+            return Fit.WHOLE
+        fit = self._literal_fit(name, self._literal) if self._literal else Fit.NONE
+        if not fit and self._wildcard:
+            spellings = (name.short, name.qualified + name.parameters, name.signature)
+            wide = self.text.startswith(_REGEX_PREFIX) or re.search(r"[(<]", self.text)
+            if any(map(self._wildcard, spellings if wide else spellings[:1])) or (
+                self.text.startswith("_Z") and self._wildcard(symbol)
+            ):
+                return Fit.WILDCARD
+        return fit
+
+    def best(self, candidates: Iterable[tuple[T, str, Name]]) -> tuple[Fit, list[tuple[T, Name]]]:
+        """The candidates, each with its symbol and name, that fit best."""
+        fits = [(self.fit(symbol, name), item, name) for item, symbol, name in candidates]
+        best = max((fit for fit, _, _ in fits), default=Fit.NONE)
+        chosen = [(item, name) for fit, item, name in fits if fit and fit == best]
+        # `f(int)` stands for `f(int) const` only if there is no `f(int)`.
+        wanted = _normal(self._literal.parameters) if self._literal else ""
+        exact = [pair for pair in chosen if wanted and _normal(pair[1].parameters) == wanted]
+        return best, exact or chosen
+
+    def refuse_if_ambiguous(self, fit: Fit, names: Iterable[Name]) -> None:
+        different = sorted({name.short for name in names})
+        if fit == Fit.SUFFIX and len(different) > 1:
+            raise DeepprofError(
+                f"'{self.text}' fits {len(different)} different functions",
+                *listing("choose from", different),
+                f"or take them all with '*::{self.text}'",
+            )

@@ -1,0 +1,94 @@
+"""A program as the loader will put it together: its executable and the libraries that it needs."""
+
+import os
+import platform
+import re
+import stat
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from deepprof.binary import library_calls
+from deepprof.binary.module import Module
+from deepprof.errors import DeepprofError
+
+_LISTED_PATH = re.compile(r"^\t(?:.* => )?(.*/.*) \(0x[0-9a-f]+\)$", re.MULTILINE)
+
+
+def _library_paths(executable: Module, environment: Mapping[bytes, bytes] | None) -> list[str]:
+    """Asks the system's loader, which runs none of the program's code for this."""
+    if executable.machine != platform.machine():
+        return []
+    with open("/proc/self/maps", encoding="utf-8", errors="replace") as maps:
+        loader = re.search(r"/\S*/ld-\S*\.so\S*", maps.read())
+    if not loader:
+        return []
+    try:
+        listed = subprocess.run(
+            [loader[0], "--list", os.path.realpath(executable.path)],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=30,
+            check=False,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return []
+    return _LISTED_PATH.findall(os.fsdecode(listed.stdout))
+
+
+@dataclass(frozen=True)
+class Program:
+    modules: list[Module]
+    """The executable first."""
+
+    @classmethod
+    def load(cls, path: str, environment: Mapping[bytes, bytes] | None = None) -> "Program":
+        modules = [Module(path)]
+        for library in _library_paths(modules[0], environment) if modules[0].interpreter else ():
+            try:
+                modules.append(Module(library))
+            except DeepprofError:
+                continue  # reported if the program really loads it
+        return cls(modules)
+
+    @property
+    def executable(self) -> Module:
+        return self.modules[0]
+
+    @property
+    def with_sleds(self) -> list[Module]:
+        return [module for module in self.modules if len(module.sleds)]
+
+    @property
+    def is_static(self) -> bool:
+        return self.executable.interpreter is None and not self.is_library
+
+    @property
+    def is_library(self) -> bool:
+        return self.executable.interpreter is None and not self.executable.has_entry_point
+
+    @property
+    def changes_user(self) -> bool:
+        """Whether the loader will ignore LD_PRELOAD for it."""
+        status = os.stat(self.executable.path)
+        return bool(
+            (status.st_mode & stat.S_ISUID and status.st_uid != os.getuid())
+            or (status.st_mode & stat.S_ISGID and status.st_gid != os.getgid())
+        )
+
+    @property
+    def may_run_other_code(self) -> bool:
+        """Whether it can load a plugin or start a program, where a root might yet turn up."""
+        if self.is_static:
+            names = self.executable.symbols.names
+            return not self.with_sleds and (not names or "execve" in names)
+        # Every program has libraries that can; what counts is its own code, or an interpreter's.
+        own = [
+            m for m in self.modules if m is self.executable or len(m.sleds) or not self.with_sleds
+        ]
+        return any(
+            name in library_calls.LOADS_CODE or library_calls.RUNS_PROGRAMS.fullmatch(name)
+            for module in own
+            for name in module.imports
+        )

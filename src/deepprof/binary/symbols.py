@@ -1,0 +1,105 @@
+"""The function symbols of an ELF file, from its own tables or from a separate debug file."""
+
+import os
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deepprof.binary.elf import SHT_DYNSYM, SHT_SYMTAB, STT_FUNC, ElfFile, Records, string_at
+from deepprof.errors import DeepprofError
+
+DEBUG_FOLDERS_VARIABLE = "DEEPPROF_DEBUG_DIRS"
+_SYSTEM_DEBUG_FOLDER = "/usr/lib/debug"
+# Names may overlap in the string table, but in a real file they do not add up to many times it.
+_MOST_OVERLAP = 16
+
+
+@dataclass(frozen=True)
+class Symbols:
+    """Sorted by address. Of several at one address, the global ones come first."""
+
+    addresses: NDArray[np.int64]
+    sizes: NDArray[np.int64]
+    names: list[str]
+    stripped: bool
+    debug_path: str | None
+    """The file that holds the DWARF, if any does."""
+
+
+def _debug_file_candidates(elf: ElfFile, link: str) -> Iterator[str]:
+    folder = os.path.dirname(os.path.realpath(elf.path))
+    extra = os.environ.get(DEBUG_FOLDERS_VARIABLE, "").split(":")
+    if link:
+        yield os.path.join(folder, link)
+        yield os.path.join(folder, ".debug", link)
+    for root in (*filter(None, extra), _SYSTEM_DEBUG_FOLDER):
+        if elf.build_id:
+            yield f"{root}/.build-id/{elf.build_id[:2]}/{elf.build_id[2:]}.debug"
+        if link:
+            yield f"{root}{folder}/{link}"
+            yield f"{root}/{link}"
+
+
+def _checksum(elf: ElfFile) -> bytes:
+    value, size, block = 0, elf.identity.size, 1 << 24
+    for offset in range(0, size, block):
+        value = zlib.crc32(elf.read(offset, min(block, size - offset)), value)
+    return value.to_bytes(4, "little")
+
+
+def find_debug_file(elf: ElfFile) -> str | None:
+    """Looks where gdb does, and takes only a file of the same build."""
+    link = elf.contents(elf.section(".gnu_debuglink"))
+    for path in _debug_file_candidates(elf, os.path.basename(string_at(link, 0, 255))):
+        try:
+            with ElfFile(path) as debug:
+                if debug.identity != elf.identity and (
+                    debug.build_id == elf.build_id
+                    if elf.build_id
+                    else _checksum(debug) == link[-4:]
+                ):
+                    return path
+        except DeepprofError:
+            continue
+    return None
+
+
+def _names(elf: ElfFile, table: Records, strings: bytes) -> list[str]:
+    ends = np.append(np.flatnonzero(np.frombuffer(strings, "u1") == 0), len(strings))
+    starts = np.minimum(table["name"].astype(np.int64), len(strings))
+    stops = ends[np.searchsorted(ends, starts)]
+    if (stops - starts).sum() > _MOST_OVERLAP * len(strings) + (1 << 20):
+        raise elf.damaged("its symbol names run together")
+    spans = zip(starts.tolist(), stops.tolist(), strict=True)
+    return [strings[start:stop].decode(errors="backslashreplace") for start, stop in spans]
+
+
+def read_symbols(elf: ElfFile) -> Symbols:
+    table, strings = elf.symbols(SHT_SYMTAB)
+    has_dwarf = elf.section(".debug_info") is not None
+    separate = None if has_dwarf and len(table) else find_debug_file(elf)
+    if separate and not len(table):
+        with ElfFile(separate) as debug:
+            table, strings = debug.symbols(SHT_SYMTAB)
+    stripped = not len(table)
+    if stripped:
+        table, strings = elf.symbols(SHT_DYNSYM)
+    table = table[
+        (table["info"] & 0xF == STT_FUNC) & (table["section"] != 0) & (table["name"] != 0)
+    ]
+    table = table[np.lexsort((table["info"] >> 4 == 0, table["address"].astype(np.int64)))]
+    return Symbols(
+        addresses=table["address"].astype(np.int64),
+        sizes=table["size"].astype(np.int64),
+        names=_names(elf, table, strings),
+        stripped=stripped,
+        debug_path=elf.path if has_dwarf else separate,
+    )
+
+
+def read_imports(elf: ElfFile) -> frozenset[str]:
+    table, strings = elf.symbols(SHT_DYNSYM)
+    return frozenset(_names(elf, table[table["section"] == 0], strings))

@@ -1,0 +1,43 @@
+"""Show a profile: its tree, its functions, or one function's callers."""
+
+import argparse
+import sys
+
+from deepprof.cli.arguments import add_narrowing, add_profile
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_profile(parser)
+    view = parser.add_mutually_exclusive_group()
+    view.add_argument("--flat", action="store_true", help="one row a function, over all paths")
+    view.add_argument("--callers", metavar="NAME", help="who calls this function, and at what cost")
+    add_narrowing(parser)
+    parser.add_argument(
+        "--sort",
+        type=str.lower,
+        choices=("total", "self", "calls"),
+        help="default: self with --flat, else total",
+    )
+    parser.add_argument("--all", action="store_true", help="do not fold small branches")
+    parser.add_argument("--json", action="store_true", help="everything, for programs")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    from deepprof.analysis.views import functions_named, narrowed
+    from deepprof.profile.file import load
+    from deepprof.report import as_json, call_tree, terminal
+    from deepprof.report.screen import Screen
+
+    profile = narrowed(load(arguments.file), arguments.depth, arguments.exclude)
+    sort = arguments.sort or ("self" if arguments.flat else "total")
+    called = None if arguments.callers is None else functions_named(profile, arguments.callers)
+    if arguments.json:
+        as_json.write_json(sys.stdout.buffer, profile, sort, called)
+    elif called:
+        terminal.show_callers(Screen(sys.stdout), profile, called, sort)
+    elif arguments.flat:
+        terminal.show_flat(Screen(sys.stdout), profile, sort)
+    else:
+        folding = call_tree.UNFOLDED if arguments.all else call_tree.REPORT
+        terminal.show_tree(Screen(sys.stdout), profile, sort, folding)
+    return 0

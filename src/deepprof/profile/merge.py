@@ -1,0 +1,99 @@
+"""Adding up tables that number their functions alike: those of threads, and of processes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deepprof.profile import tree
+from deepprof.profile.model import LAYOUTS, Keep, Kept, Table, Tables
+
+_COMBINE = {"min_ns": np.minimum, "max_ns": np.maximum}
+
+
+def _grouped(rows: Table, key: NDArray[Any], same: Sequence[str]) -> Table:
+    """One row for each key, in order. The columns in `same` are equal within a key."""
+    if not len(rows):
+        return rows
+    order = np.argsort(key, kind="stable")
+    starts = np.flatnonzero(np.diff(key[order], prepend=-1))
+    groups = rows[order[starts]]
+    if len(groups) < len(rows):
+        for name in set(rows.dtype.names or ()) - set(same):
+            groups[name] = _COMBINE.get(name, np.add).reduceat(rows[name][order], starts)
+    return groups
+
+
+def _by_node_and(rows: Table, column: str) -> Table:
+    return _grouped(rows, tree.integers(rows["node"]) << 32 | rows[column], ("node", column))
+
+
+def _highest(group: NDArray[Any], rank: NDArray[Any], count: int) -> NDArray[np.bool_]:
+    """Marks the `count` highest ranks of each group."""
+    order = np.lexsort((-rank, group))
+    chosen = np.zeros(len(group), np.bool_)
+    chosen[order] = np.arange(len(order)) - np.searchsorted(group[order], group[order]) < count
+    return chosen
+
+
+def _select(timelines: Table, calls: Table, keep: Keep) -> tuple[Table, Table]:
+    """Each part kept its own best; of those, keeps the best overall."""
+    for reason, count, column in (
+        (Kept.SLOWEST, keep.slowest, "duration_ns"),
+        (Kept.SAMPLE, keep.sample, "sample_rank"),
+        (Kept.LAST, keep.last, "start_ns"),
+    ):
+        rivals = np.flatnonzero(timelines["kept_as"] & int(reason))
+        beaten = ~_highest(timelines["node"][rivals], timelines[column][rivals], count)
+        timelines["kept_as"][rivals[beaten]] -= int(reason)
+    kept = timelines["kept_as"] != 0
+    return timelines[kept], calls[np.repeat(kept, timelines["call_count"])]
+
+
+def merge(parts: Sequence[Tables], keep: Keep) -> Tables:
+    """Equal paths become one node. The numbers do not depend on the order of the parts."""
+    if not parts:
+        return Tables()
+    firsts = np.cumsum([0] + [len(part.nodes) for part in parts])[:-1]
+    joined = {}
+    for name in LAYOUTS:
+        pieces = [getattr(part, name) for part in parts]
+        rows = joined[name] = np.concatenate(pieces)
+        link = rows["parent" if name == "nodes" else "node"]
+        link += np.repeat(firsts, [len(piece) for piece in pieces]).astype(link.dtype) * (link >= 0)
+
+    nodes = joined.pop("nodes")
+    path = tree.number_paths(nodes["parent"], nodes["function"])
+    nodes["parent"] = np.append(path, -1)[nodes["parent"]]
+    for rows in joined.values():
+        rows["node"] = path[rows["node"]]
+    timelines, calls = _select(joined["timelines"], joined["calls"], keep)
+    return Tables(
+        nodes=_grouped(nodes, path, ("parent", "function")),
+        cells=_by_node_and(joined["cells"], "band"),
+        histogram=_by_node_and(joined["histogram"], "bucket"),
+        timelines=timelines,
+        calls=calls,
+        open_calls=joined["open_calls"],
+    )
+
+
+def restrict(tables: Tables, kept: NDArray[np.bool_]) -> Tables:
+    """Without the other nodes, whose time stays in their parents'. A kept node's parent is kept."""
+    if kept.all():
+        return tables
+    number = tree.renumbering(kept)
+    nodes = tables.nodes[kept]
+    nodes["parent"] = number[nodes["parent"]]
+
+    timelines = tables.timelines.copy()
+    owner = np.repeat(np.arange(len(timelines)), timelines["call_count"])
+    call_kept = kept[tables.calls["node"]] & kept[timelines["node"]][owner]
+    timelines["call_count"] = np.bincount(owner[call_kept], minlength=len(timelines))
+    changed = tables.by_name() | {"timelines": timelines, "calls": tables.calls[call_kept]}
+    del changed["nodes"]
+    for name, rows in changed.items():
+        changed[name] = left = rows[kept[rows["node"]]]
+        left["node"] = number[left["node"]]
+    return Tables(nodes=nodes, **changed)

@@ -1,0 +1,127 @@
+"""What a profile holds. docs/format.md describes each table and field."""
+
+import enum
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Table = NDArray[np.void]
+
+
+def _layout(narrow: str, wide: str) -> np.dtype[np.void]:
+    return np.dtype([(n, "<i4") for n in narrow.split()] + [(n, "<i8") for n in wide.split()])
+
+
+NODE = _layout("parent function", "calls total_ns inferred")
+CELL = _layout("node band", "calls total_ns")
+BUCKET = _layout("node bucket", "count min_ns max_ns")
+TIMELINE = _layout(
+    "node pid tid kept_as", "start_ns duration_ns shortest_ns sample_rank call_count"
+)
+CALL = _layout("node", "start_ns duration_ns")
+OPEN_CALL = _layout("node pid tid", "elapsed_ns")
+
+LAYOUTS = {
+    "nodes": NODE,
+    "cells": CELL,
+    "histogram": BUCKET,
+    "timelines": TIMELINE,
+    "calls": CALL,
+    "open_calls": OPEN_CALL,
+}
+
+
+def table(layout: np.dtype[np.void], **columns: Any) -> Table:
+    """A table as long as its first column; columns that are left out hold 0."""
+    rows = np.zeros(len(next(iter(columns.values()), ())), layout)
+    for name, values in columns.items():
+        rows[name] = values
+    return rows
+
+
+class Kept(enum.IntFlag):
+    """Why a timeline was kept."""
+
+    SLOWEST = 1
+    SAMPLE = 2
+    LAST = 4
+    ALL = 8
+
+
+@dataclass(frozen=True)
+class Keep:
+    """How many timelines to keep for each root."""
+
+    slowest: int = 20
+    sample: int = 20
+    last: int = 0
+    all: bool = False
+
+
+@dataclass(frozen=True)
+class Tables:
+    """The measurements. `calls` holds each timeline's calls, one timeline after another."""
+
+    nodes: Table = field(default_factory=lambda: table(NODE))
+    cells: Table = field(default_factory=lambda: table(CELL))
+    histogram: Table = field(default_factory=lambda: table(BUCKET))
+    timelines: Table = field(default_factory=lambda: table(TIMELINE))
+    calls: Table = field(default_factory=lambda: table(CALL))
+    open_calls: Table = field(default_factory=lambda: table(OPEN_CALL))
+
+    def by_name(self) -> dict[str, Table]:
+        return {item.name: getattr(self, item.name) for item in fields(self)}
+
+
+@dataclass(frozen=True, slots=True)
+class ModuleInfo:
+    path: str
+    build_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    name: str
+    signature: str
+    symbol: str = ""
+    module: int = -1
+    """-1 for a label, under which calls past a limit are gathered."""
+    address: int = 0
+    xray_id: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    pid: int
+    parent_pid: int
+    executable: str
+    threads: int
+    invocations: int
+    switchings: int
+
+
+@dataclass(frozen=True)
+class Run:
+    command: list[str]
+    host: str
+    started: str
+    """ISO 8601, in UTC."""
+    duration_ns: int
+    ending: str
+    """How the program ended, in words; empty while it was still running."""
+    clock: str
+    keep: Keep
+
+
+@dataclass(frozen=True)
+class Profile:
+    run: Run
+    modules: list[ModuleInfo]
+    functions: list[Function]
+    roots: list[int]
+    """The functions that were roots, whether called or not."""
+    processes: list[Process]
+    warnings: list[str]
+    tables: Tables

@@ -1,0 +1,77 @@
+"""Checking what a file says, so that no command need doubt a Profile. Faults are ValueErrors."""
+
+import dataclasses
+import functools
+import typing
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deepprof.profile import histogram, tree
+from deepprof.profile.model import Profile, Tables
+
+# Sums of a column then fit in 64 bits.
+_LARGEST_SUM = 2.0**62
+
+
+def _require(condition: object, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)
+
+
+@functools.cache
+def _reader(kind: Any) -> Callable[[Any], Any]:
+    """Turns JSON into this type of the model. Keys that the model lacks are ignored."""
+    if dataclasses.is_dataclass(kind) and kind is not Tables:
+        readers = [(name, _reader(hint)) for name, hint in typing.get_type_hints(kind).items()]
+        build: Any = kind
+
+        def read_object(value: Any) -> Any:
+            _require(isinstance(value, dict), "a record is missing")
+            return build(*[read(value.get(name)) for name, read in readers])
+
+        return read_object
+    if typing.get_origin(kind) is list:
+        read_item, read_list = _reader(typing.get_args(kind)[0]), _reader(list)
+        return lambda value: [read_item(item) for item in read_list(value)]
+
+    def read_plain(value: Any) -> Any:
+        if type(value) is not kind:
+            raise ValueError("a field is missing or of the wrong type")
+        return value
+
+    return read_plain
+
+
+def _within(values: NDArray[Any], low: int, end: int) -> bool:
+    return bool(((values >= low) & (values < end)).all())
+
+
+def check_tables(tables: Tables, function_count: int) -> None:
+    nodes, parent = tables.nodes, tables.nodes["parent"]
+    _require(((parent >= -1) & (parent < np.arange(len(nodes)))).all(), "its tree has a loop")
+    _require(_within(nodes["function"], 0, function_count), "a node has no function")
+    for name, rows in tables.by_name().items():
+        _require(rows is nodes or _within(rows["node"], 0, len(nodes)), f"{name} lack their nodes")
+        for column in set(rows.dtype.names or ()) - {"parent"}:
+            _require((rows[column] >= 0).all(), f"{column} in {name} is negative")
+        for column in {"calls", "count", "inferred", "call_count"} & set(rows.dtype.names or ()):
+            _require(rows[column].sum(dtype=float) < _LARGEST_SUM, f"{name} count too much")
+    _require(_within(tables.cells["band"], 0, histogram.BANDS), "a band is out of range")
+    _require(_within(tables.histogram["bucket"], 0, histogram.BUCKETS), "a bucket is out of range")
+    _require(tables.timelines["call_count"].sum() == len(tables.calls), "timelines lack calls")
+    _require(
+        nodes["total_ns"][parent < 0].sum(dtype=float) < _LARGEST_SUM, "its times are too long"
+    )
+    _require((tree.self_time(parent, nodes["total_ns"]) >= 0).all(), "a child outlasts its parent")
+
+
+def checked_profile(document: dict[str, Any], tables: Tables) -> Profile:
+    profile: Profile = _reader(Profile)(document | {"tables": tables})
+    functions = profile.functions
+    _require(all(-1 <= f.module < len(profile.modules) for f in functions), "a module is missing")
+    _require(all(0 <= root < len(functions) for root in profile.roots), "a root has no function")
+    check_tables(tables, len(functions))
+    return profile

@@ -1,0 +1,114 @@
+"""Putting into words whatever makes a profile less than whole and exact."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from deepprof.binary import diagnosis
+from deepprof.binary.flags import COMPILE_FLAGS
+from deepprof.profile.model import Tables
+from deepprof.record.decode import PAST_DEPTH, PAST_PATHS
+from deepprof.record.functions import FunctionTable
+from deepprof.record.layout import runtime
+from deepprof.record.options import Options
+from deepprof.record.selection import Choice, Selection
+from deepprof.text import counted
+
+NEVER_STARTED = (
+    "the runtime never started in the program, so nothing was recorded\n"
+    "  it needs a dynamically linked program, glibc, LD_PRELOAD, and access to /proc"
+)
+_STOPPED = "so recording stopped there and the program went on"
+_FAULTS = {
+    "MEMORY": f"the runtime could not get memory, {_STOPPED}: raise the program's memory limits",
+    "MEMORY_LIMIT": f"the shared memory is full, {_STOPPED}: record less with --depth or --exclude",
+    "PATCH_DENIED": f"the system denied making code writable, {_STOPPED}: "
+    "lift MemoryDenyWriteExecute, or the SELinux or seccomp rule on mprotect",
+    "SLEDS_DIFFER": "a module's sleds are not as its file has them, so it was not recorded: "
+    "run it without a debugger, uprobes or XRAY_OPTIONS",
+    "NO_STUBS": "there is no free memory within reach of a module, so it was not recorded",
+    "NO_ANSWER": "a module was loaded while deepprof was stopped, so it was not recorded",
+    "MODULE_LIMIT": f"modules after the first {runtime.DP_MAX_MODULES:,} were not recorded",
+    "NO_LOADER_HOOK": "the loader cannot be patched, so libraries loaded later were not recorded",
+    "NO_WATCHER": "no thread could be started to switch the sleds off, so they stayed on",
+    "SIGNAL_FLOOD": "{count:,} calls were not recorded: a signal handler interrupted a hook and "
+    "then made more calls than can be queued",
+}
+
+
+def faults(header: Any) -> Iterator[str]:
+    for name, text in _FAULTS.items():
+        fault = header.faults[getattr(runtime, f"DP_FAULT_{name}")]
+        if fault.count:
+            reason = f" ({os.strerror(fault.error)})" if 0 < fault.error < 256 else ""
+            yield text.format(count=fault.count) + reason
+
+
+def oddities(tally: Counter[str], options: Options) -> Iterator[str]:
+    limits = options.limits
+    for key, noun, text in (
+        ("corrupt", "record", "in shared memory had been overwritten, and had to be left out"),
+        (PAST_DEPTH, "call", f"over {limits.depth:,} deep: counted, untimed, under {PAST_DEPTH}"),
+        (PAST_PATHS, "call", f"on paths with no room left: counted, untimed, under {PAST_PATHS}"),
+        ("unfinished", "invocation", "had not returned: timed up to the end of the recording"),
+        (
+            "interrupted",
+            "invocation",
+            "left the thread on a fiber: timed only while running, with no band or timeline",
+        ),
+        ("lost track", "invocation", "never seen to finish: counted, but not in the percentiles"),
+        (
+            "not kept",
+            "timeline",
+            f"not kept: --keep-all stops at {limits.timeline_memory >> 20:,} MB",
+        ),
+    ):
+        if tally[key]:
+            yield f"{counted(tally[key], noun)} {text}"
+
+
+def inferences(tables: Tables) -> Iterator[str]:
+    nodes = tables.nodes
+    if inferred := int(nodes["inferred"].sum()):
+        yield (
+            f"{counted(inferred, 'call')} closed by inference: an exception, a longjmp, an exit or "
+            "a tail call into code without sleds hid the return. The counts are exact; the times "
+            "marked ~ may not be"
+        )
+
+
+def _idle_root(choice: Choice, nested: int) -> str:
+    if nested:
+        return (
+            f"'{choice.pattern.text}' was called only inside other roots "
+            f"({counted(nested, 'time')}), and appears in their trees"
+        )
+    modules = list(dict.fromkeys(match.module for match in choice.matches))
+    return str(diagnosis.never_called(choice.pattern, modules))
+
+
+def about_names(
+    selection: Selection, functions: FunctionTable, tables: Tables, faulted: bool
+) -> Iterator[str]:
+    """For each name that came to less than it promised, the reason."""
+    nodes = tables.nodes
+    for choice in selection.roots:
+        own = np.isin(nodes["function"], [functions.of_match(match) for match in choice.matches])
+        if choice.refusal or not choice.matches:
+            yield str(selection.why_missing(choice))
+            continue
+        if not (own & (nodes["parent"] < 0)).any() and not faulted:
+            yield _idle_root(choice, int(nodes["calls"][own].sum()))
+        if choice.without_sleds:
+            others = counted(len(choice.without_sleds), "function")
+            yield (
+                f"'{choice.pattern.text}' also names {others}"
+                f" without a sled, such as {choice.without_sleds[0].name.signature}\n"
+                f"  to record those too, compile with {COMPILE_FLAGS}"
+            )
+    for choice in selection.excludes:
+        if choice.refusal or not (choice.matches or choice.without_sleds):
+            yield f"--exclude left nothing out: {selection.why_missing(choice)}"

@@ -1,0 +1,171 @@
+"""Turning what one thread's recorder holds in shared memory into the tables of a profile."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deepprof.profile import histogram, tree
+from deepprof.profile.merge import restrict
+from deepprof.profile.model import BUCKET, CELL, NODE, OPEN_CALL, Table, Tables, table
+from deepprof.record.arena import Arena, CorruptError
+from deepprof.record.clock import Clock
+from deepprof.record.functions import FunctionTable
+from deepprof.record.layout import runtime
+from deepprof.record.timelines import read_timelines
+
+PAST_DEPTH = "(past the depth limit)"
+PAST_PATHS = "(past the path limit)"
+_MOST_CALLS = 2.0**56
+
+
+def _counts(values: NDArray[Any]) -> NDArray[np.int64]:
+    if values.sum(dtype=float) > _MOST_CALLS:
+        raise CorruptError
+    return values.astype(np.int64)
+
+
+def count_invocations(arena: Arena, recorder: Any) -> int:
+    """The finished ones: a quick look, for the status line."""
+    return int(_counts(arena.items("dp_band", recorder["newest_bands"])["buckets"]).sum())
+
+
+def _histogram(bands: Table, is_root: NDArray[np.bool_]) -> Table:
+    """A bucket's extremes are its band's, which are exact for the histogram as a whole."""
+    row, column = np.nonzero(bands["buckets"])
+    if (bands["band"] >= histogram.BANDS).any() or (bands["root"] >= len(is_root)).any():
+        raise CorruptError
+    rows = table(
+        BUCKET,
+        node=bands["root"][row],
+        bucket=bands["band"][row] * histogram.BAND_BUCKETS + column,
+        count=_counts(bands["buckets"][row, column]),
+        min_ns=np.minimum(bands["min_ns"][row], 2**62),
+        max_ns=np.minimum(bands["max_ns"][row], 2**62),
+    )
+    return np.compress(is_root[rows["node"]], rows)
+
+
+@dataclass
+class Decoder:
+    clock: Clock
+    functions: FunctionTable
+
+    def decode(
+        self, arena: Arena, at: int, pid: int, ended: int | None, tally: Counter[str]
+    ) -> Tables:
+        """The recorder at offset `at`.
+
+        Open calls last until `ended`, in ticks; None means until now. `tally` counts oddities.
+        """
+        recorder = arena.record("dp_recorder", at)
+        # Nodes are read last: the others may name a node only after it exists.
+        bands = arena.items("dp_band", recorder["newest_bands"])
+        pages = arena.items("dp_cells", recorder["newest_cells"])
+        timelines, calls = read_timelines(arena, recorder, self.clock, pid)
+        raw = arena.items("dp_node", arena.record("dp_recorder", at)["newest_nodes"])
+        if len(raw) < 2:
+            return Tables()
+        nodes, kept = self._nodes(raw, tally)
+        is_root = kept & (nodes["parent"] < 0)
+        if (timelines["node"] >= len(raw)).any() or (calls["node"] >= len(raw)).any():
+            raise CorruptError
+
+        finished = _histogram(bands, is_root)
+        now = (self.clock.ticks() if ended is None else ended) - int(recorder["paused"])
+        open_calls = self._open_calls(raw, nodes["parent"], kept, now)
+        open_calls["pid"], open_calls["tid"] = pid, int(recorder["tid"]) % 2**31
+        nodes["total_ns"][open_calls["node"]] += open_calls["elapsed_ns"]
+        nodes["total_ns"] = tree.covering_children(nodes["parent"], nodes["total_ns"] * kept)
+
+        # A fiber's frames, or a forked child's, may have been opened again only to be found dead.
+        kept &= tree.subtree_sums(nodes["parent"], (nodes["calls"] + nodes["total_ns"]) * kept) > 0
+        unfinished = self._unfinished(nodes, finished, open_calls, is_root, tally)
+        tables = Tables(
+            nodes=nodes,
+            cells=self._cells(pages, len(raw)),
+            histogram=np.concatenate([finished, unfinished]),
+            timelines=timelines,
+            calls=calls,
+            open_calls=open_calls,
+        )
+        return restrict(tables, kept)
+
+    def _nodes(self, raw: Table, tally: Counter[str]) -> tuple[Table, NDArray[np.bool_]]:
+        """All the nodes, and which of them to keep."""
+        parent, kind = raw["parent"].astype(np.int64), raw["kind"]
+        if (parent[1:] >= np.arange(1, len(raw))).any() or kind[0] or parent[0]:
+            raise CorruptError
+        parent[parent == 0] = -1
+        call = kind == runtime.DP_NODE_CALL
+        nodes = table(
+            NODE,
+            parent=parent,
+            calls=_counts(raw["calls"]),
+            total_ns=self.clock.ns(raw["ticks"]),
+            inferred=_counts(raw["inferred"]),
+        )
+        if nodes["total_ns"][parent < 0].sum(dtype=float) > 2.0**58:
+            raise CorruptError
+        nodes["function"][call] = self.functions.of_keys(raw["function"][call])
+
+        shown = call & ((raw["timed"] != 0) | (kind[raw["parent"]] != runtime.DP_NODE_CALL))
+        shown &= (parent >= 0) | (raw["timed"] != 0)
+        for label_kind, label in (
+            (runtime.DP_NODE_PAST_DEPTH, PAST_DEPTH),
+            (runtime.DP_NODE_PAST_PATHS, PAST_PATHS),
+        ):
+            gathered = kind[raw["parent"]] == label_kind
+            if calls := int(nodes["calls"][gathered].sum()):
+                tally[label] += calls
+                labels = (kind == label_kind) & (parent >= 0)
+                nodes["function"][labels] = self.functions.label(label)
+                shown |= labels
+        return nodes, tree.path_sums(parent, ~shown) == 0
+
+    def _open_calls(
+        self, raw: Table, parent: NDArray[Any], kept: NDArray[np.bool_], now: int
+    ) -> Table:
+        is_open = kept & (raw["opened"] != 0)
+        if not is_open.any():
+            return table(OPEN_CALL)
+        nodes = np.flatnonzero(tree.path_sums(parent, ~is_open) == 0)
+        opened = raw["opened"][nodes].astype(np.float64)
+        elapsed = self.clock.ns(max(float(now), opened.max(initial=0)) - opened)
+        return table(OPEN_CALL, node=nodes, elapsed_ns=elapsed)
+
+    def _cells(self, pages: Table, node_count: int) -> Table:
+        cells = pages["cells"]
+        page, place = np.nonzero(cells["calls"] | cells["ticks"])
+        node = pages["first_node"][page] + place
+        if (node >= node_count).any() or (pages["band"] >= histogram.BANDS).any():
+            raise CorruptError
+        return table(
+            CELL,
+            node=node,
+            band=pages["band"][page],
+            calls=_counts(cells["calls"][page, place]),
+            total_ns=self.clock.ns(cells["ticks"][page, place]),
+        )
+
+    @staticmethod
+    def _unfinished(
+        nodes: Table,
+        finished: Table,
+        open_calls: Table,
+        is_root: NDArray[np.bool_],
+        tally: Counter[str],
+    ) -> Table:
+        """An open invocation enters the histogram with what it has taken so far."""
+        counted = tree.sums_by(finished["node"], finished["count"], len(nodes))
+        missing = np.where(is_root, np.maximum(nodes["calls"] - counted, 0), 0)
+        roots = open_calls[missing[open_calls["node"]] > 0]
+        tally["unfinished"] += len(roots)
+        tally["lost track"] += int(missing.sum()) - len(roots)
+        elapsed = roots["elapsed_ns"]
+        buckets = [histogram.bucket_of(ns) for ns in elapsed.tolist()]
+        return table(
+            BUCKET, node=roots["node"], bucket=buckets, count=1, min_ns=elapsed, max_ns=elapsed
+        )

@@ -1,0 +1,134 @@
+"""Whether a program and its roots can be profiled on this machine, without running it."""
+
+import mmap
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from deepprof.binary import diagnosis
+from deepprof.binary.elf import NotElfError
+from deepprof.binary.flags import COMPILE_FLAGS
+from deepprof.binary.module import Module
+from deepprof.binary.program import Program
+from deepprof.errors import DeepprofError
+from deepprof.record.channel import open_channel
+from deepprof.record.clock import Clock
+from deepprof.record.layout import RUNTIME_PATH, ffi, libc
+from deepprof.record.options import Options
+from deepprof.record.selection import Choice, Selection
+from deepprof.text import counted, listing
+
+# Linked in by the compiler: XRay's own runtime, and the C library's start-up code.
+_NOT_THE_USERS = (
+    *("xray_", "__xray", "sanitizer", "__interception", "__clang_call_terminate"),
+    *("register_tm_clones", "__do_global_dtors_aux", "frame_dummy", "_dl_relocate_static_pie"),
+)
+_START_UP = {"_start", "_init", "_fini", "atexit"}
+_GOOD_SHARE = 0.8
+
+
+class Finding(NamedTuple):
+    verdict: Literal["ok", "note", "problem"]
+    text: str
+
+
+def _code_can_be_patched() -> bool:
+    with open(RUNTIME_PATH, "rb") as file:
+        try:
+            page = mmap.mmap(file.fileno(), 1, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_EXEC)
+        except OSError:
+            return False
+    everything = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC
+    return bool(libc.mprotect(ffi.from_buffer(page), 1, everything) == 0)
+
+
+def check_machine() -> Iterator[Finding]:
+    clock = Clock()
+    if clock.use_counter:
+        yield Finding("ok", f"the cycle counter is invariant, at {1 / clock.ns_per_tick:.3f} GHz")
+    else:
+        yield Finding("note", "the cycle counter is not used: clock_gettime makes each call dearer")
+    try:
+        with open_channel(Options([], ""), clock) as channel, open(channel.path, "r+b"):
+            yield Finding("ok", "memory can be shared with a program")
+    except DeepprofError as error:
+        yield Finding("problem", str(error))
+    except OSError as error:
+        yield Finding("problem", f"shared memory is out of reach ({error.strerror}): mount /proc")
+    if _code_can_be_patched():
+        yield Finding("ok", "code can be patched")
+    else:
+        yield Finding(
+            "problem",
+            "code cannot be made writable\n"
+            "  lift MemoryDenyWriteExecute, or the SELinux or seccomp rule on mprotect",
+        )
+
+
+def _check_module(module: Module) -> Iterator[Finding]:
+    sledded = len(np.unique(module.sleds["function"]))
+    if module.symbols.stripped:
+        yield Finding(
+            "note",
+            f"{module.path} has {counted(sledded, 'function')} with sleds, but is stripped\n"
+            "  only exported functions have names: use an unstripped build, or its debug file",
+        )
+        return
+    symbols = module.symbols
+    bare = {
+        address
+        for address, name, has_sled in zip(
+            symbols.addresses.tolist(), symbols.names, module.has_sled.tolist(), strict=True
+        )
+        if not has_sled and name not in _START_UP and not any(w in name for w in _NOT_THE_USERS)
+    }
+    share = sledded / (sledded + len(bare))
+    text = (
+        f"{module.path}: {sledded:,} of {sledded + len(bare):,} functions have sleds ({share:.0%})"
+    )
+    if share >= _GOOD_SHARE:
+        yield Finding("ok", text)
+    else:
+        yield Finding(
+            "note",
+            f"{text}\n  the others' time counts as their callers' own\n"
+            f"  to see them, compile with {COMPILE_FLAGS}",
+        )
+
+
+def _check_root(choice: Choice, selection: Selection) -> Iterator[Finding]:
+    if choice.refusal or not choice.matches:
+        yield Finding("problem", str(selection.why_missing(choice)))
+        return
+    yield Finding("ok", choice.describe("root", choice.matches))
+    for match in choice.without_sleds[:3]:
+        yield Finding("note", f"{match.name.signature} has no sled: compile with {COMPILE_FLAGS}")
+    modules = list(dict.fromkeys(match.module for match in choice.matches))
+    if hosts := diagnosis.inlined_hosts(choice.pattern, modules):
+        lines = [
+            f"'{choice.pattern.text}' is also inlined, and calls of those copies cannot be seen",
+            *listing("inlined into", hosts, 5),
+            diagnosis.KEEP_OUT_OF_LINE,
+        ]
+        yield Finding("note", "\n  ".join(lines))
+
+
+def check_program(path: str, roots: Sequence[str]) -> Iterator[Finding]:
+    selection = Selection(roots, [])
+    try:
+        program = Program.load(path)
+    except NotElfError as error:
+        raise DeepprofError(str(error), "`run` follows a script, but doctor cannot") from error
+    if obstacle := diagnosis.obstacle(program):
+        yield Finding("problem", str(obstacle))
+    if not program.with_sleds:
+        yield Finding("problem", str(diagnosis.no_sleds(program.executable)))
+        return
+    if not len(program.executable.sleds):
+        yield Finding("note", f"{path} itself has no sleds")
+    for module in program.with_sleds:
+        yield from _check_module(module)
+    selection.add(program.modules)
+    for choice in selection.roots:
+        yield from _check_root(choice, selection)

@@ -1,0 +1,65 @@
+"""The runtime as Python sees it: its library, and the layout in format.h, read through cffi."""
+
+import functools
+import re
+from importlib import resources
+from typing import Any
+
+import cffi
+import numpy as np
+
+from deepprof.errors import DeepprofError
+
+_LIBC_DECLARATIONS = """
+int pthread_mutexattr_init(void *);
+int pthread_mutexattr_setpshared(void *, int);
+int pthread_mutexattr_setrobust(void *, int);
+int pthread_mutex_init(void *, void *);
+int pthread_mutex_lock(void *);
+int pthread_mutex_unlock(void *);
+int fallocate(int, int, long, long);
+int mprotect(void *, size_t, int);
+long syscall(long, ...);
+"""
+
+
+def _shipped(name: str) -> str:
+    file = resources.files(__package__) / name
+    if not file.is_file():
+        raise DeepprofError(
+            f"this copy of deepprof lacks its {name}",
+            "install it with pip, which builds the runtime",
+        )
+    return str(file)
+
+
+RUNTIME_PATH = _shipped("libdeepprof.so")
+
+ffi: Any = cffi.FFI()
+with open(_shipped("format.h"), encoding="utf-8") as _header:
+    ffi.cdef(re.sub(r"(?m)^#(pragma|include).*", "", _header.read()) + _LIBC_DECLARATIONS)
+
+runtime: Any = ffi.dlopen(RUNTIME_PATH)
+"""The runtime's exports, and the constants of format.h. It lies dormant in this process."""
+libc: Any = ffi.dlopen(None)
+
+
+def _dtype(kind: Any) -> np.dtype[Any]:
+    if kind.kind == "array":
+        return np.dtype((_dtype(kind.item), kind.length))
+    if kind.kind != "struct":
+        return np.dtype(f"<u{ffi.sizeof(kind)}")
+    return np.dtype(
+        {
+            "names": [name for name, _ in kind.fields],
+            "formats": [_dtype(field.type) for _, field in kind.fields],
+            "offsets": [field.offset for _, field in kind.fields],
+            "itemsize": ffi.sizeof(kind),
+        }
+    )
+
+
+@functools.cache
+def struct(name: str) -> np.dtype[np.void]:
+    """The numpy layout of a struct in format.h."""
+    return _dtype(ffi.typeof(f"struct {name}"))

@@ -1,0 +1,30 @@
+"""What to record, and the limits that recording keeps to."""
+
+from dataclasses import dataclass, field
+
+from deepprof.profile.model import Keep
+
+
+@dataclass(frozen=True)
+class Limits:
+    """docs/limits.md says what happens past each."""
+
+    depth: int = 250_000
+    paths: int = 4_000_000
+    """On one thread."""
+    memory: int = 4 << 30
+    """Bytes shared with the program."""
+    timeline_calls: int = 65_536
+    timeline_memory: int = 256 << 20
+
+
+@dataclass(frozen=True)
+class Options:
+    roots: list[str]
+    output: str
+    excludes: list[str] = field(default_factory=list)
+    depth: int | None = None
+    linger_ns: int = 100_000_000
+    keep: Keep = field(default_factory=Keep)
+    follow_children: bool = True
+    limits: Limits = field(default_factory=Limits)

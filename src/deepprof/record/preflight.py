@@ -1,0 +1,62 @@
+"""Refusing, before anything runs, a command that is known to give an empty profile."""
+
+import os
+import shutil
+from collections.abc import Mapping
+
+from deepprof.binary import diagnosis
+from deepprof.binary.elf import NotElfError
+from deepprof.binary.program import Program
+from deepprof.errors import LaunchError
+from deepprof.record.selection import Selection
+
+CANNOT_RUN, NOT_FOUND = 126, 127
+
+
+def find_executable(name: str, environment: Mapping[bytes, bytes]) -> str:
+    search = os.fsdecode(environment.get(b"PATH", os.defpath.encode()))
+    path = shutil.which(name, path=search) or shutil.which(name, os.F_OK, search)
+    if path is None and not ("/" in name and os.path.exists(name)):
+        nearby = "/" not in name and os.path.isfile(name)
+        raise LaunchError(
+            NOT_FOUND,
+            f"command not found: {name}",
+            f"for the file in this folder, write ./{name}" if nearby else "check its name and path",
+        )
+    if path is None:
+        raise LaunchError(
+            CANNOT_RUN, f"cannot run {name}: it is a folder", "name the program in it"
+        )
+    if not os.access(path, os.X_OK):
+        raise LaunchError(
+            CANNOT_RUN, f"cannot run {path}: it is not executable", f"chmod +x {path}"
+        )
+    return path
+
+
+def check(path: str, environment: Mapping[bytes, bytes], selection: Selection) -> list[str]:
+    """Adds the program's modules to the selection, and gives what there is to say about them."""
+    try:
+        program = Program.load(path, environment)
+    except NotElfError:
+        return []  # a script: whatever it starts is followed
+    if not program.with_sleds:
+        executable = [program.executable]
+        if not program.may_run_other_code or any(
+            diagnosis.defined_without_sled(root.pattern, executable) for root in selection.roots
+        ):
+            raise diagnosis.obstacle(program) or diagnosis.no_sleds(program.executable)
+    elif obstacle := diagnosis.obstacle(program):
+        raise obstacle
+
+    messages = selection.add(program.modules)
+    for choice in selection.roots + selection.excludes if program.with_sleds else ():
+        if choice.refusal:
+            raise choice.refusal
+        if choice.matches or (choice.without_sleds and choice in selection.excludes):
+            continue
+        problem = selection.why_missing(choice)
+        if choice.without_sleds or not program.may_run_other_code:
+            raise problem
+        messages.append(f"{problem}\n  running it anyway: it may be in a plugin or a child process")
+    return messages

@@ -1,0 +1,134 @@
+"""`deepprof run`, from checking the command to the saved profile."""
+
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from deepprof.binary import diagnosis
+from deepprof.errors import DeepprofError
+from deepprof.profile import atomic
+from deepprof.profile.model import Profile
+from deepprof.record import preflight
+from deepprof.record.autosave import Autosave
+from deepprof.record.channel import Channel, open_channel
+from deepprof.record.clock import Clock
+from deepprof.record.launch import launch
+from deepprof.record.options import Options
+from deepprof.record.recording import Recording
+from deepprof.record.selection import Selection
+from deepprof.record.signals import FORWARDED, Relay
+
+_AWAITED = FORWARDED | {signal.SIGCHLD}
+# How long a child that was forked as the program ended gets to turn into one with a root.
+_GRACE_SECONDS = 0.3
+_POLL_SECONDS = 0.02
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int
+    """The program's: negative if a signal killed it."""
+    profile: Profile | None
+    error: DeepprofError | None = None
+    """Why no profile was saved."""
+
+
+def _ending(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    known = {member.value: member.name for member in signal.Signals}
+    return f"was killed by {known.get(-status, f'signal {-status}')}"
+
+
+def _await_program(program: "subprocess.Popen[bytes]", relay: Relay) -> tuple[int, bool]:
+    """Gives its status, and whether someone asked for the run to stop."""
+    told_to_stop = False
+    while (status := program.poll()) is None:
+        received = signal.sigtimedwait(_AWAITED, 1)
+        if received and received.si_signo in FORWARDED:
+            told_to_stop |= received.si_signo in (signal.SIGINT, signal.SIGTERM)
+            relay.forward(received, program.pid)
+    return status, told_to_stop
+
+
+def _await_descendants(
+    recording: Recording, channel: Channel, clock: Clock, say: Callable[[str], None]
+) -> None:
+    """A daemon outlives the process that started it. Only those that hold a root are waited for."""
+    grace_ends, announced = time.monotonic() + _GRACE_SECONDS, False
+    while True:
+        on_its_way = channel.header.forks_begun != channel.header.forks_arrived
+        with recording.lock:
+            recording.collector.survey()
+            running = recording.collector.running()
+        holders = [process.pid for process, has_roots in running if has_roots]
+        young = any(clock.ns(clock.ticks() - p.started) < _GRACE_SECONDS * 1e9 for p, _ in running)
+        in_grace = time.monotonic() < grace_ends
+        if not holders and not (in_grace and (on_its_way or young)):
+            return
+        if holders and not in_grace and not announced:
+            say(
+                f"the program has ended, but its child (pid {holders[0]}) is still being recorded\n"
+                "  press Ctrl-C to finish and leave it running; --no-children would not wait"
+            )
+            announced = True
+        if signal.sigtimedwait(FORWARDED, _POLL_SECONDS if in_grace else 10 * _POLL_SECONDS):
+            return
+
+
+def _nothing_to_record(command: str, selection: Selection, options: Options) -> DeepprofError:
+    choice = selection.roots[0]
+    if choice.refusal or any(len(module.sleds) for module in selection.modules):
+        return selection.why_missing(choice)
+    return diagnosis.defined_without_sled(choice.pattern, selection.readable()) or DeepprofError(
+        f"{command} has no sleds, and neither has any program or library that it was seen to run",
+        f"to profile a program, {diagnosis.REBUILD}",
+        "a child is not seen if it is static, or is started without LD_PRELOAD"
+        if options.follow_children
+        else "with --no-children, the wrapper has to exec the program",
+    )
+
+
+def run(
+    command: Sequence[str],
+    options: Options,
+    environment: Mapping[bytes, bytes],
+    say: Callable[[str], None],
+    progress: Callable[[float, int], None] | None = None,
+) -> Outcome:
+    """Call it on the main thread. It leaves the signals that it forwards blocked, so that a late
+    Ctrl-C cannot cut short what the caller has to say."""
+    selection = Selection(options.roots, options.excludes)
+    path = preflight.find_executable(command[0], environment)
+    atomic.check_writable(options.output)
+    for message in preflight.check(path, environment, selection):
+        say(message)
+
+    clock = Clock()
+    with open_channel(options, clock) as channel:
+        recording = Recording(command, options, selection, channel, clock, say)
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
+        program = launch(path, command, environment, channel, mask)
+        with ExitStack() as running:
+            for thread in (recording.plans, Autosave(recording, say, progress)):
+                thread.start()
+                running.callback(thread.stop)
+            relay = Relay()
+            running.callback(relay.close)
+            status, told_to_stop = _await_program(program, relay)
+            ended = clock.ticks()
+            with recording.lock:
+                recording.collector.note_exit(program.pid, ended)
+            if options.follow_children and not told_to_stop:
+                _await_descendants(recording, channel, clock, say)
+
+        if not any(choice.matches for choice in selection.roots):
+            reasons = [*recording.problems(), str(_nothing_to_record(path, selection, options))]
+            return Outcome(
+                status, None, DeepprofError("\n  ".join(reasons), "no profile was written")
+            )
+        profile = recording.profile(_ending(status))
+    return Outcome(status, profile, recording.save(profile))

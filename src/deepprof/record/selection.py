@@ -1,0 +1,85 @@
+"""Which functions the names given to --root and --exclude stand for, as modules turn up."""
+
+import contextlib
+from collections.abc import Sequence
+
+from deepprof.binary import diagnosis
+from deepprof.binary.matching import Match, find
+from deepprof.binary.module import Module
+from deepprof.binary.patterns import Fit, Pattern
+from deepprof.errors import DeepprofError
+from deepprof.text import counted, listing
+
+
+class Choice:
+    """One name, and the functions with sleds that it has been found to stand for."""
+
+    def __init__(self, text: str) -> None:
+        self.pattern = Pattern(text)
+        self.matches: list[Match] = []
+        self.without_sleds: list[Match] = []
+        self.refusal: DeepprofError | None = None
+        self._fit = Fit.NONE
+
+    def extend(self, modules: Sequence[Module]) -> list[Match]:
+        """Gives the new matches. A later module gives a suffix no second meaning."""
+        fit, found = find(self.pattern, modules)
+        if self.refusal or (fit == Fit.SUFFIX and self._fit == Fit.WHOLE):
+            return []
+        try:
+            self.pattern.refuse_if_ambiguous(fit, (m.name for m in self.matches + found))
+        except DeepprofError as error:
+            self.refusal = error
+            return []
+        new = [match for match in found if match.has_sled]
+        self._fit = max(self._fit, fit if new else Fit.NONE)
+        self.matches += new
+        if fit > Fit.WILDCARD:
+            self.without_sleds += [match for match in found if not match.has_sled]
+        return new
+
+    def describe(self, role: str, matches: Sequence[Match]) -> str:
+        names = [f"{match.name.signature} in {match.module.file_name}" for match in matches]
+        if len(names) == 1:
+            return f"{role} {names[0]}"
+        heading = f"{role} '{self.pattern.text}' is {counted(len(names), 'function')}"
+        return "\n".join([heading, *listing("", names, 6)])
+
+
+class Selection:
+    def __init__(self, roots: Sequence[str], excludes: Sequence[str]) -> None:
+        self.roots = [Choice(text) for text in dict.fromkeys(roots)]
+        self.excludes = [Choice(text) for text in dict.fromkeys(excludes)]
+        self.modules: list[Module] = []
+
+    def add(self, modules: Sequence[Module]) -> list[str]:
+        """Looks for every name in these modules, and says what it has found."""
+        self.modules += modules
+        with_sleds = [module for module in modules if len(module.sites)]
+        return [
+            choice.describe(role, new)
+            for role, choices in (("root", self.roots), ("excluding", self.excludes))
+            for choice in choices
+            if with_sleds and (new := choice.extend(with_sleds))
+        ]
+
+    @staticmethod
+    def _in(module: Module, choices: Sequence[Choice]) -> list[Match]:
+        return [match for choice in choices for match in choice.matches if match.module is module]
+
+    def roots_in(self, module: Module) -> list[Match]:
+        return self._in(module, self.roots)
+
+    def excluded_in(self, module: Module) -> list[Match]:
+        return self._in(module, self.excludes)
+
+    def readable(self) -> list[Module]:
+        """Files without sleds are read only for a message, by when some may be gone."""
+        modules = []
+        for module in self.modules:
+            with contextlib.suppress(DeepprofError):
+                modules += [module] if module.symbols else []
+        return modules
+
+    def why_missing(self, choice: Choice) -> DeepprofError:
+        return choice.refusal or diagnosis.not_found(choice.pattern, self.readable())

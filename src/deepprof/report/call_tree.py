@@ -1,0 +1,129 @@
+"""The tree of a report, with its small branches folded."""
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from deepprof.analysis.recursion import fold_recursion, unfolded
+from deepprof.profile import tree
+from deepprof.profile.model import Profile
+from deepprof.report import measures
+from deepprof.report.screen import Piece, Screen
+from deepprof.text import counted
+
+_GUIDE_WIDTH = 2
+_ROOM_FOR_NAME = 64
+_MOST_GUIDES = 48
+
+
+@dataclass(frozen=True)
+class Folding:
+    rows: int
+    """At most this many paths under a root get a row."""
+    share: float
+    """A path with less of its root's time gets none, unless the whole tree is small."""
+    small: int
+
+
+UNFOLDED = Folding(rows=2**62, share=0, small=0)
+REPORT = Folding(rows=150, share=0.005, small=50)
+SUMMARY = Folding(rows=14, share=0.005, small=14)
+
+
+class CallTree:
+    def __init__(self, profile: Profile, sort: str, folding: Folding) -> None:
+        self._functions, self._folding = profile.functions, folding
+        view = unfolded if folding is UNFOLDED else fold_recursion
+        self._nodes, self._place, self._recursive = view(profile.tables.nodes)
+        self._parent = parent = tree.integers(self._nodes["parent"])
+        self._self = tree.self_time(parent, self._nodes["total_ns"])
+        self._key = self._self if sort == "self" else self._nodes[measures.SORT_COLUMNS[sort]]
+        self._sizes = tree.subtree_sums(parent, np.ones(len(parent), np.int64))
+        calls = sort == "calls"
+        self._weight = (
+            tree.subtree_sums(parent, self._key)
+            if calls
+            else tree.integers(self._nodes["total_ns"])
+        )
+        self._by_parent = np.argsort(parent, kind="stable")
+        self._sorted_parents = parent[self._by_parent]
+        self.folded = bool(self._recursive.any())
+
+    def _children(self, node: int) -> tree.Integers:
+        children = self._by_parent[slice(*np.searchsorted(self._sorted_parents, (node, node + 1)))]
+        return tree.integers(children[np.argsort(-self._key[children], kind="stable")])
+
+    def _chosen(self, root: int) -> set[int]:
+        """The heaviest paths, from the top down; and labels, which explain what is missing."""
+        folding = self._folding
+        least = 0 if self._sizes[root] <= folding.small else folding.share * self._weight[root]
+        chosen: set[int] = set()
+        waiting = [(0, root)]
+        while waiting and len(chosen) < folding.rows:
+            _, node = heapq.heappop(waiting)
+            chosen.add(node)
+            children = self._children(node)
+            for child in children[self._weight[children] >= least].tolist():
+                heapq.heappush(waiting, (-int(self._weight[child]), child))
+        for child in self._children(root).tolist():
+            if self._functions[self._nodes["function"][child]].module < 0:
+                chosen.add(child)
+        return chosen
+
+    def _row(self, node: int, name: str, whole: int) -> tuple[list[Piece], Piece]:
+        _, function, calls, total, inferred = self._nodes[node].item()
+        name += " (recursive)" * bool(self._recursive[node])
+        if self._functions[function].module < 0:
+            calls = int(self._nodes["calls"][self._children(node)].sum()) or calls
+        return measures.cells(calls, total, int(self._self[node]), total / whole, inferred), (
+            name,
+            "",
+        )
+
+    def _folded_row(self, nodes: tree.Integers, whole: int) -> tuple[list[Piece], Piece]:
+        self.folded = True
+        rows = self._nodes[nodes]
+        total = int(rows["total_ns"].sum())
+        cells = measures.cells(int(rows["calls"].sum()), total, None, total / whole)
+        paths = counted(int(self._sizes[nodes].sum()), "more path")
+        return [(text, "dim") for text, _ in cells], (f"… {paths}", "dim")
+
+    def _branches(
+        self, node: int, chosen: set[int], whole: int
+    ) -> Iterator[tuple[int | None, list[Piece], Piece]]:
+        children = self._children(node)
+        is_shown = np.array([child in chosen for child in children.tolist()], np.bool_)
+        if (~is_shown).sum() == 1 and self._sizes[children[~is_shown][0]] == 1:
+            is_shown[:] = True  # its own row is no longer than the one that would hide it
+        functions = self._nodes["function"][children[is_shown]].tolist()
+        names = measures.distinct_names(self._functions, functions)
+        for child, function in zip(children[is_shown].tolist(), functions, strict=True):
+            yield child, *self._row(child, names[function], whole)
+        if not is_shown.all():
+            yield None, *self._folded_row(children[~is_shown], whole)
+
+    def show(self, screen: Screen, root: int) -> None:
+        root = int(self._place[root])
+        chosen, whole = self._chosen(root), max(int(self._nodes["total_ns"][root]), 1)
+        most_guides = _MOST_GUIDES
+        if screen.width:
+            most_guides = max((screen.width - _ROOM_FOR_NAME) // _GUIDE_WIDTH, 4)
+        name = measures.short_name(self._functions[self._nodes["function"][root]])
+        rows = []
+        waiting: list[tuple[int | None, list[Piece], Piece, int, str, bool]] = [
+            (root, *self._row(root, name, whole), 0, "", True)
+        ]
+        while waiting:
+            node, cells, label, depth, guides, last = waiting.pop()
+            lead = guides + ("└ " if last else "├ ") * (depth > 0)
+            # Past the room for guides, the depth is written as a number.
+            lead = lead if depth <= most_guides else f"{guides[:-_GUIDE_WIDTH]}[{depth}] "
+            rows.append([*cells, (lead, "dim"), label])
+            if 0 < depth <= most_guides:
+                guides += "  " if last else "│ "
+            branches = [] if node is None else list(self._branches(node, chosen, whole))
+            for place, branch in enumerate(reversed(branches)):
+                waiting.append((*branch, depth + 1, guides, place == 0))
+        screen.table((*measures.HEADER, "function"), rows)

@@ -1,0 +1,142 @@
+"""A profile for people: each root's figures, then its tree or a table of functions."""
+
+import shlex
+from collections.abc import Sequence
+
+import numpy as np
+
+from deepprof.analysis.summary import RootSummary, caller_totals, function_totals, root_summaries
+from deepprof.profile.model import Profile, Table
+from deepprof.report import measures
+from deepprof.report.call_tree import SUMMARY, CallTree, Folding
+from deepprof.report.screen import Screen
+from deepprof.text import counted, duration
+
+_ROOTS_IN_SUMMARY = 3
+_OPEN_THREADS_SHOWN = 8
+_OPEN_CALLS_SHOWN = 12
+
+
+def _called_roots(profile: Profile) -> list[tuple[str, RootSummary]]:
+    roots = [root for root in root_summaries(profile) if root.node is not None]
+    names = measures.distinct_names([root.function for root in roots], range(len(roots)))
+    return list(zip(names.values(), roots, strict=True))
+
+
+def _show_figures(screen: Screen, name: str, root: RootSummary) -> None:
+    figures = (
+        f"{counted(root.invocations, 'invocation')}, p50 {duration(root.p50_ns)}, "
+        f"p99 {duration(root.p99_ns)}, max {duration(root.max_ns)}"
+    )
+    if screen.width and len(name) + len(figures) + 2 > screen.width:
+        screen.line((screen.fitted(name, 0), "bold"))
+        screen.paragraph(("  ", ""), figures)
+    else:
+        screen.line((name, "bold"), f": {figures}")
+
+
+def _show_open_calls(screen: Screen, profile: Profile) -> None:
+    calls, functions = profile.tables.open_calls, profile.tables.nodes["function"]
+    threads = list(dict.fromkeys(calls[["pid", "tid"]].tolist()))
+    when = f"when the program {profile.run.ending}" if profile.run.ending else "at the time"
+    for pid, tid in threads[:_OPEN_THREADS_SHOWN]:
+        own = calls[(calls["pid"] == pid) & (calls["tid"] == tid)]
+        screen.paragraph(
+            ("", ""), f"open {when}, in thread {tid} of process {pid}, outermost first:"
+        )
+        half = _OPEN_CALLS_SHOWN // 2
+        skipped = len(own) - 2 * half
+        for place, call in enumerate(np.delete(own, np.s_[half:-half]) if skipped > 0 else own):
+            if skipped > 0 and place == half:
+                screen.line((f"{'':11}… {counted(skipped, 'more call')}", "dim"))
+            name = measures.short_name(profile.functions[functions[call["node"]]])
+            screen.line(f"{duration(call['elapsed_ns']):>9}  ", screen.fitted(name, 11))
+    if len(threads) > _OPEN_THREADS_SHOWN:
+        screen.line(f"and calls in {counted(len(threads) - _OPEN_THREADS_SHOWN, 'more thread')}")
+
+
+def _show_notes(screen: Screen, profile: Profile) -> None:
+    if len(profile.tables.open_calls) or profile.warnings:
+        screen.line()
+    _show_open_calls(screen, profile)
+    for warning in profile.warnings:
+        screen.paragraph(("warning: ", "yellow"), warning)
+
+
+def _show_heading(screen: Screen, profile: Profile) -> None:
+    run, processes = profile.run, profile.processes
+    where = counted(sum(process.threads for process in processes), "thread")
+    if len(processes) > 1:
+        where += f" of {len({process.pid for process in processes})} processes"
+    screen.paragraph(("", ""), shlex.join(run.command))
+    screen.paragraph(
+        ("", ""),
+        f"{duration(run.duration_ns)} on {run.host}, {run.started}; "
+        f"{counted(int(profile.tables.nodes['calls'].sum()), 'call')} in {where}",
+    )
+
+
+def _show_trees(screen: Screen, trees: CallTree, roots: Sequence[tuple[str, RootSummary]]) -> None:
+    for name, root in roots:
+        assert root.node is not None
+        screen.line()
+        _show_figures(screen, name, root)
+        trees.show(screen, root.node)
+
+
+def show_tree(screen: Screen, profile: Profile, sort: str, folding: Folding) -> None:
+    trees = CallTree(profile, sort, folding)
+    _show_heading(screen, profile)
+    _show_trees(screen, trees, _called_roots(profile))
+    if trees.folded:
+        screen.line(("small branches and recursion are folded: --all shows every path", "dim"))
+    _show_notes(screen, profile)
+
+
+def show_summary(screen: Screen, profile: Profile) -> None:
+    """What `run` ends with."""
+    roots = _called_roots(profile)
+    _show_trees(screen, CallTree(profile, "total", SUMMARY), roots[:_ROOTS_IN_SUMMARY])
+    if len(roots) > _ROOTS_IN_SUMMARY:
+        screen.line(f"and {counted(len(roots) - _ROOTS_IN_SUMMARY, 'more root')}")
+    _show_notes(screen, profile)
+
+
+def _show_totals(
+    screen: Screen, title: str, totals: Table, names: dict[int, str], sort: str, whole: int
+) -> None:
+    """`names` is keyed by the column that `title` names. The share is of the time sorted by."""
+    totals = totals[np.argsort(-totals[measures.SORT_COLUMNS[sort]], kind="stable")]
+    rows = []
+    for key, (_, _, calls, total, own, inferred) in zip(
+        totals[title].tolist(), totals.tolist(), strict=True
+    ):
+        share = (own if sort == "self" else total) / max(whole, 1)
+        rows.append([*measures.cells(calls, total, own, share, inferred), (names[key], "")])
+    if rows:
+        screen.table((*measures.HEADER, title), rows)
+
+
+def show_flat(screen: Screen, profile: Profile, sort: str) -> None:
+    _show_heading(screen, profile)
+    screen.line()
+    for name, root in _called_roots(profile):
+        _show_figures(screen, name, root)
+    totals = function_totals(profile.tables.nodes)
+    names = measures.distinct_names(profile.functions, totals["function"].tolist())
+    _show_totals(screen, "function", totals, names, sort, int(totals["self_ns"].sum()))
+    _show_notes(screen, profile)
+
+
+def show_callers(screen: Screen, profile: Profile, functions: Sequence[int], sort: str) -> None:
+    _show_heading(screen, profile)
+    totals = caller_totals(profile.tables.nodes, functions)
+    for function, name in measures.distinct_names(profile.functions, functions).items():
+        own = totals[totals["function"] == function]
+        callers = own["caller"][own["caller"] >= 0].tolist()
+        names = measures.distinct_names(profile.functions, callers) | {-1: "(as a root)"}
+        screen.line()
+        screen.paragraph(("", ""), f"{name}: {counted(int(own['calls'].sum()), 'call')}, by caller")
+        whole = int(own["self_ns" if sort == "self" else "total_ns"].sum())
+        _show_totals(screen, "caller", own, names, sort, whole)
+    _show_notes(screen, profile)
