@@ -37,6 +37,7 @@ void deferred_add(struct recorder *recorder, const struct event *event) {
   uint32_t slot = __atomic_fetch_add(&recorder->deferred_count, 1, __ATOMIC_RELAXED);
   if (recorder->deferred && slot < QUEUE_EVENTS) {
     recorder->deferred[slot] = *event;
+    recorder->deferred[slot].registers = NULL;
     recorder->deferred[slot].ticks = clock_ticks();
   } else {
     __atomic_fetch_sub(&recorder->deferred_count, 1, __ATOMIC_RELAXED);
@@ -64,8 +65,7 @@ static void replay(struct recorder *recorder, const struct event *event, uint64_
     if (same_call)
       recorder->top->tail = event->argument;
   } else {
-    if (same_call &&
-        !reconcile_is_tail_callee(recorder, event->cursor, event->entry - SLED_RETURN_OFFSET))
+    if (same_call && !reconcile_is_tail_callee(recorder, event))
       frames_close(recorder, below, ENDED_INFERRED, when);
     if (!frames_empty(recorder)) {
       event_open(recorder, event, (struct stack){0});

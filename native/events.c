@@ -33,8 +33,7 @@ static void enter(struct recorder *recorder, const struct event *event) {
   struct stack stack = {0};
   while (!frames_empty(recorder) || recorder->suspended) {
     stack = reconcile(recorder, event->cursor, occasion);
-    if (recorder->top->cfa != event->cursor.cfa ||
-        reconcile_is_tail_callee(recorder, event->cursor, event->entry - SLED_RETURN_OFFSET))
+    if (recorder->top->cfa != event->cursor.cfa || reconcile_is_tail_callee(recorder, event))
       break;
     reconcile_drop(recorder, reconcile_below_top_call(recorder), occasion);
   }
@@ -178,7 +177,7 @@ void event_fired(const struct registers *registers, enum event_kind kind, uintpt
   }
   if (!recorder)
     return;
-  struct event event = {kind, arch_cursor(registers), in_sled, function, 0};
+  struct event event = {kind, arch_cursor(registers), in_sled, function, registers, 0};
   if (kind == EVENT_TAIL || kind == EVENT_TAIL_SLEDDED || kind == EVENT_TAIL_LIBRARY)
     event.argument = tail_of(kind, in_sled, registers);
   else if (kind == EVENT_LONGJMP)

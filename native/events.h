@@ -22,7 +22,8 @@ struct event {
   struct cursor cursor;
   uintptr_t entry;   /* an entry's return address in its sled */
   uint64_t argument; /* an entry's function, or what a tail call puts in its frame */
-  uint64_t ticks;    /* of a deferred event */
+  const struct registers *registers; /* NULL once deferred */
+  uint64_t ticks;                    /* of a deferred event */
 };
 
 /* Called by hooks.S. */

@@ -134,9 +134,9 @@ static int find_newcomer(struct dl_phdr_info *info, size_t size, void *argument)
   (void)size;
   struct newcomer *newcomer = argument;
   if (newcomer->skip) {
- newcomer->skip--;
+    newcomer->skip--;
     return 0;
-}
+  }
   newcomer->module = measure(info);
   newcomer->name = info->dlpi_name;
   return 1;

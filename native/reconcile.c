@@ -21,8 +21,13 @@ static bool runs_in(const struct frame *frame, uintptr_t pc) {
 static bool is_same_call(const struct frame *frame, const struct walk *walk) {
   if (frame->cfa != walk->at.cfa || frame->returns_to != walk->at.pc)
     return false;
-  return !walk->inner_pc || walk->signal_frames || frame->tail || !frame->node->extent ||
-         runs_in(frame, walk->inner_pc) || branch_called_before(frame->returns_to);
+  if (!walk->inner_pc || walk->signal_frames || !frame->node->extent ||
+      runs_in(frame, walk->inner_pc))
+    return true;
+  if (frame->tail > TAIL_UNKNOWN)
+    return branch_called_before(frame->returns_to) ||
+           module_at(branch_destination(frame->tail)) == module_at(walk->inner_pc);
+  return frame->tail || branch_called_before(frame->returns_to);
 }
 
 /* The index of the innermost frame for the call that the walk has reached, or 0. */
@@ -179,18 +184,21 @@ uint64_t reconcile_below_top_call(const struct recorder *recorder) {
   return (uint64_t)(frame - recorder->frames);
 }
 
-bool reconcile_is_tail_callee(const struct recorder *recorder, struct cursor cursor,
-                              uintptr_t entry_sled) {
+bool reconcile_is_tail_callee(const struct recorder *recorder, const struct event *entry) {
   const struct frame *top = recorder->top;
-  if (top->returns_to != cursor.pc || top->tail == TAIL_NONE || top->tail == TAIL_LIBRARY)
+  uintptr_t sled = entry->entry - SLED_RETURN_OFFSET, site = entry->cursor.pc;
+  if (top->returns_to != site || top->tail == TAIL_NONE || top->tail == TAIL_LIBRARY)
     return false;
   if (top->tail == TAIL_SLEDDED || top->tail == TAIL_UNKNOWN ||
-      branch_reaches(top->tail, entry_sled))
+      branch_destination(top->tail) == sled)
     return true;
-  /* It jumped to code without sleds, which has either jumped here or returned. If the call site
-   * always calls the function that began the chain, then it did not call this one. */
-  uintptr_t called = branch_called_before(cursor.pc);
+  /* It jumped to code without sleds, which has either jumped here or returned. If it returned, the
+   * call site has run again, and leads here. */
+  uintptr_t called = branch_called_before(site);
+  if (!called && !entry->registers)
+    return false;
+  if (!called)
+    called = branch_would_call(site, entry->registers);
   const struct frame *first = &recorder->frames[reconcile_below_top_call(recorder) + 1];
-  return branch_reaches(called, first->entry - SLED_RETURN_OFFSET) &&
-         !branch_reaches(called, entry_sled);
+  return !called || (called != sled && called == first->entry - SLED_RETURN_OFFSET);
 }

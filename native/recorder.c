@@ -64,7 +64,9 @@ static struct recorder *create(void) {
   recorder->owned = 1;
   recorder->gate = memory_take_wiped_word();
   recorder->vector_state = memory_take(ARCH_VECTOR_STATE_BYTES);
-  return recorder->gate && recorder->vector_state && frames_start(recorder) && enlist(recorder) ? recorder : NULL;
+  return recorder->gate && recorder->vector_state && frames_start(recorder) && enlist(recorder)
+             ? recorder
+             : NULL;
 }
 
 struct recorder *recorder_acquire(void) {
@@ -74,7 +76,8 @@ struct recorder *recorder_acquire(void) {
     own_recorder = recorder = recorder ? recorder : create();
     if (recorder) {
       take_over(recorder);
-      arch_call_library((uintptr_t)pthread_setspecific, thread_end_key, (uintptr_t)recorder, recorder->vector_state);
+      arch_call_library((uintptr_t)pthread_setspecific, thread_end_key, (uintptr_t)recorder,
+                        recorder->vector_state);
     }
   }
   signals_restore(mask);

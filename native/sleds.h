@@ -25,8 +25,13 @@ void sleds_divert(uintptr_t function, const uint8_t *stub);
  * return address of the sled's call. */
 uintptr_t branch_target(uintptr_t in_sled, const struct registers *registers);
 
-/* Whether a jump or call to `target` arrives, perhaps through the PLT, at this entry sled. */
-bool branch_reaches(uintptr_t target, uintptr_t entry_sled);
+/* Where a jump or call to `target` arrives, after any PLT entry: at the function's entry sled, if
+ * it has one. 0 if that is not a module's code. */
+uintptr_t branch_destination(uintptr_t target);
 
-/* The target of the call before a return address, or 0 if that call is not a direct one. */
+/* The destination of the call before a return address, or 0 if that call is not a direct one. */
 uintptr_t branch_called_before(uintptr_t return_address);
+
+/* The destination that the indirect call before a return address would have, given the registers
+ * at a function's entry; 0 if they give it none. */
+uintptr_t branch_would_call(uintptr_t return_address, const struct registers *registers);

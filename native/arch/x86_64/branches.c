@@ -1,20 +1,30 @@
 /* Decoding the few x86-64 jumps and calls that tell a tail call from an ordinary one. */
 #include "code.h"
 #include "sleds.h"
+#include "system.h"
+
+#define LONGEST_INDIRECT_CALL 7 /* ff, ModRM, SIB and 32 bits, after any prefix */
+#define STACK_POINTER 4
 
 static uintptr_t relative(const uint8_t *field) {
   return (uintptr_t)(field + 4 + *(const loose_i32 *)field);
 }
 
-/* The operand of `ff /4`. `at` is its ModRM byte. */
-static uintptr_t indirect(const uint8_t *at, unsigned rex, const struct registers *registers) {
+struct operand {
+  uintptr_t value; /* the target itself, or where it is stored */
+  bool in_memory;
+  const uint8_t *end;
+};
+
+/* The operand of `ff /2` or `ff /4`. `at` is its ModRM byte. */
+static struct operand decode(const uint8_t *at, unsigned rex, const struct registers *registers) {
   unsigned mode = at[0] >> 6, base = at[0] & 7;
   uintptr_t address = 0;
   at++;
   if (mode == 3)
-    return registers->general[base | (rex & 1) << 3];
+    return (struct operand){registers->general[base | (rex & 1) << 3], false, at};
   if (mode == 0 && base == 5)
-    return *(const loose_pointer *)relative(at);
+    return (struct operand){relative(at), true, at + 4};
   if (base == 4) {
     unsigned index = (at[0] >> 3 & 7) | (rex & 2) << 2;
     if (index != 4)
@@ -27,13 +37,11 @@ static uintptr_t indirect(const uint8_t *at, unsigned rex, const struct register
     address += registers->general[base | (rex & 1) << 3];
   if (mode)
     address += (uintptr_t)(intptr_t)(mode == 1 ? (int8_t)at[0] : *(const loose_i32 *)at);
-  /* A jump through a null object must crash in the program, not here. */
-  return address < DP_PAGE ? 0 : *(const loose_pointer *)address;
+  return (struct operand){address, true, at + (size_t)mode * mode};
 }
 
 uintptr_t branch_target(uintptr_t in_sled, const struct registers *registers) {
-  /* A branch tail's call is two bytes later in its sled than the others', and a shorter nop
-   * follows. */
+  /* A branch tail's call is two bytes later in its sled, so a shorter nop follows it. */
   const uint8_t *at = (const uint8_t *)in_sled;
   at += at[0] == 0x0f ? 4 : SLED_BYTES - SLED_RETURN_OFFSET;
   unsigned rex = 0;
@@ -47,27 +55,24 @@ uintptr_t branch_target(uintptr_t in_sled, const struct registers *registers) {
     return relative(at + 2);
   if (at[0] == 0xeb || (at[0] & 0xf0) == 0x70)
     return (uintptr_t)(at + 2 + (int8_t)at[1]);
-  if (at[0] == 0xff && (at[1] >> 3 & 7) == 4)
-    return indirect(at + 1, rex, registers);
-  return 0;
+  if (at[0] != 0xff || (at[1] >> 3 & 7) != 4)
+    return 0;
+  struct operand operand = decode(at + 1, rex, registers);
+  /* A jump through a null object must crash in the program, not here. */
+  if (operand.in_memory)
+    return operand.value < DP_PAGE ? 0 : *(const loose_pointer *)operand.value;
+  return operand.value;
 }
 
-bool branch_reaches(uintptr_t target, uintptr_t entry_sled) {
+uintptr_t branch_destination(uintptr_t target) {
   /* At most a PLT entry in each of two modules lies on the way. */
-  for (int hops = 0; hops < 3; hops++) {
-    if (target == entry_sled)
-      return true;
-    if (!module_has_code(module_at(target), target, SLED_BYTES))
-      return false;
-    const uint8_t *at = past_endbr(target);
-    if ((uintptr_t)at == entry_sled)
-      return true;
-    at += at[0] == 0xf2;
+  for (int hops = 0; hops < 3 && module_has_code(module_at(target), target, SLED_BYTES); hops++) {
+    const uint8_t *start = past_endbr(target), *at = start + (start[0] == 0xf2);
     if (at[0] != 0xff || at[1] != 0x25 || !module_at(relative(at + 2)))
-      return false;
+      return (uintptr_t)start;
     target = *(const loose_pointer *)relative(at + 2);
   }
-  return false;
+  return 0;
 }
 
 uintptr_t branch_called_before(uintptr_t return_address) {
@@ -75,5 +80,30 @@ uintptr_t branch_called_before(uintptr_t return_address) {
   const uint8_t *call = (const uint8_t *)return_address - 5;
   if (!module_has_code(module, (uintptr_t)call, 5) || call[0] != 0xe8)
     return 0;
-  return module_has_code(module, relative(call + 1), 1) ? relative(call + 1) : 0;
+  return branch_destination(relative(call + 1));
+}
+
+/* Code cannot be decoded backward with certainty, so each length is tried, with and without the
+ * byte before as a prefix. */
+uintptr_t branch_would_call(uintptr_t return_address, const struct registers *registers) {
+  const uint8_t *end = (const uint8_t *)return_address;
+  if (!module_has_code(module_at(return_address), return_address - LONGEST_INDIRECT_CALL - 1,
+                       LONGEST_INDIRECT_CALL + 6))
+    return 0;
+  struct registers before_call = *registers;
+  before_call.general[STACK_POINTER] += sizeof(uintptr_t);
+  for (const uint8_t *at = end - 2; at >= end - LONGEST_INDIRECT_CALL; at--) {
+    if (at[0] != 0xff || (at[1] >> 3 & 7) != 2)
+      continue;
+    for (int prefixed = (at[-1] & 0xf0) == 0x40; prefixed >= 0; prefixed--) {
+      struct operand operand = decode(at + 1, prefixed ? at[-1] : 0, &before_call);
+      if (operand.end != end || (operand.in_memory && !readable(operand.value)))
+        continue;
+      uintptr_t function = branch_destination(
+          operand.in_memory ? *(const loose_pointer *)operand.value : operand.value);
+      if (function)
+        return function;
+    }
+  }
+  return 0;
 }

@@ -184,7 +184,7 @@ static uint16_t head_when_on(const struct module *module, const struct dp_sled *
 #define SWAP(type, at, off, on, wanted)                                                            \
   do {                                                                                             \
     if (*(type *)(at) == ((wanted) ? (off) : (on)))                                                \
-      *(volatile __typeof__(type) *)(at) = (wanted) ? (on) : (off);                                            \
+      *(volatile __typeof__(type) *)(at) = (wanted) ? (on) : (off);                                \
   } while (0)
 
 void sled_switch(const struct module *module, const struct dp_sled *sled, bool on) {

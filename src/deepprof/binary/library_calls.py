@@ -2,9 +2,10 @@
 
 import re
 
-# A tail call to one of these may be made as an ordinary call, so that its end is seen. Each takes
-# all its arguments in registers, returns once, calls nothing back, and does not care who called.
-REGISTER_ONLY = re.compile(
+from deepprof.binary.names import demangle
+
+# Each takes all its arguments in registers, returns once, and does not care who called it.
+_REGISTER_ONLY = re.compile(
     r"""
       (u|nano|clock_nano)?sleep | sched_yield | p?poll | p?select | epoll_p?wait | waitpid
     | pthread_(mutex|rwlock|spin|cond|barrier)_[a-z]+ | pthread_join | sem_[a-z]+
@@ -16,10 +17,14 @@ REGISTER_ONLY = re.compile(
     | (m|c|re)alloc | free | malloc_usable_size
     | (a?(sin|cos|tan)h?|exp2?|log(2|10)?|pow|sqrt|fmod|atan2)f?
     | _Z(n[wa]m|d[la]Pv)\w*                         # operator new and delete
-    | _ZNSt18condition_variable\w+ | _ZNSt6thread4joinEv
     """,
     re.VERBOSE,
 )
+
+_STANDARD_CXX = re.compile(r"_ZN?K?S[tasiod]")
+_SCALAR = re.compile(r"[^()]*[*&]|(unsigned |signed )?(bool|char|short|int|long|long long)|double|")
+# Of six registers, `this` and the place for a result may take two.
+_MOST_PARAMETERS = 4
 
 # Calls of these are watched, since frames are then left without running their exit sleds.
 NOTICED = frozenset(
@@ -32,3 +37,15 @@ LONGJMPS = frozenset({"longjmp", "_longjmp", "siglongjmp", "__longjmp_chk"})
 # A program that imports one of these may run code that its own file does not show.
 LOADS_CODE = frozenset({"dlopen"})
 RUNS_PROGRAMS = re.compile(r"f?exec[lv]p?e?(at)?|posix_spawnp?|system|popen")
+
+
+def can_be_called_instead(symbol: str) -> bool:
+    """Whether a tail call to this import may be made an ordinary call, whose end is seen."""
+    if not _STANDARD_CXX.match(symbol):
+        return bool(_REGISTER_ONLY.fullmatch(symbol))
+    parameters = demangle(symbol).parameters.removesuffix(" const")
+    plain, before = parameters[1:-1], ""
+    while plain != before:
+        plain, before = re.sub(r"<[^<>]*>", "", plain), plain
+    kinds = plain.split(", ")
+    return bool(parameters) and len(kinds) <= _MOST_PARAMETERS and all(map(_SCALAR.fullmatch, kinds))

@@ -1,0 +1,1 @@
+"""Measurements of deepprof. docs/performance.md gives the results."""

@@ -1,0 +1,30 @@
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("harness")
+
+from harness import Workbench  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--whole-matrix",
+        action="store_true",
+        help="run every case with every compiler, optimisation level and build option",
+    )
+
+
+@pytest.fixture
+def bench(tmp_path):
+    with Workbench(tmp_path) as workbench:
+        yield workbench
+
+
+@pytest.fixture(scope="module")
+def shared_bench(tmp_path_factory):
+    """For programs and profiles that a whole file of tests reads."""
+    with Workbench(tmp_path_factory.mktemp("shared")) as workbench:
+        yield workbench

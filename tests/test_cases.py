@@ -1,0 +1,85 @@
+"""Each program in cases/ must behave as it does alone, and give the tree in its header.
+
+// flags: ...              extra compiler flags
+// plugin: NAME.so         also build the file with -DPLUGIN as this library
+// expect: a;b;c N         this path was entered N times; no other path exists...
+// other-paths: allowed    ...unless this line is there
+// calls: f N              f was entered N times over all paths
+"""
+
+import itertools
+import re
+from collections import Counter
+
+from harness import TESTS, VERSIONS, installed
+
+CASES = sorted(path.stem for path in (TESTS / "cases").glob("*.cpp"))
+LEVELS = ("-O0", "-O1", "-O2", "-O3", "-Os")
+OPTIONS = {
+    "plain": "",
+    "no-pie": "-fno-pie -no-pie",
+    "lto": "-flto -fuse-ld=lld",
+    "cet": "-fcf-protection",
+    "lld": "-fuse-ld=lld",
+    "no-pie-lto-cet": "-fno-pie -no-pie -flto -fuse-ld=lld -fcf-protection",
+}
+MATRIX = list(itertools.product(VERSIONS, LEVELS, OPTIONS))
+
+
+def pytest_generate_tests(metafunc):
+    """By default: each compiler at -O2, and two more builds a case, which cover every option."""
+    if "build" not in metafunc.fixturenames:
+        return
+    chosen = []
+    for number, case in enumerate(CASES):
+        builds = [(version, "-O2", "plain") for version in VERSIONS]
+        builds += [MATRIX[(2 * number + turn) * 37 % len(MATRIX)] for turn in range(2)]
+        builds = MATRIX if metafunc.config.getoption("whole_matrix") else dict.fromkeys(builds)
+        chosen += [(case, build) for build in builds]
+    names = [f"{case}-clang{version}{level}-{option}" for case, (version, level, option) in chosen]
+    metafunc.parametrize(("case", "build"), chosen, ids=names)
+
+
+def header(source, key):
+    return [value.strip() for value in re.findall(rf"^// {key}:(.*)$", source, re.M)]
+
+
+def counts(source, key):
+    return {name: int(n) for name, n in (line.rsplit(" ", 1) for line in header(source, key))}
+
+
+def without_helpers(paths):
+    """Unoptimised builds also call the C++ library's small functions, and the cases' own."""
+    kept = Counter()
+    for path, calls in paths.items():
+        names = path.split(";")
+        if not re.search(r"::|^__|\.__", names[-1]):
+            kept[";".join(name for name in names if not re.search(r"::|^__|\.__", name))] += calls
+    return dict(kept)
+
+
+def check_case(bench, case, flags=(), version=None, helpers=False, **keywords):
+    file = f"cases/{case}.cpp"
+    source = (TESTS / file).read_text()
+    for plugin in header(source, "plugin"):
+        shared = [flag for flag in flags if "pie" not in flag]
+        bench.build(file, *shared, "-DPLUGIN", "-fPIC", "-shared", name=plugin, version=version)
+    own = " ".join(header(source, "flags")).split()
+    report = bench.profile(bench.build(file, *own, *flags, version=version), **keywords)
+
+    paths, expected = report.paths, counts(source, "expect")
+    if helpers:
+        paths = without_helpers(paths)
+    if header(source, "other-paths"):
+        paths = {path: paths.get(path) for path in expected}
+    assert paths == expected
+    assert {name: report.calls[name] for name in counts(source, "calls")} == counts(source, "calls")
+
+
+def test_case(bench, case, build):
+    version, level, option = build
+    flags = OPTIONS[option].replace("=lld", f"=lld-{version}").split()
+    if "lld" in OPTIONS[option]:
+        installed(f"ld.lld-{version}")
+    # The case's own level, if it has one, stands in for the usual -O2.
+    check_case(bench, case, [level] * (level != "-O2") + flags, version, helpers=level == "-O0")
