@@ -234,22 +234,46 @@ static struct common read_common(const uint8_t *at, struct machine *machine) {
   return common;
 }
 
+struct description {
+  struct span function;
+  struct common common;
+  const uint8_t *instructions, *end;
+};
+
+/* Also sets the machine up to run it. The function is empty if none holds `pc`. */
+static struct description describe(const uint8_t *table, uintptr_t pc, struct machine *machine) {
+  struct description found = {0};
+  const uint8_t *at = find_description(table, pc, &machine->location);
+  uint64_t length = at ? fixed(&at, 4) : UINT32_MAX;
+  if (length == UINT32_MAX)
+    return found;
+  const uint8_t *link = at;
+  found.end = at + length;
+  found.common = read_common(link - fixed(&at, 4), machine);
+  encoded(&at, found.common.encoding);
+  uintptr_t end = machine->location + encoded(&at, found.common.encoding);
+  if (pc < end)
+    found.function = (struct span){machine->location, end};
+  length = found.common.augmented ? (uint64_t)leb128(&at, false) : 0;
+  found.instructions = at + length;
+  return found;
+}
+
+struct span cfi_function(const uint8_t *table, uintptr_t pc) {
+  struct machine machine = {0};
+  return describe(table, pc, &machine).function;
+}
+
 struct rule cfi_rule(const uint8_t *table, uintptr_t pc) {
   struct rule rule = {.kind = RULE_UNKNOWN};
   struct machine machine = {.row.cfa_register = NO_REGISTER};
-  const uint8_t *at = find_description(table, pc, &machine.location);
-  uint64_t length = at ? fixed(&at, 4) : UINT32_MAX;
-  if (length == UINT32_MAX)
+  struct description found = describe(table, pc, &machine);
+  if (!found.function.end)
     return rule;
-  const uint8_t *end = at + length, *link = at;
-  struct common common = read_common(link - fixed(&at, 4), &machine);
-  encoded(&at, common.encoding);
-  if (pc - machine.location >= encoded(&at, common.encoding))
-    return rule;
-  if (common.signal)
+  if (found.common.signal)
     return (struct rule){.kind = RULE_SIGNAL};
-  length = common.augmented ? (uint64_t)leb128(&at, false) : 0;
-  if (!run(&machine, common.instructions, common.end, pc) || !run(&machine, at + length, end, pc))
+  if (!run(&machine, found.common.instructions, found.common.end, pc) ||
+      !run(&machine, found.instructions, found.end, pc))
     return rule;
 
   const struct row *row = &machine.row;

@@ -3,8 +3,8 @@
 #include "frames.h"
 #include "invocation.h"
 #include "memory.h"
-#include "reconcile.h"
 #include "system.h"
+#include "tails.h"
 #include "unwind.h"
 
 #define QUEUE_EVENTS (512 * 1024U)
@@ -56,16 +56,16 @@ static void replay(struct recorder *recorder, const struct event *event, uint64_
     keep--;
   frames_close(recorder, keep, ENDED_INFERRED, when);
   bool same_call = keep > outside && recorder->top->cfa == event->cursor.cfa;
-  uint64_t below = same_call ? reconcile_below_top_call(recorder) : keep;
+  uint64_t below = same_call ? frames_below_top_call(recorder) : keep;
   below = below > outside ? below : outside;
 
   if (event->kind == EVENT_EXIT) {
     frames_close(recorder, below, ENDED_SEEN, when);
   } else if (event->kind != EVENT_ENTRY && event->kind != EVENT_ROOT_ENTRY) {
     if (same_call)
-      recorder->top->tail = event->argument;
+      event_note_tail(recorder, event);
   } else {
-    if (same_call && !reconcile_is_tail_callee(recorder, event))
+    if (same_call && !tails_continue_into(recorder, event))
       frames_close(recorder, below, ENDED_INFERRED, when);
     if (!frames_empty(recorder)) {
       event_open(recorder, event, (struct stack){0});

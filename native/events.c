@@ -7,6 +7,7 @@
 #include "runtime.h"
 #include "sleds.h"
 #include "system.h"
+#include "tails.h"
 
 void event_open(struct recorder *recorder, const struct event *event, struct stack stack) {
   struct frame call = {
@@ -33,9 +34,9 @@ static void enter(struct recorder *recorder, const struct event *event) {
   struct stack stack = {0};
   while (!frames_empty(recorder) || recorder->suspended) {
     stack = reconcile(recorder, event->cursor, occasion);
-    if (recorder->top->cfa != event->cursor.cfa || reconcile_is_tail_callee(recorder, event))
+    if (recorder->top->cfa != event->cursor.cfa || tails_continue_into(recorder, event))
       break;
-    reconcile_drop(recorder, reconcile_below_top_call(recorder), occasion);
+    reconcile_drop(recorder, frames_below_top_call(recorder), occasion);
   }
   if (!frames_empty(recorder))
     event_open(recorder, event, stack);
@@ -53,7 +54,7 @@ static bool find_own_frame(struct recorder *recorder, const struct event *event)
 static void leave_by_tail_call(struct recorder *recorder, const struct event *event) {
   if (!find_own_frame(recorder, event))
     return;
-  recorder->top->tail = event->argument;
+  event_note_tail(recorder, event);
   if (event->kind == EVENT_TAIL_LIBRARY)
     return;
   if (!recorder->member.inside) {
@@ -74,8 +75,7 @@ static void handle(struct recorder *recorder, const struct event *event) {
     break;
   case EVENT_EXIT:
     if (find_own_frame(recorder, event))
-      frames_close(recorder, reconcile_below_top_call(recorder), ENDED_SEEN,
-                   recorder_now(recorder));
+      frames_close(recorder, frames_below_top_call(recorder), ENDED_SEEN, recorder_now(recorder));
     break;
   case EVENT_TAIL:
   case EVENT_TAIL_SLEDDED:
@@ -177,7 +177,9 @@ void event_fired(const struct registers *registers, enum event_kind kind, uintpt
   }
   if (!recorder)
     return;
-  struct event event = {kind, arch_cursor(registers), in_sled, function, registers, 0};
+  struct event event = {
+      kind, arch_saved_registers(registers), arch_cursor(registers), in_sled, function, registers,
+      0};
   if (kind == EVENT_TAIL || kind == EVENT_TAIL_SLEDDED || kind == EVENT_TAIL_LIBRARY)
     event.argument = tail_of(kind, in_sled, registers);
   else if (kind == EVENT_LONGJMP)

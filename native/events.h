@@ -19,6 +19,7 @@ enum event_kind {
 
 struct event {
   enum event_kind kind;
+  uint32_t saved_registers;
   struct cursor cursor;
   uintptr_t entry;   /* an entry's return address in its sled */
   uint64_t argument; /* an entry's function, or what a tail call puts in its frame */
@@ -34,3 +35,9 @@ void event_dispatch(struct recorder *recorder, const struct event *event);
 
 /* Pushes the frame for an entry. */
 void event_open(struct recorder *recorder, const struct event *event, struct stack stack);
+
+/* Notes in the top frame where its tail call goes. */
+static inline void event_note_tail(const struct recorder *recorder, const struct event *event) {
+  recorder->top->tail = event->argument;
+  recorder->top->saved_registers = event->saved_registers;
+}

@@ -211,6 +211,7 @@ struct dp_recorder {
   uint64_t
       interrupted;   /* invocations that were suspended on a fiber, and so are in no band's tree */
   uint64_t not_kept; /* timelines that there was no room for */
+  uint64_t guessed;  /* calls whose parent was in doubt */
   uint64_t tid;
 };
 

@@ -49,7 +49,7 @@ bool frames_push(struct recorder *recorder, const struct frame *call, uint64_t f
     top = recorder->top + 1;
     *top = *call;
     top->node = node;
-    top->outer_run = recorder->run;
+    top->outer_run = (uint32_t)recorder->run;
     SIGNAL_FENCE();
     recorder->top = top;
     if (call->stack.id)

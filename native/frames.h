@@ -34,5 +34,13 @@ static inline uint64_t frames_depth(const struct recorder *recorder) {
   return (uint64_t)(recorder->top - recorder->frames);
 }
 
+/* The number of frames that remain without the top one and those that share its cfa. */
+static inline uint64_t frames_below_top_call(const struct recorder *recorder) {
+  const struct frame *frame = recorder->top;
+  while (frame->cfa == recorder->top->cfa)
+    frame--;
+  return (uint64_t)(frame - recorder->frames);
+}
+
 /* Restores the invariants after a signal handler has jumped out of a hook. */
 void frames_repair(struct recorder *recorder);

@@ -25,17 +25,24 @@ const struct module *module_at(uintptr_t address) {
   return NULL;
 }
 
-bool module_has_code(const struct module *module, uintptr_t start, size_t bytes) {
-  if (!module)
-    return false;
-  for (const ElfW(Phdr) *segment = module->segments;
-       segment < module->segments + module->segment_count; segment++) {
+static bool in_segment(const struct module *module, uint32_t type, uint32_t flags, uintptr_t start,
+                       size_t bytes) {
+  for (uint32_t i = 0; module && i < module->segment_count; i++) {
+    const ElfW(Phdr) *segment = &module->segments[i];
     uintptr_t offset = start - module->bias - segment->p_vaddr;
-    if (segment->p_type == PT_LOAD && (segment->p_flags & PF_X) && offset < segment->p_memsz &&
-        bytes <= segment->p_memsz - offset)
+    if (segment->p_type == type && (segment->p_flags & flags) == flags &&
+        offset < segment->p_memsz && bytes <= segment->p_memsz - offset)
       return true;
   }
   return false;
+}
+
+bool module_has_code(const struct module *module, uintptr_t start, size_t bytes) {
+  return in_segment(module, PT_LOAD, PF_X, start, bytes);
+}
+
+bool module_is_constant(const struct module *module, uintptr_t address) {
+  return in_segment(module, PT_GNU_RELRO, 0, address, sizeof address);
 }
 
 const struct dp_sled *module_entry_before(const struct module *module, uintptr_t address) {

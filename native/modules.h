@@ -42,8 +42,14 @@ void modules_describe_process(void);
 /* These take no lock, and may be called from a signal handler. */
 const struct module *module_at(uintptr_t address);
 bool module_has_code(const struct module *module, uintptr_t start, size_t bytes);
+/* Whether the loader made the word read-only after filling it in. */
+bool module_is_constant(const struct module *module, uintptr_t address);
 /* The entry sled at or before `address`. */
 const struct dp_sled *module_entry_before(const struct module *module, uintptr_t address);
+
+static inline const struct module *modules_runtime(void) {
+  return module_at((uintptr_t)modules_start);
+}
 
 static inline const struct dp_sled *module_sleds(const struct module *module) {
   return (const struct dp_sled *)(module->plan + 1);

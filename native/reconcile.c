@@ -2,7 +2,7 @@
 
 #include "fibers.h"
 #include "frames.h"
-#include "sleds.h"
+#include "tails.h"
 #include "tree.h"
 #include "unwind.h"
 
@@ -17,21 +17,20 @@ static bool runs_in(const struct frame *frame, uintptr_t pc) {
 }
 
 /* Whether the call that the walk has reached is this frame's. One call site can reach different
- * functions through a pointer, so there the code that is running has to be the frame's too. */
-static bool is_same_call(const struct frame *frame, const struct walk *walk) {
+ * functions, so the code that is running there has to be the frame's too. */
+static bool is_same_call(struct recorder *recorder, const struct frame *frame,
+                         const struct walk *walk) {
   if (frame->cfa != walk->at.cfa || frame->returns_to != walk->at.pc)
     return false;
-  if (!walk->inner_pc || walk->signal_frames || !frame->node->extent ||
-      runs_in(frame, walk->inner_pc))
+  /* A signal may have struck in a hook, which stands in for the function. */
+  if (walk->inner_interrupted && module_at(walk->inner_pc) == modules_runtime())
     return true;
-  if (frame->tail > TAIL_UNKNOWN)
-    return branch_called_before(frame->returns_to) ||
-           module_at(branch_destination(frame->tail)) == module_at(walk->inner_pc);
-  return frame->tail || branch_called_before(frame->returns_to);
+  return !walk->inner_pc || !frame->node->extent || runs_in(frame, walk->inner_pc) ||
+         tails_led_to(recorder, frame, walk->inner_pc - !walk->inner_interrupted);
 }
 
 /* The index of the innermost frame for the call that the walk has reached, or 0. */
-static uint64_t find_frame(const struct recorder *recorder, const struct walk *walk) {
+static uint64_t find_frame(struct recorder *recorder, const struct walk *walk) {
   const struct frame *frames = recorder->frames;
   uintptr_t cfa = walk->at.cfa;
   uint64_t last = frames_depth(recorder);
@@ -46,7 +45,7 @@ static uint64_t find_frame(const struct recorder *recorder, const struct walk *w
       else
         high = middle - 1;
     }
-    if (is_same_call(&frames[low], walk))
+    if (is_same_call(recorder, &frames[low], walk))
       return low;
   }
   return 0;
@@ -175,30 +174,4 @@ struct stack reconcile_root_stack(struct recorder *recorder, struct cursor curso
     *cached = cursor;
   }
   return recorder->stack_cache[slot].stack;
-}
-
-uint64_t reconcile_below_top_call(const struct recorder *recorder) {
-  const struct frame *frame = recorder->top;
-  while (frame->cfa == recorder->top->cfa)
-    frame--;
-  return (uint64_t)(frame - recorder->frames);
-}
-
-bool reconcile_is_tail_callee(const struct recorder *recorder, const struct event *entry) {
-  const struct frame *top = recorder->top;
-  uintptr_t sled = entry->entry - SLED_RETURN_OFFSET, site = entry->cursor.pc;
-  if (top->returns_to != site || top->tail == TAIL_NONE || top->tail == TAIL_LIBRARY)
-    return false;
-  if (top->tail == TAIL_SLEDDED || top->tail == TAIL_UNKNOWN ||
-      branch_destination(top->tail) == sled)
-    return true;
-  /* It jumped to code without sleds, which has either jumped here or returned. If it returned, the
-   * call site has run again, and leads here. */
-  uintptr_t called = branch_called_before(site);
-  if (!called && !entry->registers)
-    return false;
-  if (!called)
-    called = branch_would_call(site, entry->registers);
-  const struct frame *first = &recorder->frames[reconcile_below_top_call(recorder) + 1];
-  return !called || (called != sled && called == first->entry - SLED_RETURN_OFFSET);
 }

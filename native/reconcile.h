@@ -6,7 +6,7 @@
  * until it meets a recorded frame. That is usually one or two steps. */
 #pragma once
 
-#include "events.h"
+#include "recorder.h"
 
 enum occasion {
   AT_ANY_EVENT,
@@ -23,9 +23,3 @@ void reconcile_drop(struct recorder *recorder, uint64_t keep, enum occasion occa
 
 /* The stack that a root has just been entered on. */
 struct stack reconcile_root_stack(struct recorder *recorder, struct cursor cursor);
-
-/* Given an entry with the top frame's cfa: did that frame jump here, or end unseen? */
-bool reconcile_is_tail_callee(const struct recorder *recorder, const struct event *entry);
-
-/* The number of frames that remain without the top one and those that share its cfa. */
-uint64_t reconcile_below_top_call(const struct recorder *recorder);

@@ -30,7 +30,8 @@ struct frame {
   uintptr_t returns_to;
   uintptr_t tail;
   struct stack stack; /* in the first frame of a run; the id is 0 in others, and above the top */
-  uint64_t outer_run; /* in the first frame of a run: the index of the previous run's */
+  uint32_t outer_run; /* in the first frame of a run: the index of the previous run's */
+  uint32_t saved_registers; /* at a tail call with a target */
 };
 
 /* The gate is closed while a hook works, and then holds that hook's stack pointer. */

@@ -35,3 +35,7 @@ uintptr_t branch_called_before(uintptr_t return_address);
 /* The destination that the indirect call before a return address would have, given the registers
  * at a function's entry; 0 if they give it none. */
 uintptr_t branch_would_call(uintptr_t return_address, const struct registers *registers);
+
+/* Whether the bytes at `pc`, in the function from `start` to `end`, read as a jump that could be a
+ * tail call. Its target is 0 if that is known only when it runs. */
+bool branch_at(uintptr_t pc, uintptr_t start, uintptr_t end, uintptr_t *target);

@@ -1,9 +1,9 @@
 /* A recorder's tree of paths. */
 #pragma once
 
+#include "memo.h"
 #include "recorder.h"
 
-#define HASH_FACTOR 0x9e3779b97f4a7c15
 #define HASH_SHIFT 40
 
 /* `frame_bytes` of a function whose stack frame has not been measured: no real one is this small.

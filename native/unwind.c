@@ -1,20 +1,12 @@
 #include "unwind.h"
 
 #include "cfi.h"
-#include "modules.h"
+#include "memo.h"
 #include "system.h"
-#include "tree.h"
 
-#define CACHE_BITS 12
 #define MOST_SIGNAL_FRAMES 64
 
 extern void *__libc_stack_end; /* NOLINT(bugprone-reserved-identifier): the loader's name */
-
-/* `check` is the key xor the rule, so that an entry torn by another writer matches nothing. */
-static struct {
-  uint64_t check;
-  uint64_t rule;
-} cache[1 << CACHE_BITS];
 
 static uintptr_t context_return;
 
@@ -35,19 +27,15 @@ static struct rule rule_at(uintptr_t pc) {
     struct rule rule;
     uint64_t bits;
   } entry;
-  /* Acquire: pairs with a module's removal. The rest are relaxed: the check covers them. */
-  uint64_t key = pc ^ (uint64_t)__atomic_load_n(&modules_generation, __ATOMIC_ACQUIRE) << 47;
-  size_t slot = pc * HASH_FACTOR >> (64 - CACHE_BITS);
-  entry.bits = __atomic_load_n(&cache[slot].rule, __ATOMIC_RELAXED);
-  if ((__atomic_load_n(&cache[slot].check, __ATOMIC_RELAXED) ^ entry.bits) == key)
+  static struct memo memo;
+  if (memo_get(&memo, pc, &entry.bits))
     return entry.rule;
 
   const struct module *module = module_at(pc);
   if (!module || pc + 1 == context_return)
     return (struct rule){.kind = RULE_UNKNOWN};
   entry.rule = cfi_rule(module->unwind_table, pc);
-  __atomic_store_n(&cache[slot].rule, entry.bits, __ATOMIC_RELAXED);
-  __atomic_store_n(&cache[slot].check, key ^ entry.bits, __ATOMIC_RELAXED);
+  memo_put(&memo, pc, entry.bits);
   return entry.rule;
 }
 
@@ -101,6 +89,7 @@ bool walk_step(struct walk *walk) {
     return false;
   }
   walk->inner_pc = at.pc;
+  walk->inner_interrupted = walk->interrupted;
   walk->at = outer;
   walk->interrupted = rule.kind == RULE_SIGNAL;
   return true;

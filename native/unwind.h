@@ -7,10 +7,11 @@ struct walk {
   struct cursor at;
   uintptr_t inner_pc; /* where the call that `at` describes is executing; 0 before the first step */
   uintptr_t mapped_low, mapped_high;
-  uintptr_t start;       /* the first cfa, or the first after a signal's frame */
-  bool interrupted;      /* `at.pc` is where a signal struck, not a return address */
-  uint8_t signal_frames; /* how many signal handlers the walk has left */
-  bool complete;         /* it ended at a frame that says it is the outermost */
+  uintptr_t start;        /* the first cfa, or the first after a signal's frame */
+  bool interrupted;       /* `at.pc` is where a signal struck, not a return address */
+  bool inner_interrupted; /* the same for `inner_pc` */
+  uint8_t signal_frames;  /* how many signal handlers the walk has left */
+  bool complete;          /* it ended at a frame that says it is the outermost */
 };
 
 void unwind_start(void);

@@ -103,21 +103,28 @@ class _JumpedError(Exception):
 class Program:
     def __init__(self, seed):
         chance = random.Random(seed)
+        sledded = [index < 2 or chance.random() < 0.7 for index in range(FUNCTIONS)]
+        # A pointer that can lead both to a function without sleds and to one that jumps to it makes
+        # two histories look the same (docs/limits.md), so a program has one or the other.
+        bare_pointers = chance.random() < 0.5
+        self.table = [i if sledded[i] or bare_pointers else 0 for i in range(FUNCTIONS)]
         self.functions = []
-        for index in range(FUNCTIONS):
-            has_sleds = index < 2 or chance.random() < 0.7
+        for index, has_sleds in enumerate(sledded):
             kinds = chance.choices(list(_STATEMENTS), k=chance.randint(index < 4, 3))
-            kinds.append(chance.choice(list(_ENDINGS)))
             # A function never names itself: the compiler would turn that into a loop.
-            others = [other for other in range(FUNCTIONS) if other != index]
-            steps = [(kind, chance.choice([*others, *[0] * bool(index)])) for kind in kinds]
-            frame_bytes = chance.choice([0, 0, 0, 24, 5000])
-            self.functions.append(Function(f"f{index}" if index else "root", has_sleds, frame_bytes, steps))
+            others = [other for other in range(FUNCTIONS) if other != index] + [0] * bool(index)
+            steps = [(kind, chance.choice(others)) for kind in kinds]
+            endings = [e for e in _ENDINGS if e != "tail indirect" or has_sleds != bare_pointers]
+            if has_sleds and bare_pointers:
+                others = [other for other in others if sledded[other]]
+            steps.append((chance.choice(endings), chance.choice(others)))
+            name, frame_bytes = f"f{index}" if index else "root", chance.choice([0, 0, 0, 24, 5000])
+            self.functions.append(Function(name, has_sleds, frame_bytes, steps))
 
     def source(self):
         names = [function.name for function in self.functions]
         lines = [_RUNTIME, *(f'extern "C" void {name}(int);' for name in names)]
-        lines.append(f"void (*volatile table[])(int) = {{{', '.join(names)}}};")
+        lines.append(f"void (*volatile table[])(int) = {{{', '.join(names[i] for i in self.table)}}};")
         for function in self.functions:
             lines.append(f"{'FN' if function.has_sleds else 'NO_SLEDS'} void {function.name}(int fuel) {{")
             if function.frame_bytes:  # never written, so the frames that lay here before stay intact
@@ -134,7 +141,7 @@ class Program:
         """The calls on each path under `root`."""
         self._state, self._paths = 1, Counter()
         for _ in range(ROUNDS):
-            self._landing(self._draw(4), FUEL, None)
+            self._landing(self.table[self._draw(4)], FUEL, None)
         return dict(self._paths)
 
     def _draw(self, below):
@@ -169,9 +176,9 @@ class Program:
             self._call(callee, fuel, path)
         elif kind in ("indirect", "tail indirect", "loop"):
             for _ in range(self._draw(4) if kind == "loop" else 1):
-                self._call(self._draw(FUNCTIONS), fuel, path)
+                self._call(self.table[self._draw(FUNCTIONS)], fuel, path)
         elif kind in ("catch", "sort"):
-            self._catching(callee, fuel, path)
+            self._catching(self.table[callee] if kind == "sort" else callee, fuel, path)
         elif kind == "guard":
             try:
                 self._call(callee, fuel, path)
@@ -187,4 +194,4 @@ class Program:
             raise _JumpedError
         elif kind == "signal":
             self._draw(2)
-            self._catching(callee, fuel, self._enter("handler", path))
+            self._catching(self.table[callee], fuel, self._enter("handler", path))

@@ -23,6 +23,7 @@ OPTIONS = {
     "lld": "-fuse-ld=lld",
     "no-pie-lto-cet": "-fno-pie -no-pie -flto -fuse-ld=lld -fcf-protection",
 }
+HELPER = re.compile(r"::|^__|\+0x")
 MATRIX = list(itertools.product(VERSIONS, LEVELS, OPTIONS))
 
 
@@ -53,8 +54,8 @@ def without_helpers(paths):
     kept = Counter()
     for path, calls in paths.items():
         names = path.split(";")
-        if not re.search(r"::|^__|\.__", names[-1]):
-            kept[";".join(name for name in names if not re.search(r"::|^__|\.__", name))] += calls
+        if not HELPER.search(names[-1]):
+            kept[";".join(name for name in names if not HELPER.search(name))] += calls
     return dict(kept)
 
 

@@ -33,6 +33,13 @@ static inline struct cursor arch_cursor(const struct registers *registers) {
   return (struct cursor){slot + sizeof slot, *(uintptr_t *)slot, registers->general[5]};
 }
 
+/* A digest of the registers that a function has to preserve. */
+static inline uint32_t arch_saved_registers(const struct registers *registers) {
+  const uintptr_t *r = registers->general;
+  uint64_t sum = r[3] + 3 * r[5] + 11 * r[12] + 101 * r[13] + 1009 * r[14] + 10007 * r[15];
+  return (uint32_t)(sum + (sum >> 32));
+}
+
 /* The call of the function that says this. */
 #define ARCH_OWN_CURSOR()                                                                          \
   ((struct cursor){(uintptr_t)__builtin_dwarf_cfa(), (uintptr_t)__builtin_return_address(0),       \

@@ -40,6 +40,19 @@ static struct operand decode(const uint8_t *at, unsigned rex, const struct regis
   return (struct operand){address, true, at + (size_t)mode * mode};
 }
 
+/* Of a jump, conditional or not, that fits in `room` bytes; else 0. */
+static uintptr_t direct_target(const uint8_t *at, size_t room) {
+  if (room >= 5 && at[0] == 0xe9)
+    return relative(at + 1);
+  if (room >= 6 && at[0] == 0x0f && (at[1] & 0xf0) == 0x80)
+    return relative(at + 2);
+  if (room >= 2 && (at[0] == 0xeb || (at[0] & 0xf0) == 0x70))
+    return (uintptr_t)(at + 2 + (int8_t)at[1]);
+  return 0;
+}
+
+static bool is_indirect_jump(const uint8_t *at) { return at[0] == 0xff && (at[1] >> 3 & 7) == 4; }
+
 uintptr_t branch_target(uintptr_t in_sled, const struct registers *registers) {
   /* A branch tail's call is two bytes later in its sled, so a shorter nop follows it. */
   const uint8_t *at = (const uint8_t *)in_sled;
@@ -49,14 +62,8 @@ uintptr_t branch_target(uintptr_t in_sled, const struct registers *registers) {
     at++;
   if ((*at & 0xf0) == 0x40)
     rex = *at++;
-  if (at[0] == 0xe9)
-    return relative(at + 1);
-  if (at[0] == 0x0f && (at[1] & 0xf0) == 0x80)
-    return relative(at + 2);
-  if (at[0] == 0xeb || (at[0] & 0xf0) == 0x70)
-    return (uintptr_t)(at + 2 + (int8_t)at[1]);
-  if (at[0] != 0xff || (at[1] >> 3 & 7) != 4)
-    return 0;
+  if (!is_indirect_jump(at))
+    return direct_target(at, SIZE_MAX);
   struct operand operand = decode(at + 1, rex, registers);
   /* A jump through a null object must crash in the program, not here. */
   if (operand.in_memory)
@@ -106,4 +113,19 @@ uintptr_t branch_would_call(uintptr_t return_address, const struct registers *re
     }
   }
   return 0;
+}
+
+bool branch_at(uintptr_t pc, uintptr_t start, uintptr_t end, uintptr_t *target) {
+  const uint8_t *at = (const uint8_t *)pc;
+  *target = direct_target(at, end - pc);
+  if (*target || end - pc < 2 || !is_indirect_jump(at))
+    return *target;
+  if (at[1] == 0x25 && end - pc >= 6 && module_is_constant(module_at(pc), relative(at + 2)))
+    *target = *(const loose_pointer *)relative(at + 2); /* through the GOT, as with -fno-plt */
+  if (at[1] >> 6 != 3 || pc - start < 5)
+    return true;
+  /* After `add %table, %offset` it is a switch, in position-independent code. */
+  at -= at[-1] == 0x41;
+  at -= at[-1] == 0x3e;
+  return !((at[-3] & 0xf8) == 0x48 && at[-2] == 0x01 && at[-1] >> 6 == 3);
 }

@@ -59,6 +59,8 @@ def oddities(tally: Counter[str], options: Options) -> Iterator[str]:
             "invocation",
             "left the thread on a fiber: timed only while running, with no band or timeline",
         ),
+        ("guessed", "call", "may hang under the wrong caller, after a tail call into code without sleds: "
+ "give that code sleds, or build with -fno-optimize-sibling-calls"),
         ("lost track", "invocation", "never seen to finish: counted, but not in the percentiles"),
         (
             "not kept",
@@ -75,8 +77,7 @@ def inferences(tables: Tables) -> Iterator[str]:
     if inferred := int(nodes["inferred"].sum()):
         yield (
             f"{counted(inferred, 'call')} closed by inference: an exception, a longjmp, an exit or "
-            "a tail call into code without sleds hid the return. The counts are exact; the times "
-            "marked ~ may not be"
+            "a tail call into code without sleds hid the return. Times marked ~ include such calls"
         )
 
 

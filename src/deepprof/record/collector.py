@@ -122,6 +122,7 @@ class Collector:
             invocations += int(part.nodes["calls"][part.nodes["parent"] < 0].sum())
             into.tally["interrupted"] += int(recorder["interrupted"])
             into.tally["not kept"] += int(recorder["not_kept"])
+            into.tally["guessed"] += int(recorder["guessed"])
             into.parts.append(part)
             if len(into.parts) >= _MOST_PARTS:
                 into.parts[:] = [merge(into.parts, self._options.keep)]
