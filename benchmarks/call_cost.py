@@ -32,7 +32,9 @@ def main() -> None:
     added = statistics.median(r["bystander"] - r["unpatched"] for r in runs)
     _show("a bystander's call, over an unpatched one", added, " ns", 4)
 
-    _show("deepprof --help", statistics.median(_seconds(DEEPPROF, "--help") for _ in runs), " s", 0.15)
+    _show(
+        "deepprof --help", statistics.median(_seconds(DEEPPROF, "--help") for _ in runs), " s", 0.15
+    )
     small = compile_program("../../examples/server.cpp")
     profiling = (DEEPPROF, "run", "--root", "Foo::bar", "-o", profile, "--", small, 100)
     added = statistics.median(_seconds(*profiling) - _seconds(small, 100) for _ in runs)

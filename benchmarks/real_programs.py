@@ -31,15 +31,24 @@ def _sqlite() -> None:
 def _leveldb() -> None:
     program, profile = sources.db_bench(SLEDS), CACHE / "leveldb.deepprof"
     with tempfile.TemporaryDirectory() as folder:
-        command = (program, f"--db={Path(folder) / 'db'}", f"--threads={_THREADS}", f"--num={_WRITES}")
+        command = (
+            program,
+            f"--db={Path(folder) / 'db'}",
+            f"--threads={_THREADS}",
+            f"--num={_WRITES}",
+        )
         command = (*command, "--benchmarks=fillrandom,readrandom")
         alone = run(*command)
         profiled = run(DEEPPROF, "run", "--root", "DBImpl::Write", "-o", profile, "--", *command)
     print(profiled.stderr[profiled.stderr.index("\nleveldb::DBImpl::Write") :])
-    found, found_alone = (re.findall(r"\d+ of \d+ found", done.stdout) for done in (profiled, alone))
+    found, found_alone = (
+        re.findall(r"\d+ of \d+ found", done.stdout) for done in (profiled, alone)
+    )
     require(found and found == found_alone, f"the same result: {found_alone[0]}")
     document, writes = report(profile), _WRITES * _THREADS
-    require(document["roots"][0]["invocations"] == writes, f"{writes:,} writes, as many invocations")
+    require(
+        document["roots"][0]["invocations"] == writes, f"{writes:,} writes, as many invocations"
+    )
     added = calls_of(document, "leveldb::MemTable::Add")
     require(added == writes, f"{added:,} calls of MemTable::Add under them")
 

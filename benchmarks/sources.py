@@ -40,7 +40,12 @@ def _debian_source(package: str) -> Path:
             ]
             (work / "sources" / file.name).write_text("\n".join(lines) + "\n")
         private = (
-            *("-o", "Dir::Etc::SourceList=/dev/null", "-o", f"Dir::Etc::SourceParts={work}/sources"),
+            *(
+                "-o",
+                "Dir::Etc::SourceList=/dev/null",
+                "-o",
+                f"Dir::Etc::SourceParts={work}/sources",
+            ),
             *("-o", f"Dir::State::Lists={work}/lists", "-o", f"Dir::Cache={work}"),
         )
         # A third party's repository may have no sources; if ours has none, the next step says so.
@@ -63,7 +68,9 @@ def _build(name: str, sources: Sequence[Path], flags: Sequence[str], link: Seque
         return target
 
     if not (folder / name).exists():
-        print(f"building {name} with -O2 {' '.join(f for f in flags if f[1] not in 'ID')}", flush=True)
+        print(
+            f"building {name} with -O2 {' '.join(f for f in flags if f[1] not in 'ID')}", flush=True
+        )
     with ThreadPoolExecutor() as pool:
         objects = list(pool.map(compile_one, sources))
     run(clang(), *flags, *objects, "-pthread", *link, "-o", folder / name)

@@ -69,7 +69,8 @@ _STATEMENTS = {
     "setjmp": "LANDING({callee}(fuel - 1));",
     "throw": "if (!draw(4)) throw 1;",
     "longjmp": "if (!draw(7)) siglongjmp(*landing, 1);",
-    "signal": "signal_function = {index}, signal_fuel = fuel - 1, raise(draw(2) ? SIGUSR1 : SIGUSR2);",
+    "signal": "signal_function = {index}, signal_fuel = fuel - 1;"
+    " raise(draw(2) ? SIGUSR1 : SIGUSR2);",
     "sort": "{{ int pair[2] = {{}}; sort_function = {index}, sort_fuel = fuel - 1;"
     " qsort(pair, 2, sizeof(int), compare); }}",
 }
@@ -124,15 +125,25 @@ class Program:
     def source(self):
         names = [function.name for function in self.functions]
         lines = [_RUNTIME, *(f'extern "C" void {name}(int);' for name in names)]
-        lines.append(f"void (*volatile table[])(int) = {{{', '.join(names[i] for i in self.table)}}};")
+        lines.append(
+            f"void (*volatile table[])(int) = {{{', '.join(names[i] for i in self.table)}}};"
+        )
         for function in self.functions:
-            lines.append(f"{'FN' if function.has_sleds else 'NO_SLEDS'} void {function.name}(int fuel) {{")
-            if function.frame_bytes:  # never written, so the frames that lay here before stay intact
-                lines.append(f'  {{ char room[{function.frame_bytes}]; asm volatile("" :: "m"(room)); }}')
+            lines.append(
+                f"{'FN' if function.has_sleds else 'NO_SLEDS'} void {function.name}(int fuel) {{"
+            )
+            if (
+                function.frame_bytes
+            ):  # never written, so the frames that lay here before stay intact
+                lines.append(
+                    f'  {{ char room[{function.frame_bytes}]; asm volatile("" :: "m"(room)); }}'
+                )
             lines.append("  if (fuel <= 0) { sum = sum + 3; return; }")
             for kind, callee in function.steps:
                 text = (_STATEMENTS | _ENDINGS)[kind]
-                lines.append("  " + text.format(callee=names[callee], index=callee, count=FUNCTIONS))
+                lines.append(
+                    "  " + text.format(callee=names[callee], index=callee, count=FUNCTIONS)
+                )
                 lines += ["  GO_ON;"] * (kind in _STATEMENTS)
             lines.append("}")
         return "\n".join(lines) + _MAIN % (ROUNDS, FUEL)

@@ -15,7 +15,9 @@ def test_cases_with_a_static_cxx_runtime(bench, case):
     check_case(bench, case, UNANNOUNCED)
 
 
-@pytest.mark.parametrize("case", ["02_root_recursion", "06_longjmp", "09_signal", "22_tail_to_libc"])
+@pytest.mark.parametrize(
+    "case", ["02_root_recursion", "06_longjmp", "09_signal", "22_tail_to_libc"]
+)
 def test_cases_without_unwind_tables(bench, case):
     check_case(bench, case, ["-fno-exceptions", "-fno-asynchronous-unwind-tables", "-fno-plt"])
 
@@ -76,7 +78,9 @@ def test_exception_through_a_tail_call_that_was_made_a_call(bench):
         FN void *allocate(size_t bytes) { return operator new(bytes); }
         LEAF(recover)
         static void *volatile kept;
-        FN void root() { try { kept = allocate(1UL << 60); } catch (std::bad_alloc &) { recover(); } }
+        FN void root() {
+          try { kept = allocate(1UL << 60); } catch (std::bad_alloc &) { recover(); }
+        }
         int main() { root(); root(); puts("alive"); }""")
     assert bench.profile(program).paths == {"root": 2, "root;allocate": 2, "root;recover": 2}
 
@@ -100,7 +104,8 @@ def test_callee_that_pops_its_own_arguments(bench):
         LEAF(leaf)
         KEEP __attribute__((swiftasynccall)) void pops(long, long, long, long, long, long, long g,
                                                        long h) { if (g + h) leaf(); GO_ON; }
-        FN void root(long n) { pops(n, n, n, n, n, n, n, n); leaf(); pops(n, n, n, n, n, n, n, n); GO_ON; }
+        #define POPS pops(n, n, n, n, n, n, n, n)
+        FN void root(long n) { POPS; leaf(); POPS; GO_ON; }
         int main(int one, char **) { root(one); }""")
     paths = {"root": 1, "root;pops": 2, "root;pops;leaf": 2, "root;leaf": 1}
     assert bench.profile(program).paths == paths
@@ -113,7 +118,10 @@ def test_cancelled_threads(bench, how):
         LEAF(busy)
         FN void wait_here() {{ ready = 1; for (;;) {{ busy(); pthread_testcancel(); }} }}
         FN void root() {{ wait_here(); GO_ON; }}
-        NO_SLEDS void *work(void *) {{ pthread_setcanceltype(PTHREAD_CANCEL_{how}, 0); root(); return 0; }}
+        NO_SLEDS void *work(void *) {{
+          pthread_setcanceltype(PTHREAD_CANCEL_{how}, 0);
+          return root(), nullptr;
+        }}
         int main() {{
           for (int i = 0; i < 50; i++) {{
             pthread_t thread;

@@ -132,7 +132,8 @@ def test_no_thread_keeps_privileges_that_the_program_gave_up(bench):
 def test_main_thread_may_end_first(bench):
     program = bench.build(f"""{ROOT}
         void *work(void *) {{ usleep(400000); root(); puts("last"); return 0; }}
-        int main() {{ pthread_t thread; root(); pthread_create(&thread, 0, work, 0); pthread_exit(0); }}
+        pthread_t thread;
+        int main() {{ root(); pthread_create(&thread, 0, work, 0); pthread_exit(0); }}
     """)
     assert bench.profile(program, options=["--linger", "1h"]).paths["root;leaf"] == 2
 
@@ -155,7 +156,13 @@ def test_the_programs_own_preload_comes_first(bench):
 def test_the_runtime_gives_up_and_says_why(bench, act, reason):
     program = bench.build(f"""{DENY}
         FN int root(int n) {{ int below = n ? root(n - 1) : 0; GO_ON; return below + 1; }}
-        int main() {{ puts("start"); {act}; errno = 7; int n = root(2000); printf("%d %d", n, errno); }}
+        int main() {{
+          puts("start");
+          {act};
+          errno = 7;
+          int depth = root(2000);
+          printf("%d %d", depth, errno);
+        }}
     """)
     report = bench.profile(program)
     assert report.warns(reason)
@@ -183,8 +190,8 @@ def test_a_program_that_overwrites_the_shared_memory_gets_a_warning(bench):
           FILE *maps = fopen("/proc/self/maps", "r");
           char line[999];
           for (char *from, *to; fgets(line, sizeof line, maps);)
-            if (strstr(line, "memfd:deepprof") && strstr(line, "rw-s") && !strstr(line, " 00000000 ")
-                && sscanf(line, "%p-%p", &from, &to))
+            if (strstr(line, "memfd:deepprof") && strstr(line, "rw-s")
+                && !strstr(line, " 00000000 ") && sscanf(line, "%p-%p", &from, &to))
               memset(from, 0xa5, to - from);
           syscall(SYS_exit_group, 0);
         }}
@@ -210,7 +217,9 @@ def test_sleds_go_off_when_deepprof_is_killed_and_nothing_is_left(bench):
     shared = [line for line in Path(f"/proc/{pid}/maps").read_text().splitlines() if "rw-s" in line]
     assert shared
     assert all("/memfd:deepprof" in line for line in shared)
-    [memfd] = {f.stat() for f in Path(f"/proc/{deepprof.pid}/fd").iterdir() if "memfd" in str(f.readlink())}
+    [memfd] = {
+        f.stat() for f in Path(f"/proc/{deepprof.pid}/fd").iterdir() if "memfd" in str(f.readlink())
+    }
     assert stat.S_IMODE(memfd.st_mode) == 0o600
 
     deepprof.kill()
@@ -243,7 +252,8 @@ def test_the_program_does_not_wait_for_a_stopped_deepprof(bench):
 COUNTS_SIGNALS = f"""{ROOT}
 static volatile int received;
 int main() {{
-  for (int number : (int[]){{SIGINT, SIGTERM}}) signal(number, [](int) {{ received = received + 1; }});
+  for (int number : (int[]){{SIGINT, SIGTERM}})
+    signal(number, [](int) {{ received = received + 1; }});
   root();
   printf("ready\\n"), fflush(stdout);
   EVENTUALLY(received);

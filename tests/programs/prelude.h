@@ -25,7 +25,8 @@
 #define INLINE static inline __attribute__((always_inline))
 // After a call, it keeps that from becoming a tail call.
 #define GO_ON asm volatile("" ::: "memory")
-#define LEAF(name) FN void name() { GO_ON; }
+#define LEAF(name)                                                                                 \
+  FN void name() { GO_ON; }
 
 // Whether the function's entry sled has been switched on.
 #define IS_ON(function) (*(volatile unsigned char *)(void *)function != 0xeb)

@@ -48,4 +48,6 @@ def can_be_called_instead(symbol: str) -> bool:
     while plain != before:
         plain, before = re.sub(r"<[^<>]*>", "", plain), plain
     kinds = plain.split(", ")
-    return bool(parameters) and len(kinds) <= _MOST_PARAMETERS and all(map(_SCALAR.fullmatch, kinds))
+    return (
+        bool(parameters) and len(kinds) <= _MOST_PARAMETERS and all(map(_SCALAR.fullmatch, kinds))
+    )

@@ -22,7 +22,7 @@ _TOKEN = re.compile(
         | [\w$:~']+?(?=operator\b) | [\w$:~']+ | .""",
     re.VERBOSE | re.DOTALL,
 )
-_QUALIFIERS = re.compile(r"(?: const| volatile| restrict| &&?)*")
+_QUALIFIERS = re.compile(r"(?: ?(?:const|volatile|restrict|&&?))*")
 _CLOSER = {"(": ")", "<": ">", "[": "]", "{": "}"}
 
 

@@ -79,7 +79,11 @@ def _tail_kinds(
     distance = np.ascontiguousarray(code[:, 1:5]).view("<i4")[:, 0].astype(np.int64)
     target = after + np.where(near, distance + 5, code[:, 1].view("i1").astype(np.int64) + 2)
     targets = set(target.tolist())
-    callable_ = [e.address for e in plt if e.address in targets and library_calls.can_be_called_instead(e.name)]
+    callable_ = [
+        e.address
+        for e in plt
+        if e.address in targets and library_calls.can_be_called_instead(e.name)
+    ]
     return np.select(
         [
             (near | short) & np.isin(target, sledded),

@@ -59,8 +59,12 @@ def oddities(tally: Counter[str], options: Options) -> Iterator[str]:
             "invocation",
             "left the thread on a fiber: timed only while running, with no band or timeline",
         ),
-        ("guessed", "call", "may hang under the wrong caller, after a tail call into code without sleds: "
- "give that code sleds, or build with -fno-optimize-sibling-calls"),
+        (
+            "guessed",
+            "call",
+            "may hang under the wrong caller, after a tail call into code without sleds: "
+            "give that code sleds, or build with -fno-optimize-sibling-calls",
+        ),
         ("lost track", "invocation", "never seen to finish: counted, but not in the percentiles"),
         (
             "not kept",

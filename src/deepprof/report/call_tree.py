@@ -109,7 +109,7 @@ class CallTree:
         chosen, whole = self._chosen(root), max(int(self._nodes["total_ns"][root]), 1)
         most_guides = _MOST_GUIDES
         if screen.width:
-            most_guides = max((screen.width - _ROOM_FOR_NAME) // _GUIDE_WIDTH, 4)
+            most_guides = max((screen.width - _ROOM_FOR_NAME) // _GUIDE_WIDTH, 3)
         name = measures.short_name(self._functions[self._nodes["function"][root]])
         rows = []
         waiting: list[tuple[int | None, list[Piece], Piece, int, str, bool]] = [

@@ -14,7 +14,7 @@ from deepprof.text import printable
 Piece = tuple[str, str]
 """Some text and its style."""
 
-_SHORTEST_NAME = 12
+_SHORTEST_NAME = 4
 _ASCII = str.maketrans({"│": "|", "├": "|", "└": "`", "─": "-", "…": "~"})
 
 

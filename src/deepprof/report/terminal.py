@@ -28,6 +28,10 @@ def _show_figures(screen: Screen, name: str, root: RootSummary) -> None:
         f"{counted(root.invocations, 'invocation')}, p50 {duration(root.p50_ns)}, "
         f"p99 {duration(root.p99_ns)}, max {duration(root.max_ns)}"
     )
+    _show_title(screen, name, figures)
+
+
+def _show_title(screen: Screen, name: str, figures: str) -> None:
     if screen.width and len(name) + len(figures) + 2 > screen.width:
         screen.line((screen.fitted(name, 0), "bold"))
         screen.paragraph(("  ", ""), figures)
@@ -136,7 +140,7 @@ def show_callers(screen: Screen, profile: Profile, functions: Sequence[int], sor
         callers = own["caller"][own["caller"] >= 0].tolist()
         names = measures.distinct_names(profile.functions, callers) | {-1: "(as a root)"}
         screen.line()
-        screen.paragraph(("", ""), f"{name}: {counted(int(own['calls'].sum()), 'call')}, by caller")
+        _show_title(screen, name, f"{counted(int(own['calls'].sum()), 'call')}, by caller")
         whole = int(own["self_ns" if sort == "self" else "total_ns"].sum())
         _show_totals(screen, "caller", own, names, sort, whole)
     _show_notes(screen, profile)

@@ -1,0 +1,134 @@
+"""Loads that no test has time for. Each must end with exact counts and no crash."""
+
+import argparse
+import contextlib
+import os
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from benchmarks.workshop import DEEPPROF, calls_of, compile_program, report, require
+
+_SWITCHINGS = 1_000_000
+_THREADS = 100_000
+_KILLS = 200
+_WORKERS = 4
+
+
+@contextlib.contextmanager
+def _profiling(
+    folder: Path, load: str, amount: int, linger: str
+) -> Iterator[subprocess.Popen[str]]:
+    command = [DEEPPROF, "run", "--root", "root", "--linger", linger, "--", "../stress", load]
+    with subprocess.Popen(
+        [*command, str(amount)],
+        cwd=folder,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        text=True,
+        start_new_session=True,
+    ) as deepprof:
+        try:
+            yield deepprof
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(deepprof.pid, signal.SIGKILL)
+
+
+def _own_count(folder: Path) -> int:
+    return int.from_bytes((folder / "invocations").read_bytes(), sys.byteorder)
+
+
+def _to_its_end(folder: Path, load: str, amount: int, linger: str, laps: int) -> tuple[dict, int]:
+    """Gives the report, and the memory of both processes when the load has finished."""
+    with _profiling(folder, load, amount, linger) as deepprof:
+        finished = "finished\n" in deepprof.stdout
+        family = psutil.Process(deepprof.pid)
+        memory = sum(process.memory_info().rss for process in (family, *family.children()))
+        deepprof.communicate()
+        require(finished and deepprof.returncode == 0, "it ran to its end")
+    document, count = report(folder / "profile.deepprof"), _own_count(folder)
+    expected = [count, count * laps, count * laps, count * laps]
+    counted = [node["calls"] for node in document["nodes"]]
+    require(counted == expected, f"{count:,} invocations, {sum(expected):,} calls, all counted")
+    return document, memory
+
+
+def switching(folder: Path) -> None:
+    # The program sees the sleds off a little more often than they are switched on.
+    document, _ = _to_its_end(folder, "switch", _SWITCHINGS * 5 // 4, "0", 1)
+    switchings = document["processes"][0]["switchings"]
+    require(switchings >= _SWITCHINGS, f"{switchings:,} switchings by 64 threads")
+
+
+def threads(folder: Path) -> None:
+    document, _ = _to_its_end(folder, "threads", _THREADS, "100ms", 1)
+    require(document["processes"][0]["threads"] == _THREADS, f"{_THREADS:,} short threads")
+
+
+def calls(folder: Path) -> None:
+    sizes = []
+    for amount in (10**8, 10**9):
+        _, memory = _to_its_end(folder, "calls", amount, "100ms", 333)
+        sizes.append((memory, (folder / "profile.deepprof").stat().st_size))
+    for what, short, long in zip(("memory", "file size"), *sizes, strict=True):
+        require(
+            long < 1.15 * short, f"{what}: {short:,} bytes, and {long:,} at ten times the calls"
+        )
+
+
+def _kill_program(folder: Path, deepprof: subprocess.Popen[str], pid: int) -> bool:
+    os.kill(pid, signal.SIGKILL)
+    deepprof.communicate(timeout=60)
+    document, count = report(folder / "profile.deepprof"), _own_count(folder)
+    # Each worker may have been inside the root, or just out of it, when it died.
+    return deepprof.returncode == -signal.SIGKILL and all(
+        each * count <= calls_of(document, name) <= each * (count + _WORKERS)
+        for name, each in (("root", 1), ("tail", 1), ("leaf", 2))
+    )
+
+
+def _kill_deepprof(folder: Path, deepprof: subprocess.Popen[str], pid: int) -> bool:
+    deepprof.kill()
+    output = deepprof.communicate(timeout=60)[0]
+    profile = folder / "profile.deepprof"
+    whole = not profile.exists() or report(profile)["nodes"]
+    return output == "finished\n" and whole and not list(folder.glob(".*"))
+
+
+def kills(folder: Path) -> None:
+    chance, failures = random.Random(1), 0
+    for turn in range(_KILLS):
+        (folder / "profile.deepprof").unlink(missing_ok=True)
+        with _profiling(folder, "serve", 0, chance.choice(["0", "100ms"])) as deepprof:
+            pid = int(deepprof.stdout.readline())
+            # Some last until about when the profile is first saved.
+            time.sleep(chance.uniform(3.0, 3.4) if turn % 20 < 2 else chance.uniform(0, 0.2))
+            failures += not (_kill_program, _kill_deepprof)[turn % 2](folder, deepprof, pid)
+    require(not failures, f"{_KILLS} kills, of the program and of deepprof in turn: {failures} bad")
+
+
+def main() -> None:
+    loads = {load.__name__: load for load in (switching, threads, calls, kills)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", action="append", choices=loads, help="default: all of them")
+    with tempfile.TemporaryDirectory() as top:
+        compile_program("stress.c", folder=Path(top))
+        for name in parser.parse_args().only or loads:
+            print(name, flush=True)
+            (Path(top) / name).mkdir()
+            start = time.monotonic()
+            loads[name](Path(top) / name)
+            print(f"        in {time.monotonic() - start:.0f} s")
+
+
+if __name__ == "__main__":
+    main()

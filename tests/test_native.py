@@ -1,0 +1,36 @@
+"""The runtime by itself."""
+
+import platform
+import re
+
+from harness import TESTS, TOP, clang
+
+from deepprof.record.layout import RUNTIME_PATH
+
+NATIVE = TOP / "native"
+
+
+def test_the_monitor_set_under_thread_sanitizer(bench):
+    built = bench.run(
+        *(clang(), "-x", "c", "-O1", "-g", "-fsanitize=thread", "-D_GNU_SOURCE", "-o", "race"),
+        *(f"-I{NATIVE}", f"-I{NATIVE / 'arch' / platform.machine()}"),
+        *(NATIVE / "monitor.c", TESTS / "programs" / "monitor_race.c"),
+    )
+    assert built.returncode == 0, built.stderr
+    done = bench.run("./race")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "passed\n", "")
+
+
+def test_it_links_libc_alone_and_exports_only_its_api(bench):
+    needed = re.findall(r"NEEDED +(\S+)", bench.run("objdump", "-p", RUNTIME_PATH).stdout)
+    assert needed
+    assert all(re.match(r"(libc|libdl|libpthread)\.so|ld-linux", name) for name in needed)
+    exported = bench.run("nm", "-D", "--defined-only", "-j", RUNTIME_PATH).stdout.split()
+    assert exported
+    assert all(name.startswith("deepprof_") for name in exported)
+
+
+def test_it_touches_no_vector_or_x87_register(bench):
+    code = bench.run("objdump", "-d", RUNTIME_PATH).stdout
+    assert "hook_entry" in code
+    assert not re.search(r"%([xyz]?mm\d|st\b)", code)

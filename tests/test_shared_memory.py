@@ -1,0 +1,79 @@
+"""The collector reads memory that the program can overwrite, and must trust none of it."""
+
+import os
+import subprocess
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from strategies import damage, damaged
+
+from deepprof.profile.validation import check_tables
+from deepprof.record.channel import CHANNEL_VARIABLE, open_channel
+from deepprof.record.clock import Clock
+from deepprof.record.collector import Collector
+from deepprof.record.layout import RUNTIME_PATH
+from deepprof.record.options import Options
+from deepprof.record.plans import PlanServer
+from deepprof.record.selection import Selection
+
+OPTIONS = Options(["root"], "")
+
+
+class Copy:
+    """Stands in for the channel, with other bytes."""
+
+    def __init__(self, header, data):
+        self.header, self.data = header, data
+
+    def read(self, at, size):
+        return self.data[at : at + size] if at < len(self.data) else b""
+
+    def free(self, at, size):
+        """The copy is left as it is."""
+
+
+@pytest.fixture(scope="module")
+def recorded(shared_bench):
+    program = shared_bench.build("""
+        LEAF(leaf)
+        FN void root(int i) { leaf(); if (i == 2) raise(SIGKILL); GO_ON; }
+        int main() { for (int i = 0;; i++) root(i); }""")
+    clock = Clock()
+    with open_channel(OPTIONS, clock) as channel:
+        plans = PlanServer(channel, Selection(["root"], []), None, print)
+        plans.start()
+        environment = {"LD_PRELOAD": RUNTIME_PATH, CHANNEL_VARIABLE: channel.path}
+        subprocess.run([program], cwd=shared_bench.folder, env=environment, check=False)
+        plans.stop()
+        data = os.pread(channel.descriptor, channel.header.arena_used, 0)
+
+        def collect(contents):
+            collector = Collector(Copy(channel.header, contents), OPTIONS, clock, plans.modules)
+            collector.survey()
+            collector.invocations()
+            harvest = collector.snapshot()
+            check_tables(harvest.parts[0], len(collector.functions.functions))
+            return harvest
+
+        in_use = np.flatnonzero(np.frombuffer(data, "u8")) * 8
+        yield data, in_use[in_use >= channel.header_bytes].tolist(), collect
+
+
+def test_the_intact_memory_gives_the_tree(recorded):
+    data, _, collect = recorded
+    harvest = collect(data)
+    assert harvest.parts[0].nodes["calls"].tolist() == [3, 3]
+    assert not harvest.tally["corrupt"]
+
+
+@settings(max_examples=settings().max_examples * 10)
+@given(st.data())
+def test_damaged_memory_gives_a_valid_profile(recorded, data):
+    memory, in_use, collect = recorded
+    places = st.sampled_from(in_use)
+    spots = [(data.draw(places) + at - 8, patch) for at, patch in data.draw(damage(24))]
+    if data.draw(st.booleans()):  # a link that leads to some other record
+        spots.append((data.draw(places), (data.draw(places) // 64 * 64).to_bytes(8, "little")))
+    collect(damaged(memory, spots))
