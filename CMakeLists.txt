@@ -26,5 +26,7 @@ target_link_options(deepprof PRIVATE "LINKER:-z,initfirst,-z,now,-z,nodelete,-z,
 # Parts of libc itself since glibc 2.34.
 target_link_libraries(deepprof PRIVATE pthread dl)
 
-install(TARGETS deepprof LIBRARY DESTINATION deepprof/record)
+add_executable(calibration native/calibration/${CMAKE_SYSTEM_PROCESSOR}.S)
+
+install(TARGETS deepprof calibration DESTINATION deepprof/record)
 install(FILES native/format.h DESTINATION deepprof/record)

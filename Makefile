@@ -2,7 +2,7 @@
 PYTHON ?= python3
 export PYTHON
 BIN := .venv/bin
-RUNTIME := pyproject.toml CMakeLists.txt $(wildcard native/*.* native/arch/*/*)
+RUNTIME := pyproject.toml CMakeLists.txt $(wildcard native/*.* native/*/*.* native/arch/*/*)
 C_CODE = $(shell find native examples benchmarks tests -name '*.[ch]' -o -name '*.cpp')
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 

@@ -20,7 +20,7 @@ struct dp_header *channel_header;
 struct dp_process *channel_process;
 struct dp_settings settings;
 
-static struct dp_slab *current_slab;
+static struct dp_slab *current_slab, *newest_here;
 
 bool channel_open(const char *path) {
   long file = SYSTEM(SYS_openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
@@ -119,6 +119,11 @@ static struct dp_slab *new_slab(size_t bytes) {
     return NULL;
   }
   *slab = (struct dp_slab){.at = at, .bytes = bytes, .used = sizeof *slab};
+  slab->older_here = __atomic_load_n(&newest_here, __ATOMIC_RELAXED);
+  /* Release: pairs with channel_copy_slabs. */
+  while (!__atomic_compare_exchange_n(&newest_here, &slab->older_here, slab, true, __ATOMIC_RELEASE,
+                                      __ATOMIC_RELAXED))
+    continue;
   return slab;
 }
 
@@ -158,6 +163,7 @@ void *channel_take(size_t bytes, uint64_t *at) {
 
 bool channel_add_process(void) {
   channel_process = NULL;
+  newest_here = NULL;
   current_slab = new_slab(SMALLEST_SLAB);
   if (!current_slab)
     return false;
@@ -172,6 +178,30 @@ bool channel_add_process(void) {
   };
   channel_link(&channel_header->newest_process, &channel_process->older, at);
   return true;
+}
+
+struct dp_slab *channel_copy_slabs(void) {
+  struct dp_slab *copies = NULL, *slab = __atomic_load_n(&newest_here, __ATOMIC_ACQUIRE),
+                 *copy = NULL;
+  for (; slab && (copy = map_private(slab->bytes)); slab = slab->older_here) {
+    for (size_t i = 0; i < slab->bytes / sizeof(uint64_t); i++)
+      ((volatile uint64_t *)copy)[i] = ((const uint64_t *)slab)[i];
+    copy->original = slab;
+    copy->older_here = copies;
+    copies = copy;
+  }
+  return copies;
+}
+
+void channel_dispose_of_copies(struct dp_slab *copies, bool replace) {
+  for (struct dp_slab *copy = copies; copy; copy = copies) {
+    copies = copy->older_here;
+    if (replace)
+      SYSTEM(SYS_mremap, copy, copy->bytes, copy->bytes, MREMAP_MAYMOVE | MREMAP_FIXED,
+             copy->original);
+    else
+      SYSTEM(SYS_munmap, copy, copy->bytes);
+  }
 }
 
 void *list_append(struct list *list, uint64_t *newest, size_t item_bytes) {

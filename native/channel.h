@@ -25,6 +25,12 @@ void *channel_map(uint64_t at, size_t bytes);
  */
 void *channel_take(size_t bytes, uint64_t *at);
 
+/* Private copies of this process's slabs, linked by `older_here`. */
+struct dp_slab *channel_copy_slabs(void);
+
+/* Unmaps the copies, or moves each over its original. */
+void channel_dispose_of_copies(struct dp_slab *copies, bool replace);
+
 /* Makes the item at `at`, whose link field is `older`, the newest of a list that others add to. */
 void channel_link(uint64_t *newest, uint64_t *older, uint64_t at);
 

@@ -6,10 +6,22 @@
 
 #include "events.h"
 
-/* The gate is closed: is its hook still on the stack, or did a handler jump out of it? */
-bool deferred_interrupts_hook(struct recorder *recorder, struct cursor cursor);
+enum hook_fate {
+  HOOK_INTERRUPTED, /* a handler is running on top of it */
+  HOOK_ABANDONED,   /* a handler has jumped out of it */
+  HOOK_SET_ASIDE,   /* a handler has switched to another fiber, and may switch back */
+};
+
+/* What became of the hook that has left the gate closed. */
+enum hook_fate deferred_fate_of_hook(struct recorder *recorder, struct cursor cursor);
+
+/* Counts a call that cannot be recorded. */
+void deferred_drop(const struct event *event);
 
 void deferred_add(struct recorder *recorder, const struct event *event);
+
+/* Empties the queue, but leaves one blank event, so that the hook still turns to it. */
+void deferred_discard(struct recorder *recorder);
 
 void deferred_replay_queue(struct recorder *recorder);
 

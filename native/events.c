@@ -5,6 +5,7 @@
 #include "invocation.h"
 #include "reconcile.h"
 #include "runtime.h"
+#include "sampling.h"
 #include "sleds.h"
 #include "system.h"
 #include "tails.h"
@@ -21,12 +22,18 @@ void event_open(struct recorder *recorder, const struct event *event, struct sta
 
 static void begin(struct recorder *recorder, const struct event *event) {
   struct stack stack = reconcile_root_stack(recorder, event->cursor);
-  if (!invocation_join(recorder, false))
+  bool recorded = sampling_chooses(recorder);
+  if (recorded && settings.depth && !invocation_join(recorder))
     return;
-  invocation_begin(recorder);
+  deferred_replay(recorder); /* a handler that has run so far was not inside this invocation */
+  if (!recorder->member.inside || (!recorded && !recorder->suspended))
+    invocation_watch(recorder, recorder->suspended ? 0 : arch_stub_stack(event->cursor.cfa));
+  invocation_begin(recorder, recorded);
+  struct event root = *event;
+  root.argument |= (uint64_t)!recorded << DP_ALONE_BIT;
   /* The root's clock starts only now, after any patching. */
   recorder->now = recorder->paused = recorder->shared->paused = 0;
-  event_open(recorder, event, stack);
+  event_open(recorder, &root, stack);
 }
 
 static void enter(struct recorder *recorder, const struct event *event) {
@@ -55,11 +62,12 @@ static void leave_by_tail_call(struct recorder *recorder, const struct event *ev
   if (!find_own_frame(recorder, event))
     return;
   event_note_tail(recorder, event);
-  if (event->kind == EVENT_TAIL_LIBRARY)
+  if (event->kind != EVENT_TAIL)
     return;
-  if (!recorder->member.inside) {
+  /* Timed at the root alone, it has jumped to where the sleds may be off. */
+  if (!recorder->member.inside && module_has_entry_sled(branch_destination(event->argument))) {
     uint64_t began = clock_ticks();
-    invocation_join(recorder, true);
+    monitor_join(&recorder->member);
     recorder_discount(recorder, began);
   }
   /* If the root leaves this way for code without sleds, this is the last we see of it. */
@@ -85,6 +93,7 @@ static void handle(struct recorder *recorder, const struct event *event) {
   case EVENT_NOTICE:
   case EVENT_CATCH:
   case EVENT_LONGJMP:
+  case EVENT_FATAL:
   case EVENT_END:
     reconcile(recorder, event->cursor,
               event->kind == EVENT_CATCH || event->kind == EVENT_LONGJMP ? AT_LANDING
@@ -101,11 +110,11 @@ static void handle(struct recorder *recorder, const struct event *event) {
 /* Opens the frames inherited over a fork again, in the child's own tree. */
 static bool continue_in_child(struct recorder *recorder) {
   uint64_t mask = signals_block(), depth = frames_depth(recorder);
-  bool adopted = runtime_active() && recorder_adopt(recorder);
+  bool joined = recorder->member.inside, adopted = runtime_active() && recorder_adopt(recorder);
   recorder->top = recorder->frames;
   recorder->run = recorder->now = recorder->paused = 0;
-  if (adopted && depth && invocation_join(recorder, false)) {
-    invocation_begin(recorder);
+  if (adopted && depth && (!joined || monitor_join(&recorder->member))) {
+    invocation_begin(recorder, false);
     recorder->inherited = true;
     for (uint64_t i = 1; i <= depth; i++) {
       struct frame call = recorder->frames[i];
@@ -120,19 +129,25 @@ static bool continue_in_child(struct recorder *recorder) {
 }
 
 static void give_up(void) {
-  recording = NULL;
+  recorder_stop_watching();
   monitor_retire();
 }
 
 void event_dispatch(struct recorder *recorder, const struct event *event) {
   volatile uintptr_t *gate = recorder->gate;
-  if (*gate == GATE_FORKED && !continue_in_child(recorder)) {
-    give_up();
-    return;
+  bool abandoned = *gate > GATE_OPEN;
+  /* Nothing returns to a hook once the thread or the process is ending. */
+  if (abandoned && event->kind != EVENT_END && event->kind != EVENT_FATAL) {
+    enum hook_fate fate = deferred_fate_of_hook(recorder, event->cursor);
+    if (fate == HOOK_INTERRUPTED)
+      deferred_add(recorder, event);
+    if (fate == HOOK_SET_ASIDE)
+      deferred_drop(event);
+    if (fate != HOOK_ABANDONED)
+      return;
   }
-  bool abandoned = *gate != GATE_OPEN;
-  if (abandoned && deferred_interrupts_hook(recorder, event->cursor)) {
-    deferred_add(recorder, event);
+  if ((*gate == GATE_FORKED || recorder->forked_in_hook) && !continue_in_child(recorder)) {
+    give_up();
     return;
   }
 
@@ -145,6 +160,7 @@ void event_dispatch(struct recorder *recorder, const struct event *event) {
   recorder->now = 0;
   handle(recorder, event);
   for (;;) {
+    recorder->failed |= recorder->forked_in_hook && !continue_in_child(recorder);
     deferred_replay(recorder);
     invocation_leave_if_done(recorder);
     SIGNAL_FENCE();

@@ -13,6 +13,7 @@ enum event_kind {
   EVENT_NOTICE,
   EVENT_CATCH,
   EVENT_LONGJMP,
+  EVENT_FATAL,
   EVENT_CATCH_UP, /* a signal handler has left events behind */
   EVENT_END,      /* of the thread or the process */
 };

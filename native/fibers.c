@@ -112,7 +112,7 @@ bool fibers_revive(struct recorder *recorder, uintptr_t stack) {
   if (!fiber)
     return false;
   if (outside) {
-    invocation_begin(recorder);
+    invocation_begin(recorder, false);
     recorder->resumed = true;
     recorder->ticks_before = fiber->ticks;
   } else if (fiber->root) { /* it goes on inside another invocation, as a part of that one */

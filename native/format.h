@@ -22,6 +22,16 @@
 #define DP_BAND_BUCKETS 32
 #define DP_BANDS 176
 #define DP_PAGE_CELLS 64
+#define DP_FIXED 256
+
+/* A timed call adds at most this many ticks to its node's `typical_ticks`, so that a rare slow one
+ * is not multiplied into the estimate for all the others. */
+#define DP_LONGEST_TYPICAL 16384
+/* `opened` of a call that is not being timed. */
+#define DP_OPEN_UNTIMED 1
+/* This bit of `function` marks a root's twin, which holds the invocations timed at the root alone.
+ */
+#define DP_ALONE_BIT 63
 
 /* ---- Written by deepprof ---- */
 
@@ -36,10 +46,12 @@ enum dp_sled_kind {
   DP_SLED_NOTICE, /* of a function that throws, or switches stacks */
   DP_SLED_CATCH,
   DP_SLED_LONGJMP,
+  DP_SLED_FATAL, /* of a function that ends the process on the spot */
   DP_SLED_KINDS
 };
 
-enum dp_role { DP_ROLE_PLAIN, DP_ROLE_ROOT, DP_ROLE_EXCLUDED };
+/* Bits. The sleds that are always on are a root's, and those that it may end at. */
+enum dp_role { DP_ROLE_ROOT = 1, DP_ROLE_EXCLUDED = 2, DP_ROLE_ALWAYS_ON = 4 };
 
 struct dp_sled {
   uint32_t offset; /* from the plan's base */
@@ -61,6 +73,11 @@ struct dp_settings {
   uint64_t ns_per_tick;    /* fixed point, 32 bits of fraction */
   uint64_t memory_limit;   /* bytes of the file, for all processes together */
   uint64_t timeline_limit; /* bytes of kept timelines; once more for keep_all */
+  uint64_t record_below;   /* an invocation is recorded if a random number is at most this */
+  uint32_t budget;       /* wall time for each unit of overhead, times DP_FIXED; 0 for no budget */
+  uint32_t timed_cost;   /* of a timed call: ticks times DP_FIXED */
+  uint32_t counted_cost; /* the same for one that is only counted */
+  uint32_t tiny_ticks;   /* calls that take less than this are sampled; 0 to time them all */
   uint32_t timeline_calls; /* calls in one timeline */
   uint32_t use_counter;    /* ticks are the cycle counter's, else CLOCK_MONOTONIC's */
   uint32_t depth;          /* calls below this depth are hidden */
@@ -87,7 +104,7 @@ enum dp_fault_kind {
   DP_FAULT_MODULE_LIMIT,
   DP_FAULT_NO_LOADER_HOOK,
   DP_FAULT_NO_WATCHER,
-  DP_FAULT_SIGNAL_FLOOD,
+  DP_FAULT_CALLS_DROPPED,
   DP_FAULT_KINDS
 };
 
@@ -128,7 +145,7 @@ enum dp_node_kind {
   DP_NODE_PAST_PATHS
 };
 
-/* One path on one thread. The hooks touch the first cache line only. */
+/* One path on one thread. A call that is only counted touches the first cache line alone. */
 struct dp_node {
   uint64_t function; /* index of the module << 32 | offset of the entry sled */
   uint32_t parent;   /* an index; node 0 is the parent of the roots */
@@ -136,21 +153,30 @@ struct dp_node {
   uint32_t frame_bytes;
   uint32_t extent;
   uint64_t calls;
-  uint64_t ticks;
   uint64_t opened; /* when the call in progress began, or 0 */
   struct dp_node *next_touched;
-  uint32_t index;
-  uint32_t timed;
-
   struct dp_node *next_in_bucket;
+  int32_t countdown; /* calls to go untimed */
+  uint32_t index;
+
+  uint64_t ticks; /* of the timed calls */
+  uint64_t timed_calls;
   uint64_t banded_calls; /* how much of `calls` and `ticks` finished invocations account for */
   uint64_t banded_ticks;
   struct dp_cells **cells; /* by band; shared by DP_PAGE_CELLS neighbours */
+  uint32_t typical_ticks;  /* of the timed calls since the last review */
+  uint32_t sample_mask;    /* the next countdown is a random number & this */
   struct root *root;
-  uint64_t inferred; /* calls whose end was not seen */
   uint32_t depth;
-  uint32_t kind;
-  uint64_t unused;
+  uint16_t kind;
+  uint16_t timed; /* 0 if it never is */
+
+  uint64_t inferred;        /* calls whose end was not seen */
+  uint64_t estimated_calls; /* the untimed calls up to the last review */
+  uint64_t estimated_ticks; /* what they would have measured */
+  uint64_t reviewed_calls;  /* `timed_calls` at the last review */
+  uint64_t reviewed_mean;   /* ticks times DP_FIXED */
+  uint64_t unused[3];
 };
 
 struct dp_cell {
@@ -209,9 +235,11 @@ struct dp_recorder {
   uint64_t paused;  /* ticks that the invocation in progress has spent on our own chores */
   uint64_t threads; /* how many have used it */
   uint64_t
-      interrupted;   /* invocations that were suspended on a fiber, and so are in no band's tree */
-  uint64_t not_kept; /* timelines that there was no room for */
-  uint64_t guessed;  /* calls whose parent was in doubt */
+      interrupted;    /* invocations that were suspended on a fiber, and so are in no band's tree */
+  uint64_t not_kept;  /* timelines that there was no room for */
+  uint64_t guessed;   /* calls whose parent was in doubt */
+  uint64_t queued;    /* calls of a signal handler that wait for the hook that it interrupted */
+  uint64_t cut_short; /* invocations timed only to their last event */
   uint64_t tid;
 };
 
@@ -221,7 +249,9 @@ struct dp_slab {
   uint64_t at;
   uint64_t bytes;
   uint64_t used;
-  uint8_t unused[32];
+  struct dp_slab *older_here;
+  struct dp_slab *original; /* of a private copy */
+  uint8_t unused[16];
 };
 
 struct dp_process {

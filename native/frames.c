@@ -5,6 +5,7 @@
 #include "modules.h"
 #include "system.h"
 #include "timeline.h"
+#include "timing.h"
 #include "tree.h"
 
 #define FIRST_FRAMES 64
@@ -26,8 +27,8 @@ static bool grow(struct recorder *recorder) {
   recorder->frames = grown;
   recorder->top = grown + count - 1;
   recorder->last_frame = grown + 2 * count - 1;
-  signals_restore(mask);
   recorder_discount(recorder, began);
+  signals_restore(mask);
   return true;
 }
 
@@ -49,7 +50,8 @@ bool frames_push(struct recorder *recorder, const struct frame *call, uint64_t f
     top = recorder->top + 1;
     *top = *call;
     top->node = node;
-    top->outer_run = (uint32_t)recorder->run;
+    top->alone = tree_is_twin(node);
+    top->outer_run = recorder->run & INT32_MAX;
     SIGNAL_FENCE();
     recorder->top = top;
     if (call->stack.id)
@@ -61,15 +63,16 @@ bool frames_push(struct recorder *recorder, const struct frame *call, uint64_t f
     SIGNAL_FENCE();
     recorder->touched = node;
   }
-  if (node->timed)
-    node->opened = recorder_now(recorder);
+  node->opened = timing_wanted(recorder, node, count) ? recorder_now(recorder) : DP_OPEN_UNTIMED;
   return true;
 }
 
 bool frames_reopen(struct recorder *recorder, const struct frame *call) {
   const struct module *module = module_at(call->entry);
+  uint64_t twin = (uint64_t)(call->alone && frames_empty(recorder)) << DP_ALONE_BIT;
   return module && module->plan &&
-         frames_push(recorder, call, module_function(module, call->entry - SLED_RETURN_OFFSET), 0);
+         frames_push(recorder, call,
+                     module_function(module, call->entry - SLED_RETURN_OFFSET) | twin, 0);
 }
 
 static void close_top(struct recorder *recorder, enum ending ending, uint64_t when) {
@@ -81,13 +84,16 @@ static void close_top(struct recorder *recorder, enum ending ending, uint64_t wh
     recorder->run = frame->outer_run;
   frame->stack.id = 0;
   node->inferred += ending == ENDED_INFERRED;
-  if (!node->timed)
-    return;
-
-  struct dp_call call = {.opened = node->opened ? node->opened : when, .node = node->index};
-  call.ticks = when > call.opened ? when - call.opened : 0;
+  struct dp_call call = {.opened = node->opened, .node = node->index};
   node->opened = 0;
+  /* A signal handler may have jumped away before even a root's clock was read. */
+  if (call.opened <= DP_OPEN_UNTIMED && !frames_empty(recorder))
+    return;
+  call.opened = call.opened > DP_OPEN_UNTIMED ? call.opened : when;
+  call.ticks = when > call.opened ? when - call.opened : 0;
   node->ticks += call.ticks;
+  node->typical_ticks +=
+      (uint32_t)(call.ticks < DP_LONGEST_TYPICAL ? call.ticks : DP_LONGEST_TYPICAL);
   timeline_add(recorder, &call);
   if (frames_empty(recorder))
     invocation_end(recorder, node->root, &call, ending == ENDED_SET_ASIDE);
@@ -102,7 +108,7 @@ void frames_close(struct recorder *recorder, uint64_t keep, enum ending ending, 
 
 uint64_t frames_last_seen(const struct recorder *recorder) {
   const struct frame *frame = recorder->top;
-  while (frame > recorder->frames && !frame->node->opened)
+  while (frame > recorder->frames && frame->node->opened <= DP_OPEN_UNTIMED)
     frame--;
   return frame->node->opened > recorder->latest ? frame->node->opened : recorder->latest;
 }

@@ -1,31 +1,38 @@
 #include "invocation.h"
 
 #include "frames.h"
+#include "sampling.h"
 #include "system.h"
 #include "timeline.h"
 
-bool invocation_join(struct recorder *recorder, bool all) {
-  if ((all || settings.depth) && !monitor_join(&recorder->member))
+bool invocation_join(struct recorder *recorder) {
+  if (!monitor_join(&recorder->member))
     return false;
-  recording = recorder;
+  invocation_watch(recorder, 0);
   return true;
 }
 
 void invocation_leave_if_done(struct recorder *recorder) {
-  if (!frames_empty(recorder) || recorder->suspended)
+  if (!frames_empty(recorder))
     return;
-  recording = NULL;
+  if (recorder->suspended) {
+    invocation_watch(recorder, 0);
+    return;
+  }
+  recorder_stop_watching();
   if (!recorder->member.inside)
     return;
   monitor_leave(&recorder->member);
-  if (!settings.linger_ns)
+  bool burst_is_over = settings.budget && sampling_charge(recorder->spent);
+  recorder->spent = 0;
+  if (!settings.linger_ns || burst_is_over)
     monitor_switch_off();
 }
 
-void invocation_begin(struct recorder *recorder) {
+void invocation_begin(struct recorder *recorder, bool recorded) {
   recorder->inherited = recorder->resumed = false;
   recorder->ticks_before = recorder->latest = 0;
-  timeline_clear(recorder);
+  timeline_clear(recorder, recorded);
 }
 
 static uint32_t bucket_of(uint64_t ns) {
@@ -68,7 +75,10 @@ void invocation_end(struct recorder *recorder, struct root *root, const struct d
     invocation_count(recorder, root, recorder->ticks_before + call->ticks);
   } else if (!recorder->inherited) {
     band = invocation_count(recorder, root, call->ticks);
-    timeline_offer(recorder, root, call);
+    if (tree_is_twin(root->node))
+      band = DP_BANDS;
+    else
+      timeline_offer(recorder, root, call);
   }
-  tree_settle(recorder, band);
+  recorder->spent += tree_settle(recorder, band) + recorder->paused;
 }

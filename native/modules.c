@@ -3,6 +3,7 @@
 #include "channel.h"
 #include "patcher.h"
 #include "plans.h"
+#include "sampling.h"
 #include "system.h"
 
 uint32_t modules_generation;
@@ -62,13 +63,22 @@ const struct dp_sled *module_entry_before(const struct module *module, uintptr_t
   return low ? &sleds[low - 1] : NULL;
 }
 
+bool module_has_entry_sled(uintptr_t function) {
+  const struct module *module = module_at(function);
+  const struct dp_sled *entry = module_entry_before(module, function);
+  return entry && module->base + entry->offset == function;
+}
+
 bool sleds_switch(enum sleds wanted) {
   bool switched = true;
+  uint64_t began = clock_ticks();
   for (struct module *module = modules; module < modules + slots_used; module++)
     if (module->end && !module->may_vanish)
       switched &= patcher_switch(module, wanted);
   if (wanted == SLEDS_ALL && channel_process)
     channel_process->switchings++;
+  if (settings.budget)
+    sampling_charge_switching(clock_ticks() - began);
   return switched;
 }
 

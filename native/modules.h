@@ -44,6 +44,7 @@ const struct module *module_at(uintptr_t address);
 bool module_has_code(const struct module *module, uintptr_t start, size_t bytes);
 /* Whether the loader made the word read-only after filling it in. */
 bool module_is_constant(const struct module *module, uintptr_t address);
+bool module_has_entry_sled(uintptr_t function);
 /* The entry sled at or before `address`. */
 const struct dp_sled *module_entry_before(const struct module *module, uintptr_t address);
 

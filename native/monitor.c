@@ -65,10 +65,8 @@ bool monitor_join(struct member *member) {
     retire_locked();
   bool joined = get_state() != RETIRED;
   if (joined) {
-    if (!watched)
-      watcher_start();
-    watched = true;
-    set_state(ON);
+    watched = watched || watcher_start();
+    set_state(watched ? ON : UNWATCHED);
   }
   unlock(mask);
   return joined;

@@ -44,5 +44,5 @@ void monitor_after_fork(void);
 
 /* Called with the lock held and signals blocked. False if the code could not be patched. */
 bool sleds_switch(enum sleds wanted);
-void watcher_start(void);
+bool watcher_start(void); /* false if the next member to join should try again */
 void runtime_retired(void);

@@ -63,7 +63,7 @@ static bool protect_code(const struct module *module, bool writable) {
 }
 
 static enum sleds level(const struct dp_sled *sled) {
-  return sled->role == DP_ROLE_ROOT ? SLEDS_ROOTS : SLEDS_ALL;
+  return sled->role & DP_ROLE_ALWAYS_ON ? SLEDS_ROOTS : SLEDS_ALL;
 }
 
 static bool unprepared(const struct module *module, const struct dp_sled *sled, enum sleds wanted) {

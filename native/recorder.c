@@ -10,6 +10,7 @@
 #include "tree.h"
 
 THREAD_LOCAL struct recorder *recording;
+THREAD_LOCAL uintptr_t lowest_watched = WATCH_NOTHING;
 THREAD_LOCAL struct recorder *own_recorder;
 
 static struct recorder *recorders;
@@ -89,15 +90,18 @@ void recorder_release(struct recorder *recorder) {
   recorder->own_low = recorder->own_high = 0;
   for (int i = 0; i < STACK_CACHE; i++)
     recorder->stack_cache[i].root.cfa = 0;
-  recording = own_recorder = NULL;
+  recorder_stop_watching();
+  own_recorder = NULL;
   __atomic_store_n(&recorder->owned, 0, __ATOMIC_RELEASE);
 }
 
 bool recorder_adopt(struct recorder *recorder) {
   fibers_forget(recorder);
-  recorder->deferred_count = 0;
+  uintptr_t gate = recorder->forked_in_hook ? *recorder->gate : GATE_OPEN;
+  recorder->forked_in_hook = false;
   if (!enlist(recorder))
     return false;
   take_over(recorder);
+  *recorder->gate = gate;
   return true;
 }

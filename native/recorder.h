@@ -30,7 +30,8 @@ struct frame {
   uintptr_t returns_to;
   uintptr_t tail;
   struct stack stack; /* in the first frame of a run; the id is 0 in others, and above the top */
-  uint32_t outer_run; /* in the first frame of a run: the index of the previous run's */
+  uint32_t outer_run : 31;  /* in the first frame of a run: the index of the previous run's */
+  uint32_t alone : 1;       /* in a root's frame: its node is the twin */
   uint32_t saved_registers; /* at a tail call with a target */
 };
 
@@ -58,7 +59,9 @@ struct recorder {
   uint64_t now;         /* the time of the event being handled, or 0 if not read yet */
   struct frame *frames; /* frame 0 stands for the root's caller */
   uint64_t run;         /* the index of the top run's first frame */
-  bool failed;          /* out of memory */
+  bool
+      forked_in_hook; /* by a signal handler: the hook finishes on a copy of the parent's records */
+  bool failed;        /* out of memory */
 
   struct dp_recorder *shared;
   struct list nodes, cells, bands, timelines;
@@ -72,6 +75,7 @@ struct recorder {
   /* The invocation in progress. */
   bool inherited;        /* it began in the parent process, which counts it */
   bool resumed;          /* it has been suspended on a fiber */
+  uint64_t spent;        /* ticks of overhead that the budget has not been charged yet */
   uint64_t ticks_before; /* what it took before that */
 
   struct parked_fibers *parked;
@@ -89,8 +93,20 @@ struct recorder {
 
 #define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
 
-/* The thread's recorder while it is in the monitor set, else NULL: the one test of a bystander. */
+/* The thread's recorder while an invocation is open or suspended on it, else NULL. */
 extern THREAD_LOCAL struct recorder *recording;
+
+/* A sled that fires with the stack pointer below this does nothing: the one test of a bystander.
+ * For an invocation that is timed at the root alone, it lies just under the root's return address.
+ */
+extern THREAD_LOCAL uintptr_t lowest_watched;
+#define WATCH_NOTHING UINTPTR_MAX
+
+static inline void recorder_stop_watching(void) {
+  lowest_watched = WATCH_NOTHING;
+  __atomic_signal_fence(__ATOMIC_SEQ_CST);
+  recording = NULL;
+}
 
 /* The thread's recorder, or NULL if it has never entered a root. */
 extern THREAD_LOCAL struct recorder *own_recorder;
@@ -113,8 +129,18 @@ static inline uint64_t recorder_now(struct recorder *recorder) {
 
 /* Takes the time since `began`, a reading of the clock, out of every function's. */
 static inline void recorder_discount(struct recorder *recorder, uint64_t began) {
+  if (recorder->deferred_count)
+    return; /* a signal handler has run meanwhile, and that time is the program's */
   recorder->paused += clock_ticks() - began;
   recorder->shared->paused = recorder->paused;
+}
+
+/* SplitMix64. */
+static inline uint64_t recorder_random(struct recorder *recorder) {
+  uint64_t value = recorder->random += 0x9e3779b97f4a7c15;
+  value = (value ^ value >> 30) * 0xbf58476d1ce4e5b9;
+  value = (value ^ value >> 27) * 0x94d049bb133111eb;
+  return value ^ value >> 31;
 }
 
 /* Passes an allocation through, and remembers if it failed. */

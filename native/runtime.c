@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-#include "events.h"
+#include "deferred.h"
 #include "memory.h"
 #include "modules.h"
 #include "patcher.h"
@@ -49,15 +49,35 @@ bool runtime_active(void) {
   return !monitor_retired();
 }
 
+/* If a signal handler forks in the middle of a hook, both processes go on with that hook. */
+static THREAD_LOCAL struct dp_slab *copies_for_child;
+static THREAD_LOCAL uintptr_t gate_at_fork;
+
+static void in_forking_parent(void) {
+  channel_dispose_of_copies(copies_for_child, false);
+  copies_for_child = NULL;
+}
+
 /* Relaxed: deepprof only compares the two counts, to wait for a child that is on its way. */
 static void before_fork(void) {
+  gate_at_fork = own_recorder ? *own_recorder->gate : GATE_OPEN;
+  if (gate_at_fork > GATE_OPEN)
+    copies_for_child = channel_copy_slabs();
   __atomic_fetch_add(&channel_header->forks_begun, 1, __ATOMIC_RELAXED);
 }
 
 static void in_forked_child(void) {
   *same_process = 0; /* for kernels without MADV_WIPEONFORK */
-  if (own_recorder)
-    *own_recorder->gate = GATE_FORKED;
+  struct recorder *recorder = own_recorder;
+  if (recorder && gate_at_fork > GATE_OPEN) {
+    channel_dispose_of_copies(copies_for_child, true);
+    copies_for_child = NULL;
+    deferred_discard(recorder); /* the parent plays those back */
+    recorder->forked_in_hook = true;
+    *recorder->gate = gate_at_fork;
+  } else if (recorder) {
+    *recorder->gate = GATE_FORKED;
+  }
   /* A child that is not followed is left as it is until it meets a hook: most only exec. */
   if (settings.follow_children)
     become_child();
@@ -119,7 +139,7 @@ __attribute__((constructor)) static void start(int count, char **arguments, char
   if (!same_process || !channel_add_process() || !recorders_start(end_thread))
     return;
   *same_process = 1;
-  pthread_atfork(before_fork, NULL, in_forked_child);
+  pthread_atfork(before_fork, in_forking_parent, in_forked_child);
   /* Registered first and for no module, it runs after every other handler and destructor. */
   __cxa_atexit(end_invocation, NULL, NULL);
   unwind_start();

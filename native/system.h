@@ -15,6 +15,7 @@
 #include "arch.h"
 
 #define NS_PER_SECOND 1000000000L
+#define STACK_NEEDED 1536
 #define NS_PER_MS 1000000L
 
 #define SYSTEM_PADDED(number, a, b, c, d, e, f, ...)                                               \
@@ -33,6 +34,8 @@ static inline void *map_private(size_t bytes) {
 
 /* Returns the mask to give to signals_restore. */
 static inline uint64_t signals_block(void) {
+  /* A program that recovers from stack overflows has to get the fault while it can handle it. */
+  (void)*((volatile char *)__builtin_frame_address(0) - STACK_NEEDED);
   uint64_t all = UINT64_MAX, before = 0;
   SYSTEM(SYS_rt_sigprocmask, SIG_SETMASK, &all, &before, sizeof all);
   return before;

@@ -21,12 +21,6 @@ static bool frame_is_gone(uintptr_t pc) {
   return rule.kind == RULE_STACK_POINTER && arch_return_slot((uintptr_t)rule.cfa_offset) == 0;
 }
 
-static bool has_entry_sled(uintptr_t function) {
-  const struct module *module = module_at(function);
-  const struct dp_sled *entry = module_entry_before(module, function);
-  return entry && module->base + entry->offset == function;
-}
-
 /* Follows jumps from one function without sleds to the next. Every byte is tried as the start of an
  * instruction, so a jump may be found that is not there, but none is missed. */
 static enum reach search(uintptr_t from, uintptr_t to) {
@@ -49,7 +43,7 @@ static enum reach search(uintptr_t from, uintptr_t to) {
       bool is_new = target && branch_destination(function_at(target).start) == target;
       for (int i = 0; i < count; i++)
         is_new &= functions[i] != target;
-      if (is_new && count < MOST_FUNCTIONS_FOLLOWED && !has_entry_sled(target))
+      if (is_new && count < MOST_FUNCTIONS_FOLLOWED && !module_has_entry_sled(target))
         functions[count++] = target;
     }
   }
@@ -62,7 +56,7 @@ static enum reach reach(uintptr_t target, uintptr_t pc, bool *at_once) {
   uint64_t key = target * HASH_FACTOR ^ pc, known = 0;
   if (!memo_get(&memo, key, &known)) {
     uintptr_t from = branch_destination(target), to = pc;
-    if (!has_entry_sled(pc))
+    if (!module_has_entry_sled(pc))
       to = branch_destination(function_at(pc).start);
     known = from && from == to ? REACH_DIRECTLY + 1
             : from && to       ? search(from, to)
@@ -103,7 +97,7 @@ bool tails_continue_into(struct recorder *recorder, const struct event *entry) {
     return true;
   if (!called && entry->registers)
     called = branch_would_call(site, entry->registers);
-  bool leads_here = called == sled || (called && !has_entry_sled(called) &&
+  bool leads_here = called == sled || (called && !module_has_entry_sled(called) &&
                                        reach(called, sled, &at_once) == REACH_DIRECTLY);
   return leads_here ? guess(recorder, onward == REACH_DIRECTLY) : true;
 }

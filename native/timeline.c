@@ -38,9 +38,9 @@ bool timeline_start(struct recorder *recorder) {
   return recorder->spare_calls && recorder->calls;
 }
 
-void timeline_clear(struct recorder *recorder) {
+void timeline_clear(struct recorder *recorder, bool wanted) {
   recorder->next_call = recorder->calls;
-  recorder->shortest = any_kept() ? 0 : UINT64_MAX;
+  recorder->shortest = wanted && any_kept() ? 0 : UINT64_MAX;
 }
 
 static size_t call_count(const struct recorder *recorder) {
@@ -79,8 +79,8 @@ static void make_room(struct recorder *recorder) {
     recorder->calls_end = to + room;
     memory_give_back(old, count * sizeof *old);
   }
-  signals_restore(mask);
   recorder_discount(recorder, began);
+  signals_restore(mask);
 }
 
 void timeline_add(struct recorder *recorder, const struct dp_call *call) {
@@ -207,14 +207,6 @@ static void offer(struct recorder *recorder, struct keeper *keeper, enum dp_keep
   keeper->lowest = keeper->count < wanted ? 0 : keeper->kept[0]->rank;
 }
 
-/* SplitMix64. */
-static uint64_t next_random(struct recorder *recorder) {
-  uint64_t value = recorder->random += HASH_FACTOR;
-  value = (value ^ value >> 30) * 0xbf58476d1ce4e5b9;
-  value = (value ^ value >> 27) * 0x94d049bb133111eb;
-  return value ^ value >> 31;
-}
-
 static void keep_unconditionally(struct recorder *recorder, const struct dp_call *call) {
   struct dp_timeline staged = {.keep = DP_KEEP_ALL};
   if (within_limit(DP_KEEP_ALL, sizeof staged))
@@ -238,7 +230,7 @@ void timeline_offer(struct recorder *recorder, struct root *root, const struct d
   offer(recorder, &keepers[DP_KEEP_SLOWEST], DP_KEEP_SLOWEST, settings.keep_slowest, call,
         call->ticks);
   offer(recorder, &keepers[DP_KEEP_SAMPLE], DP_KEEP_SAMPLE, settings.keep_sample, call,
-        next_random(recorder) >> 1);
+        recorder_random(recorder) >> 1);
   offer(recorder, &keepers[DP_KEEP_LAST], DP_KEEP_LAST, settings.keep_last, call, call->opened);
   if (settings.keep_all)
     keep_unconditionally(recorder, call);

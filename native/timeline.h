@@ -5,7 +5,7 @@
 #include "tree.h"
 
 bool timeline_start(struct recorder *recorder);
-void timeline_clear(struct recorder *recorder);
+void timeline_clear(struct recorder *recorder, bool wanted);
 void timeline_add(struct recorder *recorder, const struct dp_call *call);
 
 /* Keeps the timeline of the invocation that has just ended, for each policy that wants it. */

@@ -73,19 +73,22 @@ bool tree_start(struct recorder *recorder) {
   return recorder->buckets && recorder->touched;
 }
 
-static struct dp_node *label(struct recorder *recorder, struct root *root, enum dp_node_kind kind) {
-  if (!root->labels[kind]) {
-    struct dp_node *node = append(recorder, root->node->index);
-    if (node)
-      node->kind = kind;
-    root->labels[kind] = node;
+/* Hidden calls have a label under the node that hides them, whose time their hooks add to. The
+ * other labels are one to a root. */
+static struct dp_node *label(struct recorder *recorder, const struct dp_node *above,
+                             enum dp_node_kind kind) {
+  struct dp_node **shared = &above->root->labels[kind];
+  if (kind == DP_NODE_HIDDEN || !*shared) {
+    *shared = append(recorder, kind == DP_NODE_HIDDEN ? above->index : above->root->node->index);
+    if (*shared)
+      (*shared)->kind = (uint16_t)kind;
   }
-  return root->labels[kind];
+  return *shared;
 }
 
 /* Under which label the callees of a new node go, if not under the node itself. */
 static enum dp_node_kind limit_below(const struct dp_node *node, bool excluded) {
-  if (excluded || node->depth >= settings.depth)
+  if (excluded || node->depth >= settings.depth || tree_is_twin(node))
     return DP_NODE_HIDDEN;
   return node->depth >= settings.depth_limit ? DP_NODE_PAST_DEPTH : DP_NODE_CALL;
 }
@@ -96,12 +99,14 @@ static struct dp_node *create(struct recorder *recorder, const struct dp_node *c
   if (!node)
     return NULL;
   const struct dp_sled *planned = module_entry_before(module_at(sled), sled);
-  bool excluded = planned && planned->role == DP_ROLE_EXCLUDED, flat = parent != caller->index;
+  bool excluded = planned && (planned->role & DP_ROLE_EXCLUDED) && parent,
+       flat = parent != caller->index;
   /* A call that never returns may be the function's last instruction, hence the 1. */
   if (planned && planned->extent > SLED_RETURN_OFFSET)
     node->extent = planned->extent - SLED_RETURN_OFFSET + 1;
   node->function = function;
   node->timed = !flat && !excluded;
+  node->countdown = node->timed ? 0 : INT32_MAX;
   node->depth = parent ? caller->depth + 1 : 0;
   node->root = parent ? caller->root : memory_take(sizeof *node->root);
   if (!node->root)
@@ -115,7 +120,7 @@ static struct dp_node *create(struct recorder *recorder, const struct dp_node *c
   if (flat) {
     node->scope = parent;
   } else if (limit != DP_NODE_CALL) {
-    const struct dp_node *scope = label(recorder, node->root, limit);
+    const struct dp_node *scope = label(recorder, node, limit);
     if (!scope)
       return NULL;
     node->scope = scope->index;
@@ -132,7 +137,7 @@ struct dp_node *tree_callee(struct recorder *recorder, const struct dp_node *cal
     return node;
   if (parent && parent == caller->index &&
       (recorder->node_count > settings.path_limit || channel_nearly_full())) {
-    node = recorder_needs(recorder, label(recorder, caller->root, DP_NODE_PAST_PATHS));
+    node = recorder_needs(recorder, label(recorder, caller, DP_NODE_PAST_PATHS));
     if (!node)
       return NULL;
     parent = node->index;
@@ -159,8 +164,9 @@ static struct dp_cell *cell(struct recorder *recorder, const struct dp_node *nod
   return &page->cells[node->index % DP_PAGE_CELLS];
 }
 
-void tree_settle(struct recorder *recorder, uint32_t band) {
+uint64_t tree_settle(struct recorder *recorder, uint32_t band) {
   const struct dp_node *end = recorder->frames[0].node;
+  uint64_t cost = 0;
   for (struct dp_node *node = recorder->touched; node != end; node = recorder->touched) {
     uint64_t calls = node->calls - node->banded_calls, ticks = node->ticks - node->banded_ticks;
     recorder->touched = node->next_touched;
@@ -168,10 +174,12 @@ void tree_settle(struct recorder *recorder, uint32_t band) {
     node->next_touched = NULL;
     node->banded_calls = node->calls;
     node->banded_ticks = node->ticks;
+    cost += calls * (node->countdown ? settings.counted_cost : settings.timed_cost);
     struct dp_cell *sum = band < DP_BANDS ? cell(recorder, node, band) : NULL;
     if (sum) {
       sum->calls += calls;
       sum->ticks += ticks;
     }
   }
+  return cost / DP_FIXED;
 }

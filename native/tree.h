@@ -29,5 +29,10 @@ struct dp_node *tree_callee(struct recorder *recorder, const struct dp_node *cal
 /* Whether the node hangs under a label, and so stands for calls at any depth. */
 static inline bool tree_is_flat(const struct dp_node *node) { return node->scope == node->parent; }
 
-/* Adds what the invocation spent in each node to the band's tree, or to none for DP_BANDS. */
-void tree_settle(struct recorder *recorder, uint32_t band);
+static inline bool tree_is_twin(const struct dp_node *node) {
+  return node->function >> DP_ALONE_BIT;
+}
+
+/* Adds what the invocation spent in each node to the band's tree, or to none for DP_BANDS. Gives
+ * roughly the ticks that its hooks took. */
+uint64_t tree_settle(struct recorder *recorder, uint32_t band);

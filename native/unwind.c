@@ -101,6 +101,8 @@ static bool ended_on_own_stack(const struct walk *walk) {
                             (uintptr_t)__libc_stack_end - walk->at.cfa < DP_PAGE);
 }
 
+bool walk_ended_on_fiber(const struct walk *walk) { return walk->at.pc == context_return; }
+
 static bool has_sleds(uintptr_t pc) {
   const struct module *module = module_at(pc);
   const struct dp_sled *entry = module_entry_before(module, pc);

@@ -24,6 +24,9 @@ bool walk_step(struct walk *walk);
 /* Goes on to the end, and says which stack that is. */
 struct stack walk_finish(struct recorder *recorder, struct walk *walk);
 
+/* Whether it has stopped where a context made by makecontext begins. */
+bool walk_ended_on_fiber(const struct walk *walk);
+
 /* If the walk has come up into the known part of the thread's stack, its start is part of it too.
  */
 void walk_learn_own_stack(struct recorder *recorder, const struct walk *walk);

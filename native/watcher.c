@@ -6,13 +6,16 @@
  * touch no thread-local variable. */
 #include "watcher.h"
 
+#include <fcntl.h>
 #include <linux/capability.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 
 #include "channel.h"
 #include "monitor.h"
 #include "system.h"
 
+#define LINKS_OF_TWO_THREADS 4
 #define SHORTEST_NAP_NS NS_PER_MS
 #define LONGEST_NAP_NS (25 * NS_PER_MS)
 /* With --linger 0 the sleds go on and off all the time; one watcher outlasts that. */
@@ -35,6 +38,22 @@ static long nap_ns(void) {
   return nap < SHORTEST_NAP_NS ? SHORTEST_NAP_NS : (long)nap;
 }
 
+/* A program whose last thread has ended by a bare exit call lives on in this one. Then it is ended
+ * with the status that it would have had, the last field of its first thread's `stat`. */
+static void end_if_left_alone(void) {
+  static char text[2048];
+  struct stat threads = {0};
+  if (SYSTEM(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", text, 1) != -ENOENT ||
+      SYSTEM(SYS_newfstatat, AT_FDCWD, "/proc/self/task", &threads) < 0 ||
+      threads.st_nlink != LINKS_OF_TWO_THREADS)
+    return;
+  long file = SYSTEM(SYS_openat, AT_FDCWD, "/proc/self/stat", O_RDONLY);
+  long status = 0, at = SYSTEM(SYS_read, file, text, sizeof text) - 1;
+  for (long unit = 1; --at > 0 && text[at] != ' '; unit *= 10)
+    status += unit * (text[at] - '0');
+  SYSTEM(SYS_exit_group, status >> 8);
+}
+
 static void watch(void) {
   SYSTEM(SYS_prctl, PR_SET_NAME, "deepprof");
   long process = SYSTEM(SYS_getpid);
@@ -44,6 +63,7 @@ static void watch(void) {
   for (;;) {
     struct timespec nap = {.tv_nsec = nap_ns()};
     SYSTEM(SYS_nanosleep, &nap);
+    end_if_left_alone();
     if (channel_abandoned())
       monitor_retire();
     bool must_end = monitor_retired() || (privileges & ~capabilities(process));
@@ -61,7 +81,9 @@ static void watch(void) {
   }
 }
 
-void watcher_start(void) {
+bool watcher_start(void) {
+  if (SYSTEM(SYS_getpid) != channel_process->pid)
+    return false; /* a vfork child, whose threads end at its exec */
   /* Acquire: pairs with the kernel's store as the last watcher ends. */
   while (__atomic_load_n(&stack_in_use, __ATOMIC_ACQUIRE))
     futex_wait(&stack_in_use, 1, NS_PER_MS);
@@ -71,6 +93,7 @@ void watcher_start(void) {
     stack_in_use = 0;
     channel_fault(DP_FAULT_NO_WATCHER, -thread);
   }
+  return true;
 }
 
 void watcher_after_fork(void) { stack_in_use = 0; }

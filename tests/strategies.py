@@ -11,6 +11,7 @@ from deepprof.profile.model import (
     CELL,
     NODE,
     TIMELINE,
+    Costs,
     Function,
     Keep,
     Profile,
@@ -56,7 +57,9 @@ def tables(draw):
 def profiles(draw):
     texts = st.text(max_size=12)
     return Profile(
-        run=Run(draw(st.lists(texts, max_size=3)), "host", "now", 5, "ended", "clock", KEEP),
+        run=Run(
+            draw(st.lists(texts, max_size=3)), "host", "now", 5, "ended", "clock", KEEP, Costs()
+        ),
         modules=[],
         functions=[Function(draw(texts), draw(texts)) for _ in range(FUNCTIONS)],
         roots=[0],

@@ -23,7 +23,7 @@ OPTIONS = {
     "lld": "-fuse-ld=lld",
     "no-pie-lto-cet": "-fno-pie -no-pie -flto -fuse-ld=lld -fcf-protection",
 }
-HELPER = re.compile(r"::|^__|\+0x")
+HELPER = re.compile(r"::|^__|\.__|\+0x")
 MATRIX = list(itertools.product(VERSIONS, LEVELS, OPTIONS))
 
 

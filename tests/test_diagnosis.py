@@ -27,6 +27,8 @@ def programs(shared_bench):
         ("program", "Foo::Bar", ["no function matches", "did you mean  db::Foo::bar", "symbols"]),
         ("program", "Foo::barier", ["did you mean  db::Foo::barrier"]),
         ("program", "close", ["2 different functions", "db::File::close", "db::Foo::close"]),
+        ("program", "Foo::bar(long)", ["no overload", "db::Foo::bar(int) const"]),
+        ("program", "re:[[:alpha:]]", ["not a valid regular expression"]),
         ("program", "bare", ["has no sled", FLAGS]),
         ("program", "puts", ["libc.so.6, which has no sleds"]),
         ("program", "folded", ["was inlined", "inlined into  main", "noinline"]),
@@ -92,6 +94,9 @@ def test_what_was_matched_is_said(programs):
         (["run", "--root", "f", "--linger", "5", "--", "./program"], 125, "a unit"),
         (["run", "--root", "f", "--depth", "-1", "--", "./program"], 125, "whole number"),
         (["run", "--root", "f", "--exclude", "barier", "--", "./program"], 125, "did you mean"),
+        (["run", "--root", "f", "-o", "program", "--", "./program"], 125, "the program itself"),
+        (["run", "--root", "f", "--sample", "0/5", "--", "./program"], 125, "such as 1/100"),
+        (["run", "--root", "f", "--max-overhead", "x", "--", "./program"], 125, "percentage"),
         (["report", "missing"], 2, "cannot read missing"),
         (["report", "program"], 2, "not a deepprof profile"),
         (["report", "."], 2, "not a regular file"),
@@ -103,6 +108,12 @@ def test_what_was_matched_is_said(programs):
 )
 def test_statuses_and_messages(programs, words, status, said):
     assert said in programs.refusal(*words, status=status)
+
+
+def test_a_missing_library_is_named(bench):
+    bench.build("LEAF(root)\n", "-shared", "-fPIC", name="libgone.so")
+    bench.build('extern "C" void root();\nint main() { root(); }', "-L.", "-lgone")
+    assert "libgone.so" in bench.refusal("run", "--root", "root", "--", "./program", status=127)
 
 
 def test_a_script_saved_with_crlf(bench):
@@ -151,7 +162,7 @@ def test_symbols(programs):
     ("words", "status", "said"),
     [
         ([], 0, "code can be patched"),
-        (["program", "--root", "barrier"], 0, "20 of 21 functions have sleds (95%)"),
+        (["program", "--root", "barrier"], 0, "21 of 22 functions have sleds (95%)"),
         (["program", "--root", "half_folded"], 0, "is also inlined"),
         (["program", "--root", "bare"], 1, "has no sled"),
         (["plain"], 1, "has no sleds"),

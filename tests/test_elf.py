@@ -47,7 +47,7 @@ def use(path):
     module = Module(str(path))
     selection.add([module])
     if len(module.sites):
-        make_plan(module, selection, None)
+        make_plan(module, selection, True)
     assert all(isinstance(name, str) for name in module.imports)
     return symbol_rows(Program([module]), None)
 

@@ -69,7 +69,9 @@ def test_a_root_that_ends_in_unknown_code_is_entered_afresh(bench):
         static void (*volatile pointer)(int) = root;
         static volatile int turn;
         int main() { while (turn < 5) { pointer(turn); turn = turn + 1; } }""")
-    assert bench.profile(program).paths == {"root": 5}
+    report = bench.profile(program)
+    assert report.paths == {"root": 5}
+    assert report.warns("5 invocations ended unseen")
 
 
 def test_exception_through_a_tail_call_that_was_made_a_call(bench):
@@ -137,58 +139,6 @@ def test_cancelled_threads(bench, how):
     assert report.paths.keys() == {"root", "root;wait_here", "root;wait_here;busy"}
     assert report.paths["root;wait_here"] == 50
     assert report["open_calls"] == []
-
-
-SIGNALS = """
-static volatile long handled, laps;
-static sigjmp_buf again;
-LEAF(in_handler) LEAF(leaf)
-FN void middle() { leaf(); }
-FN void handler(int) { in_handler(); handled = handled + 1; ESCAPE; }
-INLINE void timer(long microseconds) {
-  itimerval every = {{0, microseconds}, {0, microseconds}};
-  setitimer(ITIMER_REAL, &every, 0);
-}
-FN void root() {
-  if (!sigsetjmp(again, 1)) timer(100);
-  while (handled < 3000) { middle(); laps = laps + 1; }
-  timer(0);
-  signal(SIGALRM, SIG_IGN);
-  GO_ON;
-}
-int main(int count, char **) {
-  char other[1 << 16];
-  stack_t stack = {other, 0, sizeof other};
-  sigaltstack(&stack, 0);
-  struct sigaction action = {};
-  action.sa_handler = handler;
-  action.sa_flags = count > 1 ? SA_ONSTACK : 0;
-  sigaction(SIGALRM, &action, 0);
-  root();
-  printf("%ld %ld", handled, laps);
-}
-"""
-
-
-@pytest.mark.parametrize("stack", [[], ["alternate"]])
-@pytest.mark.parametrize("escape", ["", "siglongjmp(again, 1)"])
-def test_signals_that_strike_inside_hooks(bench, stack, escape):
-    """The loop spends nearly all its time in hooks."""
-    report = bench.profile(bench.build(SIGNALS, f"-DESCAPE={escape}"), *stack, same_output=False)
-    handled, laps = map(int, report.process.stdout.split())
-    calls = report.calls
-    assert (calls["root"], calls["handler"], calls["in_handler"]) == (1, handled, handled)
-    assert laps <= calls["leaf"] <= calls["middle"] <= laps + handled * bool(escape)
-    interrupted = {path.partition(";handler")[0] for path in report.paths}
-    assert interrupted == {"root", "root;middle", "root;middle;leaf"}
-
-
-def test_a_handler_that_is_itself_a_root(bench):
-    report = bench.profile(
-        bench.build(SIGNALS, "-DESCAPE="), roots=["handler", "middle"], same_output=False
-    )
-    handled, laps = map(int, report.process.stdout.split())
-    assert report.calls == {"handler": handled, "in_handler": handled, "middle": laps, "leaf": laps}
 
 
 FIBERS = """

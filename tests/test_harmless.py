@@ -76,6 +76,101 @@ def test_descriptors_signals_children_and_environment_are_its_own(bench):
     assert report.process.stdout.endswith("from stdin")
 
 
+def test_sigpipe_stays_ignored_if_the_shell_ignores_it(bench):
+    program = bench.build(f"{ROOT} int main() {{ root(); raise(SIGPIPE); return 3; }}")
+    for trap, status in (("trap '' PIPE", 3), (":", 128 + signal.SIGPIPE)):
+        assert (
+            bench.run("sh", "-c", f"{trap}; {' '.join(RUN)} {program}; exit $?").returncode
+            == status
+        )
+
+
+@pytest.mark.parametrize("name", ["SIGALRM", "SIGRTMIN"])
+def test_the_program_may_signal_its_own_group(bench, name):
+    program = bench.build(f"""{ROOT}
+        static volatile int received;
+        int main() {{
+          signal({name}, [](int) {{ received = received + 1; }});
+          root(), kill(0, {name}), usleep(200000);
+          return received;
+        }}""")
+    report = bench.profile(program, start_new_session=True)
+    assert (report.process.returncode, report.paths) == (1, ONCE)
+
+
+def test_the_last_thread_may_end_by_a_bare_system_call(bench):
+    program = bench.build("FN void root() { syscall(SYS_exit, 7); GO_ON; }\nint main() { root(); }")
+    assert bench.profile(program).process.returncode == 7
+
+
+def test_recovering_from_stack_overflows(bench):
+    program = bench.build("""
+        static sigjmp_buf back;
+        FN void root(int n) { if (n) root(n + 1); GO_ON; }
+        void *work(void *offset) {
+          static char other[1 << 16];
+          stack_t stack = {other, 0, sizeof other};
+          sigaltstack(&stack, 0);
+          asm volatile("" :: "r"(alloca((long)offset)));
+          if (!sigsetjmp(back, 1)) root(1);
+          return 0;
+        }
+        int main() {
+          struct sigaction action = {};
+          action.sa_handler = [](int) { siglongjmp(back, 1); };
+          action.sa_flags = SA_ONSTACK;
+          sigaction(SIGSEGV, &action, 0);
+          int failures = 0;
+          for (long offset = 0; offset < 11000; offset += 48) {
+            if (!fork()) {
+              pthread_t thread;
+              pthread_attr_t small;
+              pthread_attr_init(&small), pthread_attr_setstacksize(&small, 24576);
+              pthread_create(&thread, &small, work, (void *)offset), pthread_join(thread, 0);
+              _exit(0);
+            }
+            int status;
+            failures += wait(&status) < 0 || status;
+          }
+          return failures;
+        }""")
+    assert bench.profile(program).process.returncode == 0
+
+
+def test_a_plugin_may_be_unloaded_during_its_last_tail_call(bench):
+    bench.build(
+        "FN void nap(int file, char *to) { read(file, to, 1); }\n", "-shared", "-fPIC", name="p.so"
+    )
+    program = bench.build("""
+        static int ends[2], tid;
+        static char letter;
+        FN void root(void *nap) { ((void (*)(int, char *))nap)(ends[0], &letter); GO_ON; }
+        void *work(void *nap) { tid = gettid(); root(nap); return 0; }
+        NO_SLEDS bool is_reading() {
+          char path[64], call[3] = {};
+          sprintf(path, "/proc/self/task/%d/syscall", tid);
+          int file = open(path, O_RDONLY);
+          return read(file, call, 2), close(file), !strcmp(call, "0 ");
+        }
+        int main() {
+          void *plugin = dlopen("./p.so", RTLD_NOW);
+          pthread_t thread;
+          pipe(ends), pthread_create(&thread, 0, work, dlsym(plugin, "nap"));
+          EVENTUALLY(is_reading());
+          dlclose(plugin), write(ends[1], "x", 1), pthread_join(thread, 0);
+          putchar(letter);
+        }""")
+    assert bench.profile(program).paths == {"root": 1, "root;nap": 1}
+
+
+def test_the_program_may_drop_its_code_pages(bench):
+    program = bench.build("""
+        __attribute__((aligned(4096))) LEAF(leaf)
+        __attribute__((aligned(4096))) FN void root() { leaf(); GO_ON; }
+        int main() { root(); madvise((void *)leaf, 4096, MADV_DONTNEED); root(); }""")
+    assert bench.profile(program, options=["--linger", "0"]).paths["root;leaf"] == 2
+
+
 def test_backtraces_are_unchanged(bench):
     program = bench.build("""
         #include <execinfo.h>
@@ -307,7 +402,7 @@ def test_a_long_run_is_saved_as_it_goes_and_the_earlier_file_kept(bench):
     assert old.read_text() == "earlier"
 
 
-@pytest.mark.parametrize("output", ["missing/out", "/proc/out", ".", "/dev/null", "x" * 253])
+@pytest.mark.parametrize("output", ["missing/out", "/proc/out", ".", "/dev/full", "-", "x" * 253])
 def test_an_unwritable_output_is_refused_before_launch(bench, output):
     program = bench.build(f'{ROOT} int main() {{ puts("ran"); }}')
     assert "cannot write" in bench.refusal("run", "--root", "root", "-o", output, "--", program)

@@ -51,6 +51,7 @@ def test_short_names(signature, short):
         ("_ZN3Foo3barEv.llvm.12345", "Foo::bar"),
         ("helper.__uniq.77.isra.0", "helper"),
         ("_Z3geni.resume", "gen.resume"),
+        ("gen.__await_suspend_wrapper__init", "gen.__await_suspend_wrapper__init"),
         ("_ZThn8_N3Foo3barEv", "Foo::bar [thunk]"),
         ("_GLOBAL__sub_I_main.cpp", "_GLOBAL__sub_I_main.cpp"),
     ],
@@ -102,6 +103,10 @@ BARS = {
     "void db::Foo::bar<int>(int, int)",
     "void db::Foo::bar<double>(double, double)",
 }
+OPEN = (
+    "db::File::open(std::__cxx11::basic_string<char, std::char_traits<char>, "
+    "std::allocator<char>> const&, db::Foo const*, unsigned int)"
+)
 CLOSES = {"db::Foo::close()", "db::File::close()"}
 
 
@@ -126,6 +131,14 @@ CLOSES = {"db::Foo::close()", "db::File::close()"}
         ("hidden", {"(anonymous namespace)::hidden()"}),
         ("f", {"f"}),
         ("::f", {"f"}),
+        ("Foo::bar(const char *text)", {"db::Foo::bar(char const*)"}),
+        ("Foo::bar(int32_t)", {"db::Foo::bar(int)"}),
+        ("File::open(const std::string &, const Foo *, unsigned)", {OPEN}),
+        ("open(std::string const& path, const db::Foo* owner, unsigned int)", {OPEN}),
+        ("open(std::string, const Foo *, unsigned)", set()),
+        ("Box<*>::put", {"db::Box<int>::put(int)", "db::Box<char>::put(char)"}),
+        ("Foo::operator ()", {"db::Foo::operator()(int)"}),
+        ("Write", set()),  # XRay's own runtime has one
         ("oo::bar", set()),
         ("db::*::close", CLOSES),
         ("F*::cl?se", CLOSES),

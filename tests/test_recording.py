@@ -74,8 +74,10 @@ def test_durations_lie_between_the_programs_own_readings(bench, clock):
     root = report.root
     assert (root["invocations"], root["recorded"]) == (200, 200)
     for key, rank in (("min_ns", 0), ("p50_ns", 99), ("p99_ns", 197), ("max_ns", 199)):
-        assert 0.99 * inside[rank] <= root[key] <= 1.01 * outside[rank]
-    assert 0.99 * inside.sum() <= report.by_path("total_ns")["root;spin"] <= 1.01 * outside.sum()
+        assert 0.99 * inside[rank] <= root[f"raw_{key}"] <= 1.01 * outside[rank]
+    assert (
+        0.99 * inside.sum() <= report.by_path("raw_total_ns")["root;spin"] <= 1.01 * outside.sum()
+    )
     assert report["run"]["clock"] == "clock_gettime" or clock == "counter"
 
 
@@ -90,7 +92,7 @@ def test_bands_add_up_to_the_tree_and_hold_their_own_invocations(bench):
     nodes, cells = profile.tables.nodes, profile.tables.cells
     assert (np.bincount(cells["node"], cells["calls"]) == nodes["calls"]).all()
     for band in report.root["bands"]:
-        mean = band["total_ns"] / band["invocations"]
+        mean = band["raw_total_ns"] / band["invocations"]
         assert band["from_ns"] - 1 <= mean <= band["below_ns"]
     [rare] = [node["id"] for node in report["nodes"] if node["name"] == "rare"]
     slow = histogram.bucket_of(2_970_000) // histogram.BAND_BUCKETS
@@ -110,7 +112,7 @@ def test_kept_timelines_are_the_slowest_and_the_last_of_all(bench):
     durations = sorted(timeline["duration_ns"] for timeline in timelines)
     assert sorted(timeline["duration_ns"] for timeline in kept("slowest")) == durations[-5:]
     assert len(kept("sample")) == 20
-    assert abs(durations[-1] - report.root["max_ns"]) <= 1
+    assert abs(durations[-1] - report.root["raw_max_ns"]) <= 1
 
 
 def test_sample_is_uniform_over_threads_of_unequal_load(bench):
@@ -136,7 +138,7 @@ def test_a_long_timeline_keeps_its_longest_calls(bench):
         FN void slow() { usleep(20000); GO_ON; }
         FN void root() { for (int i = 0; i < 300000; i++) { tiny(); if (i == 250000) slow(); } }
         int main() { root(); }""")
-    report = bench.profile(program)
+    report = bench.profile(program, options=["--timing", "all"])
     [timeline] = report["timelines"]
     assert report.paths["root;tiny"] == 300_000
     assert timeline["shortest_ns"] > 0
@@ -223,6 +225,23 @@ def test_a_root_lasts_through_its_tail_calls(bench, options):
     report = bench.profile(program, options=options, same_output=False)
     assert 20_000_000 <= report.root["max_ns"] <= 1.01 * bounds(report)[1][0]
     assert report["warnings"] == []
+
+
+def test_a_root_that_is_hidden_by_depth_is_not_said_to_be_idle(bench):
+    report = bench.profile(bench.build(CHAIN), roots=["root", "leaf"], options=["--depth", "1"])
+    assert report["warnings"] == []
+    report = bench.profile("./program", roots=["root", "outer"], options=["--depth", "0"])
+    assert report.warns("'outer' was called only inside other roots (2 times)")
+
+
+def test_a_root_that_is_also_inlined_says_so(bench):
+    program = bench.build(
+        """void root() { puts("root"); }
+        void (*volatile pointer)() = root;
+        int main() { [] { GO_ON; }(); root(); pointer(); }""",
+        "-g",
+    )
+    assert bench.profile(program).warns("not counted\n  inlined into  main")
 
 
 def test_shared_libraries_and_roots_in_them(bench):

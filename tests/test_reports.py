@@ -56,7 +56,7 @@ def on_terminal(bench, columns, *words, **env):
 
 def rows(text):
     """Each row of a table, as its calls and its name."""
-    found = re.findall(r"^ *([\d,]+) .*%  [│├└ ]*(.*)$", text, re.M)
+    found = re.findall(r"^ *([\d,]+) .*%[ !]  [│├└ ]*(.*)$", text, re.M)
     return [(name, int(calls.replace(",", ""))) for calls, name in found]
 
 

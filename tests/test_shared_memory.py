@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from strategies import damage, damaged
 
+from deepprof.profile.model import Costs
 from deepprof.profile.validation import check_tables
 from deepprof.record.channel import CHANNEL_VARIABLE, open_channel
 from deepprof.record.clock import Clock
@@ -18,6 +19,7 @@ from deepprof.record.options import Options
 from deepprof.record.plans import PlanServer
 from deepprof.record.selection import Selection
 
+COSTS = Costs(30.0, 12.0, 8.0, 30.0)
 OPTIONS = Options(["root"], "")
 
 
@@ -41,8 +43,8 @@ def recorded(shared_bench):
         FN void root(int i) { leaf(); if (i == 2) raise(SIGKILL); GO_ON; }
         int main() { for (int i = 0;; i++) root(i); }""")
     clock = Clock()
-    with open_channel(OPTIONS, clock) as channel:
-        plans = PlanServer(channel, Selection(["root"], []), None, print)
+    with open_channel(OPTIONS, clock, COSTS) as channel:
+        plans = PlanServer(channel, Selection(["root"], []), False, print)
         plans.start()
         environment = {"LD_PRELOAD": RUNTIME_PATH, CHANNEL_VARIABLE: channel.path}
         subprocess.run([program], cwd=shared_bench.folder, env=environment, check=False)
@@ -50,7 +52,9 @@ def recorded(shared_bench):
         data = os.pread(channel.descriptor, channel.header.arena_used, 0)
 
         def collect(contents):
-            collector = Collector(Copy(channel.header, contents), OPTIONS, clock, plans.modules)
+            collector = Collector(
+                Copy(channel.header, contents), OPTIONS, clock, COSTS, plans.modules
+            )
             collector.survey()
             collector.invocations()
             harvest = collector.snapshot()

@@ -16,7 +16,10 @@ SPEEDSCOPE = TOP / ".cache" / "speedscope" / "dist" / "release"
 def exported(shared_bench):
     assert SPEEDSCOPE.exists(), "run the tests with `make test`, which fetches speedscope"
     shared_bench.profile(
-        shared_bench.build(TOP / "examples/server.cpp"), "8000", roots=["Foo::bar"]
+        shared_bench.build(TOP / "examples/server.cpp"),
+        "8000",
+        roots=["Foo::bar"],
+        options=["--timing", "all"],
     )
     assert shared_bench.deepprof("export", "--format", "speedscope").returncode == 0
     return shared_bench.folder / "profile.speedscope.json"

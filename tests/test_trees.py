@@ -84,6 +84,17 @@ def test_totals_are_raised_no_further_than_to_cover_the_children(nodes, chance):
     assert ((own >= 0) & (raised >= short) & ((raised == short) | (own == 0))).all()
 
 
+@given(node_tables(), st.randoms())
+def test_estimates_give_way_to_what_was_measured(nodes, chance):
+    parent, measured = nodes["parent"], nodes["total_ns"]
+    estimated = np.array([p >= 0 and chance.random() < 0.5 for p in parent.tolist()])
+    least = np.where(estimated, 0, measured)
+    total = tree.fitted(parent, least, np.where(estimated, measured * chance.randint(0, 3), least))
+    assert (tree.self_time(parent, total) >= 0).all()
+    assert (total == measured)[~estimated].all()
+    assert (tree.fitted(parent, least, measured) == measured).all()
+
+
 def test_compiled_kernels_agree_with_plain_ones(monkeypatch):
     chance = np.random.default_rng(1)
     parent = (chance.random(5000) ** 0.1 * np.arange(1, 5001)).astype(np.int64) - 1
@@ -92,7 +103,8 @@ def test_compiled_kernels_agree_with_plain_ones(monkeypatch):
 
     def results():
         return [f(parent, label).tolist() for f in functions] + [
-            tree.nearest_marked(parent, label == 0).tolist()
+            tree.nearest_marked(parent, label == 0).tolist(),
+            tree.fitted(parent, label, label * 7 % 5).tolist(),
         ]
 
     plain = results()
@@ -104,7 +116,9 @@ def test_compiled_kernels_agree_with_plain_ones(monkeypatch):
 def test_percentiles_are_good_to_half_a_percent(durations, share):
     buckets, counts = np.unique([histogram.bucket_of(ns) for ns in durations], return_counts=True)
     true = sorted(durations)[math.ceil(round(share * len(durations), 6)) - 1]
-    assert histogram.percentile(buckets, counts, share) == pytest.approx(true, rel=0.005)
+    assert histogram.percentile(histogram.middles(buckets), counts, share) == pytest.approx(
+        true, rel=0.005
+    )
 
 
 def test_the_runtime_uses_the_file_formats_buckets():

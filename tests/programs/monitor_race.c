@@ -23,7 +23,7 @@ bool sleds_switch(enum sleds wanted) {
   return true;
 }
 
-void watcher_start(void) { watchers++; }
+bool watcher_start(void) { return ++watchers % 5; }
 
 void runtime_retired(void) { retirements++; }
 

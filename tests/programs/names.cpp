@@ -24,6 +24,7 @@ struct Foo {
   KEEP void close() { GO_ON; }
 };
 struct File {
+  KEEP void open(const std::string &, const Foo *, unsigned) { GO_ON; }
   KEEP void close() { GO_ON; }
 };
 template <class T> struct Box {
@@ -47,6 +48,7 @@ int main(int count, char **words) {
   foo.bar(), foo.bar(count), constant.bar(count), foo.bar(words[0]);
   foo.bar(count, count), foo.bar(1.5, 1.5 * count);
   foo.barrier(), foo(count), foo[count], foo.label(), foo.close();
+  db::File().open({}, &foo, count);
   db::File().close(), db::Box<int>().put(count), db::Box<char>().put(count);
   hidden(), f(), bare(), folded(), half_folded();
 }

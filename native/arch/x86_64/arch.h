@@ -27,6 +27,9 @@ struct cursor {
 /* Where the return address of the call with this cfa is stored. */
 static inline uintptr_t arch_return_slot(uintptr_t cfa) { return cfa - sizeof(uintptr_t); }
 
+/* The stack pointer in a stub that the sled of the call with this cfa has called. */
+static inline uintptr_t arch_stub_stack(uintptr_t cfa) { return cfa - 2 * sizeof(uintptr_t); }
+
 /* The call whose sled has fired. */
 static inline struct cursor arch_cursor(const struct registers *registers) {
   uintptr_t slot = registers->general[4];

@@ -17,7 +17,7 @@
 #define NESTED 32 /* the same in one that another hook called */
 
         .macro  load_recorder into
-        mov     recording@gottpoff(%rip), %\into
+        mov     own_recorder@gottpoff(%rip), %\into
         mov     %fs:(%\into), %\into
         .endm
 
@@ -102,6 +102,7 @@ hash_factor:
         slow_hook hook_notice, ASM_EVENT_NOTICE, CALLED
         slow_hook hook_catch, ASM_EVENT_CATCH, CALLED
         slow_hook hook_longjmp, ASM_EVENT_LONGJMP, CALLED
+        slow_hook hook_fatal, ASM_EVENT_FATAL, CALLED
         slow_hook catch_up_called, ASM_EVENT_CATCH_UP, CALLED
         slow_hook catch_up_jumped, ASM_EVENT_CATCH_UP, JUMPED
         slow_hook catch_up_nested, ASM_EVENT_CATCH_UP, NESTED
@@ -119,19 +120,53 @@ hash_factor:
         ret
         end_function hook_tail_branch
 
-/* rax = the function's identity. */
+/* Opens the gate, whose address is in rdx, and leaves the hook. */
+        .macro  finish catch_up
+        movq    $ASM_GATE_OPEN, (%rdx)
+        cmpl    $0, RECORDER_DEFERRED_COUNT(%rdi)
+        .cfi_remember_state
+        restore rdi, rsi, rdx, rcx
+        jne     \catch_up
+        restore rax
+        ret
+        .cfi_restore_state
+        .endm
+
+#define SLED 40
+#define SLOT 48
+#define CFA 56
+
+/* Pushes a frame for the node in rcx above the one in rsi, and counts the call. */
+        .macro  push_frame
+        lea     CFA(%rsp), %rax
+        mov     %rax, FRAME_BYTES + FRAME_CFA(%rsi)
+        mov     %rcx, FRAME_BYTES + FRAME_NODE(%rsi)
+        mov     SLED(%rsp), %rax
+        mov     %rax, FRAME_BYTES + FRAME_ENTRY(%rsi)
+        mov     SLOT(%rsp), %rax
+        mov     %rax, FRAME_BYTES + FRAME_RETURNS_TO(%rsi)
+        movq    $0, FRAME_BYTES + FRAME_TAIL(%rsi)
+        add     $FRAME_BYTES, %rsi
+        mov     %rsi, RECORDER_TOP(%rdi)
+        incq    NODE_CALLS(%rcx)
+        /* Whether this is the node's first call in the invocation is too random to branch on. */
+        mov     NODE_NEXT_TOUCHED(%rcx), %rax
+        mov     RECORDER_TOUCHED(%rdi), %rdx
+        test    %rax, %rax
+        cmovz   %rdx, %rax
+        cmovz   %rcx, %rdx
+        mov     %rax, NODE_NEXT_TOUCHED(%rcx)
+        mov     %rdx, RECORDER_TOUCHED(%rdi)
+        .endm
+
+/* rax = the function's identity. The stub has seen to it that there is a recorder. */
         function hook_entry, CALLED
-        save    rcx, rdx, rsi, rdi, r8
-#define SLED 48
-#define SLOT 56
-#define CFA 64
+        save    rcx, rdx, rsi, rdi
         load_recorder rdi
-        test    %rdi, %rdi
-        jz      .Lentry_slow
-        mov     RECORDER_GATE(%rdi), %r8
-        cmpq    $ASM_GATE_OPEN, (%r8)
+        mov     RECORDER_GATE(%rdi), %rdx
+        cmpq    $ASM_GATE_OPEN, (%rdx)
         jne     .Lentry_slow
-        mov     %rsp, (%r8)
+        mov     %rsp, (%rdx)
         mov     RECORDER_TOP(%rdi), %rsi
         mov     FRAME_NODE(%rsi), %rcx
 
@@ -141,60 +176,50 @@ hash_factor:
         lea     CFA(%rsp, %rdx), %rdx
         cmp     FRAME_CFA(%rsi), %rdx
         jne     .Lentry_maybe_tail
-        mov     SLOT(%rsp), %rdx
-        sub     FRAME_ENTRY(%rsi), %rdx
-        mov     NODE_EXTENT(%rcx), %r8d
-        cmp     %r8, %rdx
+        mov     SLOT(%rsp), %edx
+        sub     FRAME_ENTRY(%rsi), %edx
+        cmp     NODE_EXTENT(%rcx), %edx
         jae     .Lentry_give_up
 .Lentry_find:
         cmp     RECORDER_LAST_FRAME(%rdi), %rsi
         jae     .Lentry_give_up
-        mov     NODE_SCOPE(%rcx), %r8d
-        mov     %r8, %rdx
-        shl     $32, %rdx
-        add     %rax, %rdx
-        imul    hash_factor(%rip), %rdx
-        shr     $ASM_HASH_SHIFT, %rdx
-        and     RECORDER_BUCKET_MASK(%rdi), %rdx
-        mov     RECORDER_BUCKETS(%rdi), %rcx
-        mov     (%rcx, %rdx, 8), %rcx
+        mov     NODE_SCOPE(%rcx), %edx
+        mov     %rdx, %rcx
+        shl     $32, %rcx
+        add     %rax, %rcx
+        imul    hash_factor(%rip), %rcx
+        shr     $ASM_HASH_SHIFT, %rcx
+        and     RECORDER_BUCKET_MASK(%rdi), %rcx
+        shl     $3, %rcx
+        add     RECORDER_BUCKETS(%rdi), %rcx
+        mov     (%rcx), %rcx
 .Lentry_compare:
         test    %rcx, %rcx
         jz      .Lentry_give_up
         cmp     NODE_FUNCTION(%rcx), %rax
         jne     .Lentry_collision
-        cmp     NODE_PARENT(%rcx), %r8d
+        cmp     NODE_PARENT(%rcx), %edx
         jne     .Lentry_collision
+        subl    $1, NODE_COUNTDOWN(%rcx)
+        js      .Lentry_timed
+        push_frame
+        movq    $ASM_OPEN_UNTIMED, NODE_OPENED(%rcx)
+        mov     RECORDER_GATE(%rdi), %rdx
+        finish  catch_up_called
 
-        add     $FRAME_BYTES, %rsi
-        lea     CFA(%rsp), %rax
-        mov     %rax, FRAME_CFA(%rsi)
-        mov     %rcx, FRAME_NODE(%rsi)
-        mov     SLED(%rsp), %rax
-        mov     %rax, FRAME_ENTRY(%rsi)
-        mov     SLOT(%rsp), %rax
-        mov     %rax, FRAME_RETURNS_TO(%rsi)
-        movq    $0, FRAME_TAIL(%rsi)
-        mov     %rsi, RECORDER_TOP(%rdi)
-        incq    NODE_CALLS(%rcx)
-        cmpq    $0, NODE_NEXT_TOUCHED(%rcx)
-        jne     1f
-        mov     RECORDER_TOUCHED(%rdi), %rax
-        mov     %rax, NODE_NEXT_TOUCHED(%rcx)
-        mov     %rcx, RECORDER_TOUCHED(%rdi)
-1:      mov     RECORDER_GATE(%rdi), %r8
-        cmpl    $0, NODE_TIMED(%rcx)
-        je      2f
+.Lentry_timed:
+        cmpb    $ASM_REVIEW_EVERY - 1, NODE_TIMED_CALLS(%rcx)
+        je      .Lentry_give_up
+        push_frame
+        incq    NODE_TIMED_CALLS(%rcx)
         read_clock
         mov     %rax, NODE_OPENED(%rcx)
-2:      movq    $ASM_GATE_OPEN, (%r8)
-        cmpl    $0, RECORDER_DEFERRED_COUNT(%rdi)
-        .cfi_remember_state
-        restore r8, rdi, rsi, rdx, rcx
-        jne     catch_up_called
-        restore rax
-        ret
-        .cfi_restore_state
+        imul    hash_factor(%rip), %rax /* the clock's low bits are the random number */
+        shr     $ASM_HASH_SHIFT, %rax
+        and     NODE_SAMPLE_MASK(%rcx), %eax
+        mov     %eax, NODE_COUNTDOWN(%rcx)
+        mov     RECORDER_GATE(%rdi), %rdx
+        finish  catch_up_called
 
 .Lentry_collision:
         mov     NODE_NEXT_IN_BUCKET(%rcx), %rcx
@@ -209,10 +234,10 @@ hash_factor:
         cmp     NODE_SCOPE(%rcx), %edx
         jne     .Lentry_find
 .Lentry_give_up:
-        mov     RECORDER_GATE(%rdi), %r8
-        movq    $ASM_GATE_OPEN, (%r8)
+        mov     RECORDER_GATE(%rdi), %rdx
+        movq    $ASM_GATE_OPEN, (%rdx)
 .Lentry_slow:
-        restore r8, rdi, rsi, rdx, rcx
+        restore rdi, rsi, rdx, rcx
         jmp     hook_entry_slow
         end_function hook_entry
 #undef CFA
@@ -220,68 +245,61 @@ hash_factor:
 /* Closes the top frame, and those that reached it by tail calls. */
         .macro  exit_hook name, cfa, slow, catch_up
         function \name, \cfa
-        save    rcx, rdx, rsi, rdi, r8
+        save    rcx, rdx, rsi, rdi
         load_recorder rdi
-        test    %rdi, %rdi
-        jz      9f
-        mov     RECORDER_GATE(%rdi), %r8
-        cmpq    $ASM_GATE_OPEN, (%r8)
+        mov     RECORDER_GATE(%rdi), %rdx
+        cmpq    $ASM_GATE_OPEN, (%rdx)
         jne     9f
-        mov     %rsp, (%r8)
+        mov     %rsp, (%rdx)
         mov     RECORDER_TOP(%rdi), %rsi
-        lea     40 + \cfa(%rsp), %rax
+        lea     32 + \cfa(%rsp), %rax
         cmp     FRAME_CFA(%rsi), %rax
         jne     8f
-        xor     %eax, %eax /* the clock has not been read */
-
 1:      cmpq    $0, FRAME_STACK(%rsi)
         jne     8f
         mov     FRAME_NODE(%rsi), %rcx
         sub     $FRAME_BYTES, %rsi
-        cmpl    $0, NODE_TIMED(%rcx)
-        je      4f
-        mov     RECORDER_NEXT_CALL(%rdi), %r8
-        cmp     RECORDER_CALLS_END(%rdi), %r8
+        cmpq    $ASM_OPEN_UNTIMED, NODE_OPENED(%rcx)
+        ja      2f
+        mov     %rsi, RECORDER_TOP(%rdi)
+        movq    $0, NODE_OPENED(%rcx)
+        cmp     FRAME_CFA(%rsi), %rax
+        je      1b
+        finish  \catch_up
+
+2:      mov     RECORDER_NEXT_CALL(%rdi), %rax
+        cmp     RECORDER_CALLS_END(%rdi), %rax
         jae     8f
-        test    %rax, %rax
-        jnz     2f
+        mov     %rsi, RECORDER_TOP(%rdi)
+        mov     NODE_OPENED(%rcx), %rsi
+        movq    $0, NODE_OPENED(%rcx)
+        mov     %rsi, CALL_OPENED(%rax)
+        mov     NODE_INDEX(%rcx), %edx
+        mov     %rdx, CALL_NODE(%rax)
         read_clock
         mov     %rax, RECORDER_LATEST(%rdi)
-2:      mov     %rsi, RECORDER_TOP(%rdi)
-        mov     NODE_OPENED(%rcx), %rdx
-        movq    $0, NODE_OPENED(%rcx)
-        mov     %rdx, CALL_OPENED(%r8)
-        sub     %rax, %rdx
-        jae     5f /* no time has passed, or the counter stepped back */
-        neg     %rdx
-        add     %rdx, NODE_TICKS(%rcx)
-3:      cmp     RECORDER_SHORTEST(%rdi), %rdx
+        sub     %rsi, %rax
+        jb      4f /* the counter has stepped back */
+        add     %rax, NODE_TICKS(%rcx)
+        mov     $ASM_LONGEST_TYPICAL, %edx
+        cmp     %rdx, %rax
+        cmovb   %eax, %edx
+        add     %edx, NODE_TYPICAL_TICKS(%rcx)
+        cmp     RECORDER_SHORTEST(%rdi), %rax
         jb      4f
-        mov     %rdx, CALL_TICKS(%r8)
-        mov     NODE_INDEX(%rcx), %edx
-        mov     %rdx, CALL_NODE(%r8)
-        add     $CALL_BYTES, %r8
-        mov     %r8, RECORDER_NEXT_CALL(%rdi)
-4:      mov     %rsi, RECORDER_TOP(%rdi)
-        lea     40 + \cfa(%rsp), %rdx
-        cmp     FRAME_CFA(%rsi), %rdx
+        mov     RECORDER_NEXT_CALL(%rdi), %rdx
+        mov     %rax, CALL_TICKS(%rdx)
+        add     $CALL_BYTES, %rdx
+        mov     %rdx, RECORDER_NEXT_CALL(%rdi)
+4:      mov     RECORDER_TOP(%rdi), %rsi
+        mov     RECORDER_GATE(%rdi), %rdx
+        lea     32 + \cfa(%rsp), %rax
+        cmp     FRAME_CFA(%rsi), %rax
         je      1b
+        finish  \catch_up
 
-        mov     RECORDER_GATE(%rdi), %r8
-        movq    $ASM_GATE_OPEN, (%r8)
-        cmpl    $0, RECORDER_DEFERRED_COUNT(%rdi)
-        .cfi_remember_state
-        restore r8, rdi, rsi, rdx, rcx
-        jne     \catch_up
-        restore rax
-        ret
-        .cfi_restore_state
-
-5:      xor     %edx, %edx
-        jmp     3b
-8:      mov     RECORDER_GATE(%rdi), %r8
-        movq    $ASM_GATE_OPEN, (%r8)
-9:      restore r8, rdi, rsi, rdx, rcx
+8:      movq    $ASM_GATE_OPEN, (%rdx)
+9:      restore rdi, rsi, rdx, rcx
         jmp     \slow
         end_function \name
         .endm
@@ -293,8 +311,6 @@ hash_factor:
         .macro  mark_tail how, unsure
         save    rcx
         load_recorder rax
-        test    %rax, %rax
-        jz      \unsure
         mov     RECORDER_GATE(%rax), %rcx
         cmpq    $ASM_GATE_OPEN, (%rcx)
         jne     \unsure
@@ -316,16 +332,24 @@ hash_factor:
         jmp     hook_tail_sledded_slow
         end_function hook_tail_sledded
 
-/* Makes the tail call an ordinary call, so that its return is seen, and comes back with ZF clear:
+/* Makes the tail call an ordinary call, so that its return is seen, and comes back with CF clear:
  * the sled then returns instead of jumping. r11 is scratch in a call through the PLT. */
         function hook_tail_library, CALLED
         mark_tail ASM_TAIL_LIBRARY, 2f
 1:      restore rax
-        mov     (%rsp), %r11
+        mov     modules_generation(%rip), %r11d
+        save    r11, r11
+        mov     16(%rsp), %r11
         add     $6, %r11
         notrack call *%r11
+        restore r11, r11
         call    library_returned
-        or      $1, %r11d
+        cmp     modules_generation(%rip), %r11d
+        jne     3f
+        ret     /* equal, so CF is clear */
+        /* A module has been unloaded meanwhile, perhaps the sled's own. */
+3:      add     $8, %rsp
+        .cfi_adjust_cfa_offset -8
         ret
         .cfi_restore_state
 2:      restore rcx
@@ -335,6 +359,9 @@ hash_factor:
 
         function library_returned, (NESTED - 8)
         save    rax
+        load_recorder rax
+        test    %rax, %rax
+        jz      nested_exit_slow
         cmpl    $0, settings + SETTINGS_USE_COUNTER(%rip)
         jne     nested_exit
         jmp     nested_exit_slow

@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include "events.h"
+#include "timing.h"
 #include "tree.h"
 
 #define SAME(ours, theirs) _Static_assert((ours) == (theirs), #ours)
@@ -39,7 +40,10 @@ AT(NODE_TICKS, dp_node, ticks);
 AT(NODE_OPENED, dp_node, opened);
 AT(NODE_NEXT_TOUCHED, dp_node, next_touched);
 AT(NODE_INDEX, dp_node, index);
-AT(NODE_TIMED, dp_node, timed);
+AT(NODE_COUNTDOWN, dp_node, countdown);
+AT(NODE_TIMED_CALLS, dp_node, timed_calls);
+AT(NODE_TYPICAL_TICKS, dp_node, typical_ticks);
+AT(NODE_SAMPLE_MASK, dp_node, sample_mask);
 AT(NODE_NEXT_IN_BUCKET, dp_node, next_in_bucket);
 
 AT(CALL_OPENED, dp_call, opened);
@@ -52,6 +56,9 @@ AT(SETTINGS_USE_COUNTER, dp_settings, use_counter);
 SAME(ASM_VECTOR_STATE_BYTES, ARCH_VECTOR_STATE_BYTES);
 SAME(ASM_THREAD_FLAGS, CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD |
                            CLONE_SYSVSEM | CLONE_CHILD_CLEARTID);
+SAME(ASM_OPEN_UNTIMED, DP_OPEN_UNTIMED);
+SAME(ASM_LONGEST_TYPICAL, DP_LONGEST_TYPICAL);
+SAME(ASM_REVIEW_EVERY, TIMING_REVIEW_EVERY);
 SAME(ASM_GATE_OPEN, GATE_OPEN);
 SAME(ASM_TAIL_SLEDDED, TAIL_SLEDDED);
 SAME(ASM_TAIL_LIBRARY, TAIL_LIBRARY);
@@ -67,4 +74,5 @@ SAME(ASM_EVENT_TAIL_LIBRARY, EVENT_TAIL_LIBRARY);
 SAME(ASM_EVENT_NOTICE, EVENT_NOTICE);
 SAME(ASM_EVENT_CATCH, EVENT_CATCH);
 SAME(ASM_EVENT_LONGJMP, EVENT_LONGJMP);
+SAME(ASM_EVENT_FATAL, EVENT_FATAL);
 SAME(ASM_EVENT_CATCH_UP, EVENT_CATCH_UP);

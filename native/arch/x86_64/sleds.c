@@ -2,7 +2,7 @@
  *
  *   kind           off (as compiled)   on
  *   entry, tail    eb 09 <nop 9>       e8 <rel32>  <nop 6>
- *   library tail   eb 09 <nop 9>       e8 <rel32>  74 04  c3 <3 unused>
+ *   library tail   eb 09 <nop 9>       e8 <rel32>  72 04  c3 <3 unused>
  *   branch tail    eb 09 <nop 9>       7x 09  e8 <rel32>  <nop 4>
  *   exit           c3 <nop 10>         e9 <rel32>  <6 unused>
  *   PLT entry      ff 25 <disp32>      ff 25 <disp32 of a slot in the stubs>
@@ -32,8 +32,8 @@ _Static_assert(THUNKS + DP_MAX_PLT_SLEDS * THUNK_BYTES <= DP_PAGE, "the stubs fi
 
 typedef void hook(void);
 extern hook hook_entry, hook_entry_slow, hook_root_entry, hook_exit, hook_exit_slow, hook_tail,
-    hook_tail_sledded, hook_tail_sledded_slow, hook_tail_library, hook_tail_branch, hook_notice,
-    hook_catch, hook_longjmp, hook_loader;
+    hook_tail_sledded, hook_tail_library, hook_tail_branch, hook_notice, hook_catch, hook_longjmp,
+    hook_fatal, hook_loader;
 
 bool arch_has_xsave;
 
@@ -73,19 +73,21 @@ static void put_far_jump(uint8_t *at, hook *target) {
     put(PUT(at, "\xff\x25\0\0\0\0"), (uintptr_t)target, 8); /* jmp *0(%rip) */
 }
 
-/* All that a bystander runs. It returns with ZF set, which the library tail's sled relies on. */
-static uint8_t *put_filter(uint8_t *at) {
+/* All that a bystander runs. It returns with CF set, which the library tail's sled relies on. A
+ * longjmp or a throw matters at any depth, so those ask only whether an invocation is open. */
+static uint8_t *put_filter(uint8_t *at, bool any_depth) {
   uintptr_t thread = 0;
   __asm__("mov %%fs:0, %0" : "=r"(thread));
-  at = put(PUT(at, "\x64\x48\x83\x3c\x25"), (uintptr_t)&recording - thread, 4);
-  return PUT(at, "\x00"     /* cmpq $0, %fs:recording */
-                 "\x75\x01" /* jne  over the ret */
-                 "\xc3");
+  if (any_depth) /* cmpq $1, %fs:recording */
+    at = PUT(put(PUT(at, "\x64\x48\x83\x3c\x25"), (uintptr_t)&recording - thread, 4), "\x01");
+  else /* cmp %fs:lowest_watched, %rsp */
+    at = put(PUT(at, "\x64\x48\x3b\x24\x25"), (uintptr_t)&lowest_watched - thread, 4);
+  return PUT(at, "\x73\x01\xc3"); /* jae over the ret */
 }
 
 static void put_stub(uint8_t *at, const struct module *module, int kind, hook *target) {
   if (kind != ROOT_STUB && kind != DP_SLED_TAIL_BRANCH)
-    at = put_filter(at);
+    at = put_filter(at, kind >= DP_SLED_NOTICE);
   at = PUT(at, "\x50"); /* push %rax */
   if (kind == ROOT_STUB || kind == DP_SLED_ENTRY) {
     /* movabs $constant, %rax; add 8(%rsp), %rax: the sled's address becomes an identity */
@@ -107,18 +109,18 @@ static uint8_t *thunk(uint8_t *stubs, const struct dp_sled *sled) {
 }
 
 void sleds_write_stubs(const struct module *module, uint8_t *page) {
-  /* With --depth 0 a tail call has to switch the other sleds on, which only the slow path does. */
   bool fast = settings.use_counter;
   hook *const hooks[] = {
       [DP_SLED_ENTRY] = fast ? hook_entry : hook_entry_slow,
       [DP_SLED_EXIT] = fast ? hook_exit : hook_exit_slow,
       [DP_SLED_TAIL] = hook_tail,
-      [DP_SLED_TAIL_SLEDDED] = settings.depth ? hook_tail_sledded : hook_tail_sledded_slow,
+      [DP_SLED_TAIL_SLEDDED] = hook_tail_sledded,
       [DP_SLED_TAIL_LIBRARY] = hook_tail_library,
       [DP_SLED_TAIL_BRANCH] = hook_tail_branch,
       [DP_SLED_NOTICE] = hook_notice,
       [DP_SLED_CATCH] = hook_catch,
       [DP_SLED_LONGJMP] = hook_longjmp,
+      [DP_SLED_FATAL] = hook_fatal,
       [ROOT_STUB] = hook_root_entry,
   };
   for (int kind = 0; kind <= ROOT_STUB; kind++)
@@ -136,7 +138,7 @@ void sleds_write_stubs(const struct module *module, uint8_t *page) {
 }
 
 static const uint8_t *stub(const struct module *module, const struct dp_sled *sled) {
-  bool root = sled->kind == DP_SLED_ENTRY && sled->role == DP_ROLE_ROOT;
+  bool root = sled->kind == DP_SLED_ENTRY && (sled->role & DP_ROLE_ROOT);
   return module->stubs + (size_t)(root ? ROOT_STUB : sled->kind) * STUB_BYTES;
 }
 
@@ -164,7 +166,7 @@ void sled_write_body(const struct module *module, const struct dp_sled *sled) {
   else if (sled->kind == DP_SLED_TAIL_BRANCH)
     PUT(put_displacement(PUT(at + 2, "\xe8"), stub(module, sled)), "\x0f\x1f\x40\x00");
   else if (sled->kind == DP_SLED_TAIL_LIBRARY)
-    PUT(put(at + 2, to_stub >> 8, 3), "\x74\x04\xc3\xcc\xcc\xcc");
+    PUT(put(at + 2, to_stub >> 8, 3), "\x72\x04\xc3\xcc\xcc\xcc");
   else if (!is_plt(sled))
     PUT(put(at + 2, to_stub >> 8, 3), "\x66\x0f\x1f\x44\x00\x00");
 }
@@ -187,8 +189,16 @@ static uint16_t head_when_on(const struct module *module, const struct dp_sled *
       *(volatile __typeof__(type) *)(at) = (wanted) ? (on) : (off);                                \
   } while (0)
 
+static bool has_body(const struct module *module, const struct dp_sled *sled) {
+  const uint8_t *at = address(module, sled) + (sled->kind == DP_SLED_TAIL_BRANCH ? 3 : 1);
+  return *(const loose_u32 *)at >> 8 == displacement(at, stub(module, sled)) >> 8;
+}
+
 void sled_switch(const struct module *module, const struct dp_sled *sled, bool on) {
   uint8_t *at = address(module, sled);
+  /* A program that drops its code's pages gets the file's bytes back, without the bodies. */
+  if (on && !is_plt(sled) && !has_body(module, sled) && sled_is_off(module, sled))
+    sled_write_body(module, sled);
   if (sled->kind == DP_SLED_EXIT)
     SWAP(uint8_t, at, RETURN, JUMP, on);
   else if (is_plt(sled))

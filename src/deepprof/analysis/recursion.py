@@ -38,9 +38,8 @@ def fold_recursion(nodes: Table) -> Folded:
     count = int(place.max()) + 1
     folded = table(
         NODE,
-        calls=tree.sums_by(place, nodes["calls"], count),
-        total_ns=tree.sums_by(place, nodes["total_ns"] * stays, count),
-        inferred=tree.sums_by(place, nodes["inferred"], count),
+        **{c: tree.sums_by(place, nodes[c], count) for c in ("calls", "untimed", "inferred")},
+        **{c: tree.sums_by(place, nodes[c] * stays, count) for c in ("total_ns", "overhead_ns")},
     )
     folded["function"][place] = function
     folded["parent"][place[stays]] = np.append(place, -1)[parent[stays]]

@@ -1,17 +1,28 @@
 """Totals for each root, each function and each caller."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from deepprof.profile import histogram, tree
-from deepprof.profile.model import Function, Profile, Table, table
+from deepprof.profile.correction import band_overheads, true_ns
+from deepprof.profile.model import Function, Profile, Table, invocation_counts, table
 
-TOTAL = np.dtype(
-    [(name, "i8") for name in ("function", "caller", "calls", "total_ns", "self_ns", "inferred")]
-)
+MEASURES = ("calls", "total_ns", "self_ns", "raw_total_ns", "raw_self_ns", "untimed", "inferred")
+MEASURED = np.dtype([(name, "i8") for name in MEASURES])
+TOTAL = np.dtype([(name, "i8") for name in ("function", "caller", *MEASURES)])
+
+
+class Spread(NamedTuple):
+    mean_ns: int = 0
+    min_ns: int = 0
+    p50_ns: int = 0
+    p90_ns: int = 0
+    p99_ns: int = 0
+    max_ns: int = 0
 
 
 @dataclass(frozen=True)
@@ -20,40 +31,75 @@ class RootSummary:
     node: int | None
     """None if it was never called outside other roots."""
     invocations: int = 0
+    recorded: int = 0
     total_ns: int = 0
-    min_ns: int = 0
-    p50_ns: int = 0
-    p90_ns: int = 0
-    p99_ns: int = 0
-    max_ns: int = 0
+    """Of the recorded invocations, as is its tree."""
+    raw_total_ns: int = 0
+    spread: Spread = field(default_factory=Spread)
+    raw_spread: Spread = field(default_factory=Spread)
 
 
-def _summarise(profile: Profile, node: int, buckets: Table) -> RootSummary:
-    row = profile.tables.nodes[node]
-    low = int(buckets["min_ns"].min()) if len(buckets) else 0
-    high = int(buckets["max_ns"].max(initial=0))
-    total = int(buckets["count"].sum())
+def measures(nodes: Table) -> Table:
+    """For each node. Times are corrected unless they are called raw."""
+    parent, true = nodes["parent"], true_ns(nodes)
+    return table(
+        MEASURED,
+        total_ns=true,
+        self_ns=tree.self_time(parent, true),
+        raw_total_ns=nodes["total_ns"],
+        raw_self_ns=tree.self_time(parent, nodes["total_ns"]),
+        **{name: nodes[name] for name in ("calls", "untimed", "inferred")},
+    )
+
+
+def _spread(
+    buckets: Table, recorded_ns: int, overheads: NDArray[np.float64], alone_ns: float
+) -> Spread:
+    """The recorded invocations lose the share in `overheads`, and the others `alone_ns`."""
+    counts = np.concatenate([buckets["recorded"], buckets["count"] - buckets["recorded"]])
+    used, total = counts > 0, int(counts.sum())
+    if not total:
+        return Spread()
+
+    def corrected(ns: NDArray[Any]) -> NDArray[Any]:
+        return np.concatenate([ns * (1 - overheads), np.maximum(ns - alone_ns, 0)])
+
+    low, high = (int(f(corrected(buckets[c])[used])) for f, c in ((min, "min_ns"), (max, "max_ns")))
+    durations = corrected(histogram.middles(buckets["bucket"]))
 
     def at(share: float) -> int:
         if share * total > total - 1:
             return high
-        return min(max(histogram.percentile(buckets["bucket"], buckets["count"], share), low), high)
+        return min(max(histogram.percentile(durations, counts, share), low), high)
 
-    function, calls = profile.functions[row["function"]], int(row["calls"])
-    return RootSummary(
-        function, node, calls, int(row["total_ns"]), low, at(0.5), at(0.9), at(0.99), high
-    )
+    others_ns = (durations * counts)[len(buckets) :].sum()
+    return Spread(round((recorded_ns + others_ns) / total), low, at(0.5), at(0.9), at(0.99), high)
 
 
 def root_summaries(profile: Profile) -> list[RootSummary]:
     """The roots that took most time first."""
-    nodes, buckets = profile.tables.nodes, profile.tables.histogram
-    buckets = buckets[np.lexsort((buckets["bucket"], buckets["node"]))]
+    tables, nodes = profile.tables, profile.tables.nodes
+    buckets = tables.histogram[np.argsort(tables.histogram["node"], kind="stable")]
+    overheads, counts = band_overheads(tables, buckets), invocation_counts(tables)
     owners, tops = tree.integers(buckets["node"]), np.flatnonzero(nodes["parent"] < 0)
-    called = [
-        _summarise(profile, top, buckets[slice(*np.searchsorted(owners, (top, top + 1)))])
-        for top in tops.tolist()
-    ]
+    called = []
+    for top in tops.tolist():
+        row, own = nodes[top], slice(*np.searchsorted(owners, (top, top + 1)))
+        raw, true = int(row["total_ns"]), int(row["total_ns"] - row["overhead_ns"])
+        called.append(
+            RootSummary(
+                function=profile.functions[row["function"]],
+                node=top,
+                invocations=int(counts[top]),
+                recorded=int(row["calls"]),
+                total_ns=true,
+                raw_total_ns=raw,
+                spread=_spread(
+                    buckets[own], true, overheads[own], profile.run.costs.root_inside_ns
+                ),
+                raw_spread=_spread(buckets[own], raw, 0 * overheads[own], 0),
+            )
+        )
     idle = sorted(set(profile.roots) - set(nodes["function"][tops].tolist()))
     called.sort(key=lambda root: -root.total_ns)
     return called + [RootSummary(profile.functions[index], None) for index in idle]
@@ -64,13 +110,10 @@ def _totals_by(nodes: Table, callers: tree.Integers, chosen: NDArray[np.bool_]) 
     parent = nodes["parent"]
     pairs = tree.integers(nodes["function"]) << 32 | (callers + 1)
     distinct, group = np.unique(pairs[chosen], return_inverse=True)
-    columns = {
-        "calls": nodes["calls"],
-        "total_ns": nodes["total_ns"] * tree.outermost(parent, nodes["function"]),
-        "self_ns": tree.self_time(parent, nodes["total_ns"]),
-        "inferred": nodes["inferred"],
-    }
-    sums = {name: tree.sums_by(group, v[chosen], len(distinct)) for name, v in columns.items()}
+    rows, outermost = measures(nodes), tree.outermost(parent, nodes["function"])
+    rows["total_ns"] *= outermost
+    rows["raw_total_ns"] *= outermost
+    sums = {name: tree.sums_by(group, rows[name][chosen], len(distinct)) for name in MEASURES}
     return table(TOTAL, function=distinct >> 32, caller=(distinct & 0xFFFFFFFF) - 1, **sums)
 
 

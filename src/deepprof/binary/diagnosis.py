@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 from deepprof.binary.flags import COMPILE_FLAGS
 from deepprof.binary.inlining import inlined_into
-from deepprof.binary.matching import Match, find, suggest
+from deepprof.binary.matching import Match, every_match, find, other_forms, suggest
 from deepprof.binary.module import Module
 from deepprof.binary.patterns import Pattern
 from deepprof.binary.program import Program
 from deepprof.binary.symbols import DEBUG_FOLDERS_VARIABLE
-from deepprof.errors import DeepprofError
+from deepprof.errors import DeepprofError, LaunchError
 from deepprof.text import listing
 
 REBUILD = f"build it with clang and {COMPILE_FLAGS}"
@@ -27,6 +27,12 @@ def obstacle(program: Program) -> DeepprofError | None:
             f"{executable.path} is built for {executable.machine}, and this machine is "
             f"{platform.machine()}",
             "build it for this machine",
+        )
+    if program.unloadable:
+        return LaunchError(
+            127,
+            f"{executable.path} cannot be loaded: {program.unloadable}",
+            "install that, or set LD_LIBRARY_PATH",
         )
     if program.is_static:
         return DeepprofError(
@@ -45,6 +51,17 @@ def inlined_hosts(pattern: Pattern, modules: Sequence[Module]) -> list[str]:
     return [host for module in modules for host in inlined_into(pattern, module)]
 
 
+def inlined_too(pattern: Pattern, modules: Sequence[Module]) -> str | None:
+    """For a root that also exists by itself."""
+    hosts = inlined_hosts(pattern, modules)
+    lines = [
+        f"'{pattern.text}' is also inlined, and calls of those copies are not counted",
+        *listing("inlined into", hosts, 5),
+        KEEP_OUT_OF_LINE,
+    ]
+    return "\n  ".join(lines) if hosts else None
+
+
 def no_sleds(module: Module) -> DeepprofError:
     return DeepprofError(f"{module.path} has no sleds", REBUILD)
 
@@ -52,7 +69,11 @@ def no_sleds(module: Module) -> DeepprofError:
 def without_sled(match: Match) -> DeepprofError:
     module = match.module
     if not len(module.sleds):
-        return DeepprofError(f"{match.name.short} is in {module.path}, which has no sleds", REBUILD)
+        return DeepprofError(
+            f"{match.name.short} is in {module.path}, which has no sleds",
+            f"if that is your code, {REBUILD}",
+            "if not, take one of its callers as the root",
+        )
     return DeepprofError(
         f"{match.name.short} is in {module.path} but has no sled",
         f"compile its file with {COMPILE_FLAGS}",
@@ -64,7 +85,11 @@ def without_sled(match: Match) -> DeepprofError:
 def _listing_command(pattern: Pattern, module: Module) -> str:
     scope, _, last = pattern.text.partition("(")[0].rpartition("::")
     glob = f"{scope}::*" if scope else f"*{last[:4]}*"
-    narrowing = f" {shlex.quote(glob)}" if re.fullmatch(r"\*?[\w:]+\*", glob) else ""
+    narrowing = (
+        f" {shlex.quote(glob)}"
+        if re.fullmatch(r"\*?[\w:]+\*", glob) and every_match(Pattern(glob), [module])
+        else ""
+    )
     return f"list them with: deepprof symbols {shlex.quote(module.path)}{narrowing}"
 
 
@@ -91,18 +116,26 @@ def no_such_function(pattern: Pattern, modules: Sequence[Module]) -> DeepprofErr
             KEEP_OUT_OF_LINE,
         )
     near = listing("did you mean", suggest(pattern, modules))
-    if stripped := [module for module in modules if module.symbols.stripped]:
+    if others := other_forms(pattern, modules):
+        return DeepprofError(
+            f"no overload or instance matches '{pattern.text}'", *listing("there is", others)
+        )
+    stripped = [module for module in modules if module.symbols.stripped]
+    if stripped and (not near or stripped[0] is modules[0]):
         return DeepprofError(
             f"{stripped[0].path} is stripped, and '{pattern.text}' is not among its exports",
             *near,
             "use a build that is not stripped, or put its debug file beside it (.gnu_debuglink),",
             f"under /usr/lib/debug, or in a folder named by {DEBUG_FOLDERS_VARIABLE}",
         )
-    unsure = not near and not any(module.symbols.debug_path for module in modules)
+    unsure = not near
     return DeepprofError(
         f"no function matches '{pattern.text}' in {modules[0].path}",
         *near,
-        *(["if it is in the source, it was probably inlined: a build with -g would tell"] * unsure),
+        *(
+            ["if it is in the source, it was probably inlined: a plain -g build would tell"]
+            * unsure
+        ),
         _listing_command(pattern, modules[0]),
     )
 

@@ -53,13 +53,13 @@ def _units_that_mention(dwarf: Any, word: str) -> Iterator[Any]:
 def _hosts(dwarf: Any, pattern: Pattern) -> Iterator[str]:
     deadline = time.monotonic() + _PATIENCE_SECONDS
     for unit in _units_that_mention(dwarf, pattern.identifier):
-        host = None
         for entry in unit.iter_DIEs():
             if time.monotonic() > deadline:
                 return
-            if entry.tag == "DW_TAG_subprogram":
+            if entry.tag == "DW_TAG_inlined_subroutine" and pattern.fit(*_named(entry)):
                 host = entry
-            elif entry.tag == "DW_TAG_inlined_subroutine" and pattern.fit(*_named(entry)):
+                while host.tag != "DW_TAG_subprogram":
+                    host = host.get_parent()
                 yield _named(host)[1].short
 
 

@@ -29,8 +29,9 @@ _MOST_PARAMETERS = 4
 # Calls of these are watched, since frames are then left without running their exit sleds.
 NOTICED = frozenset(
     {"__cxa_throw", "__cxa_rethrow", "_Unwind_Resume", "pthread_exit", "swapcontext", "setcontext"}
-    | {"jump_fcontext", "_exit", "_Exit", "abort", "execve", "execv", "execvp", "execl", "execlp"}
+    | {"jump_fcontext", "execve", "execv", "execvp", "execl", "execlp"}
 )
+FATAL = frozenset({"_exit", "_Exit", "quick_exit", "abort", "__assert_fail"})
 CATCHES = frozenset({"__cxa_begin_catch"})
 LONGJMPS = frozenset({"longjmp", "_longjmp", "siglongjmp", "__longjmp_chk"})
 

@@ -50,6 +50,15 @@ def every_match(pattern: Pattern, modules: Sequence[Module]) -> list[Match]:
     return [match for match, symbol, name in candidates if pattern.fit(symbol, name)]
 
 
+def other_forms(pattern: Pattern, modules: Sequence[Module]) -> list[str]:
+    """For a signature or an instance that does not exist: those of its name that do."""
+    if not pattern.bare_name or pattern.bare_name == pattern.text:
+        return []
+    return list(
+        dict.fromkeys(m.name.signature for m in find(Pattern(pattern.bare_name), modules)[1])
+    )
+
+
 def near_names(text: str, names: Sequence[str]) -> list[str]:
     """The names that `text` may be a slip for, likeliest first."""
     wanted = text.partition("(")[0].strip("*: ").lower()

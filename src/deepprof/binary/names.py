@@ -7,8 +7,8 @@ import pycxxfilt
 
 ANONYMOUS = "(anonymous namespace)"
 
-# Suffixes that make a function of their own. Others (.llvm.123, .isra.0) mark a mere copy.
-_PART = re.compile(r"\.(resume|destroy|cleanup|cold)\b")
+# Suffixes that mark a mere copy of a function. Others (.resume, .cold) make one of their own.
+_COPY = re.compile(r"\.(?:llvm|__uniq|isra|part|constprop|specialized|lto_priv|\d+)(?=\.|$)")
 _SPECIAL = re.compile(
     r"(?:(?:non-virtual|virtual|covariant return) (thunk) to"
     r"|thread-local (initialization|wrapper) routine for) "
@@ -92,8 +92,7 @@ def demangle(symbol: str) -> Name:
     # Anything else is a C name, even if it reads as a mangled type: `f` is not `float`.
     mangled = symbol.startswith(("_Z", "_R"))
     stem, dot, suffix = symbol.partition("@")[0].partition(".")
-    part = _PART.search(dot + suffix)
-    ending = part[0] if part else ""
+    ending = _COPY.sub("", dot + suffix)
     try:
         signature = pycxxfilt.demangle(stem) if mangled else None
     except ValueError:

@@ -3,10 +3,17 @@
 import enum
 import fnmatch
 import re
+import warnings
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from deepprof.binary.names import ANONYMOUS, Name, split_signature
+from deepprof.binary.spelling import (
+    same_parameters,
+    same_qualifiers,
+    same_scope,
+    split_outside_brackets,
+)
 from deepprof.errors import DeepprofError
 from deepprof.text import listing
 
@@ -14,6 +21,8 @@ T = TypeVar("T")
 
 _REGEX_PREFIX = "re:"
 _WORD = re.compile(r"[A-Za-z_]\w*")
+# Namespaces that the source does not name.
+_UNWRITTEN = re.compile(rf"{re.escape(ANONYMOUS)}|__cxx11|__1|_V2")
 # These are abbreviated in mangled names.
 _ABBREVIATED = re.compile(
     r"std|(basic_)?(string|[io]+stream)|allocator|char_traits|anonymous|namespace"
@@ -29,16 +38,19 @@ class Fit(enum.IntEnum):
     WHOLE = 3
 
 
-def _normal(text: str) -> str:
-    """The same for the ways that people and the demangler write one type."""
-    text = re.sub(r"(?<=[(<,])\s*const\s+([\w: ]+?)\s*(?=[*&,)>])", r"\1 const", text)
-    return re.sub(r"\s+", "", text).replace("(void)", "()")
+def _scopes(name: str) -> list[str]:
+    head, keyword, rest = re.split(r"(\boperator\b|$)", name, maxsplit=1)
+    *outer, last = split_outside_brackets(head, "::")
+    return [scope for scope in outer if not _UNWRITTEN.fullmatch(scope)] + [last + keyword + rest]
 
 
 def _fit_at_boundary(name: str, wanted: str) -> Fit:
-    if wanted in (name, f"::{name}", name.replace(_normal(ANONYMOUS) + "::", "")):
+    scopes, written = _scopes(name), _scopes(wanted.removeprefix("::"))
+    if len(written) > len(scopes) or not all(map(same_scope, written[::-1], scopes[::-1])):
+        return Fit.NONE
+    if len(written) == len(scopes):
         return Fit.WHOLE
-    return Fit.SUFFIX if name.endswith(f"::{wanted}") else Fit.NONE
+    return Fit.NONE if wanted.startswith("::") else Fit.SUFFIX
 
 
 class Pattern:
@@ -48,14 +60,19 @@ class Pattern:
         self.text = text = text.strip()
         if text in ("", _REGEX_PREFIX):
             raise DeepprofError("a function's name is empty", "give one, such as Foo::bar")
-        self._literal = None if text.startswith(_REGEX_PREFIX) else split_signature(text)
+        self._literal = (
+            None
+            if text.startswith(_REGEX_PREFIX)
+            else split_signature(re.sub(r"\boperator\s+(?=[^\w\s])", "operator", text))
+        )
         self._wildcard: Callable[[str], object] | None = None
         try:
             if self._literal is None:
-                self._wildcard = re.compile(text.removeprefix(_REGEX_PREFIX)).search
+                with warnings.catch_warnings(action="error"):
+                    self._wildcard = re.compile(text.removeprefix(_REGEX_PREFIX)).search
             elif re.search(r"[*?\[]", re.sub(r"operator\s*(\*=?$|\[\])", "", text)):
                 self._wildcard = re.compile(f"(?:.*::)?{fnmatch.translate(text)}").match
-        except (re.error, OverflowError, RecursionError) as error:
+        except (re.error, OverflowError, RecursionError, Warning) as error:
             raise DeepprofError(
                 f"'{text}' is not a valid regular expression: {error}",
                 "put a backslash before brackets that are part of the name",
@@ -63,6 +80,11 @@ class Pattern:
         # `*::bar` and `Foo::*` are no signatures, though they can be read as if they were.
         if self._literal and self._wildcard and not self._literal.parameters:
             self._literal = self._literal if self._literal.qualified == text else None
+
+    @property
+    def bare_name(self) -> str:
+        """Without parameters or template arguments; nothing for a wildcard."""
+        return self._literal.short if self._literal else ""
 
     @property
     def identifier(self) -> str:
@@ -76,21 +98,22 @@ class Pattern:
     def _literal_fit(self, name: Name, wanted: Name) -> Fit:
         if self.text == name.signature:
             return Fit.WHOLE
-        parameters = _normal(wanted.parameters)
-        if parameters and _normal(name.parameters or "()") not in (
-            parameters,
-            f"{parameters}const",
-        ):
+        if wanted.parameters and not same_parameters(wanted.parameters, name.parameters or "()"):
             return Fit.NONE
         own = name.short if wanted.short == wanted.qualified else name.qualified
-        return _fit_at_boundary(_normal(own), _normal(wanted.qualified))
+        return _fit_at_boundary(own, wanted.qualified)
 
     def fit(self, symbol: str, name: Name) -> Fit:
         if symbol == self.text:
             return Fit.WHOLE
         fit = self._literal_fit(name, self._literal) if self._literal else Fit.NONE
         if not fit and self._wildcard:
-            spellings = (name.short, name.qualified + name.parameters, name.signature)
+            spellings = (
+                name.short,
+                name.qualified,
+                name.qualified + name.parameters,
+                name.signature,
+            )
             wide = self.text.startswith(_REGEX_PREFIX) or re.search(r"[(<]", self.text)
             if any(map(self._wildcard, spellings if wide else spellings[:1])) or (
                 self.text.startswith("_Z") and self._wildcard(symbol)
@@ -104,8 +127,8 @@ class Pattern:
         best = max((fit for fit, _, _ in fits), default=Fit.NONE)
         chosen = [(item, name) for fit, item, name in fits if fit and fit == best]
         # `f(int)` stands for `f(int) const` only if there is no `f(int)`.
-        wanted = _normal(self._literal.parameters) if self._literal else ""
-        exact = [pair for pair in chosen if wanted and _normal(pair[1].parameters) == wanted]
+        wanted = self._literal.parameters if self._literal else ""
+        exact = [pair for pair in chosen if wanted and same_qualifiers(wanted, pair[1].parameters)]
         return best, exact or chosen
 
     def refuse_if_ambiguous(self, fit: Fit, names: Iterable[Name]) -> None:
@@ -114,5 +137,5 @@ class Pattern:
             raise DeepprofError(
                 f"'{self.text}' fits {len(different)} different functions",
                 *listing("choose from", different),
-                f"or take them all with '*::{self.text}'",
+                "or give --root once for each that you want",
             )

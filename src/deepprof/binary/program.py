@@ -15,14 +15,19 @@ from deepprof.errors import DeepprofError
 _LISTED_PATH = re.compile(r"^\t(?:.* => )?(.*/.*) \(0x[0-9a-f]+\)$", re.MULTILINE)
 
 
-def _library_paths(executable: Module, environment: Mapping[bytes, bytes] | None) -> list[str]:
-    """Asks the system's loader, which runs none of the program's code for this."""
+def _library_paths(
+    executable: Module, environment: Mapping[bytes, bytes] | None
+) -> tuple[list[str], str]:
+    """Also gives the loader's complaint, if it has one.
+
+    Asks the system's loader, which runs none of the program's code for this.
+    """
     if executable.machine != platform.machine():
-        return []
+        return [], ""
     with open("/proc/self/maps", encoding="utf-8", errors="replace") as maps:
         loader = re.search(r"/\S*/ld-\S*\.so\S*", maps.read())
     if not loader:
-        return []
+        return [], ""
     try:
         listed = subprocess.run(
             [loader[0], "--list", os.path.realpath(executable.path)],
@@ -33,24 +38,32 @@ def _library_paths(executable: Module, environment: Mapping[bytes, bytes] | None
             check=False,
         )
     except (OSError, subprocess.TimeoutExpired):
-        return []
-    return _LISTED_PATH.findall(os.fsdecode(listed.stdout))
+        return [], ""
+    complaint = re.search(
+        r"loading shared libraries: (.*cannot open shared.*)", os.fsdecode(listed.stderr)
+    )
+    return _LISTED_PATH.findall(os.fsdecode(listed.stdout)), complaint[1] if complaint else ""
 
 
 @dataclass(frozen=True)
 class Program:
     modules: list[Module]
     """The executable first."""
+    unloadable: str = ""
+    """The library that the loader cannot find, in its words."""
 
     @classmethod
     def load(cls, path: str, environment: Mapping[bytes, bytes] | None = None) -> "Program":
         modules = [Module(path)]
-        for library in _library_paths(modules[0], environment) if modules[0].interpreter else ():
+        libraries, complaint = (
+            _library_paths(modules[0], environment) if modules[0].interpreter else ([], "")
+        )
+        for library in libraries:
             try:
                 modules.append(Module(library))
             except DeepprofError:
                 continue  # reported if the program really loads it
-        return cls(modules)
+        return cls(modules, complaint)
 
     @property
     def executable(self) -> Module:
@@ -81,8 +94,7 @@ class Program:
     def may_run_other_code(self) -> bool:
         """Whether it can load a plugin or start a program, where a root might yet turn up."""
         if self.is_static:
-            names = self.executable.symbols.names
-            return not self.with_sleds and (not names or "execve" in names)
+            return not self.with_sleds and "execve" in self.executable.symbols.names
         # Every program has libraries that can; what counts is its own code, or an interpreter's.
         own = [
             m for m in self.modules if m is self.executable or len(m.sleds) or not self.with_sleds

@@ -4,8 +4,11 @@ import enum
 
 import numpy as np
 
-SITE = np.dtype([("address", "i8"), ("function", "i8"), ("kind", "u1"), ("extent", "i8")])
-"""`function` is 0 for a PLT entry. `extent` is as in format.h's dp_sled."""
+SITE = np.dtype(
+    [("address", "i8"), ("function", "i8"), ("kind", "u1"), ("extent", "i8"), ("target", "i8")]
+)
+"""`function` is 0 for a PLT entry. `extent` is as in format.h's dp_sled. `target` is the
+function with sleds that a tail call goes straight to, or 0."""
 
 
 class SiteKind(enum.IntEnum):
@@ -20,3 +23,4 @@ class SiteKind(enum.IntEnum):
     NOTICE = enum.auto()
     CATCH = enum.auto()
     LONGJMP = enum.auto()
+    FATAL = enum.auto()

@@ -1,6 +1,8 @@
 """The function symbols of an ELF file, from its own tables or from a separate debug file."""
 
+import itertools
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,6 +17,8 @@ DEBUG_FOLDERS_VARIABLE = "DEEPPROF_DEBUG_DIRS"
 _SYSTEM_DEBUG_FOLDER = "/usr/lib/debug"
 # Names may overlap in the string table, but in a real file they do not add up to many times it.
 _MOST_OVERLAP = 16
+# -fxray-instrument links in hundreds of functions that are not the user's, and have no sleds.
+_XRAY_RUNTIME = re.compile(r"__(?:xray|sanitizer|interception)|_sub_I_(?:xray|sanitizer)_")
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class Symbols:
     stripped: bool
     debug_path: str | None
     """The file that holds the DWARF, if any does."""
+    dwarf_bytes: int
 
 
 def _debug_file_candidates(elf: ElfFile, link: str) -> Iterator[str]:
@@ -79,7 +84,7 @@ def _names(elf: ElfFile, table: Records, strings: bytes) -> list[str]:
 
 def read_symbols(elf: ElfFile) -> Symbols:
     table, strings = elf.symbols(SHT_SYMTAB)
-    has_dwarf = elf.section(".debug_info") is not None
+    has_dwarf = elf.section(".debug_info")
     separate = None if has_dwarf and len(table) else find_debug_file(elf)
     if separate and not len(table):
         with ElfFile(separate) as debug:
@@ -91,12 +96,15 @@ def read_symbols(elf: ElfFile) -> Symbols:
         (table["info"] & 0xF == STT_FUNC) & (table["section"] != 0) & (table["name"] != 0)
     ]
     table = table[np.lexsort((table["info"] >> 4 == 0, table["address"].astype(np.int64)))]
+    names = _names(elf, table, strings)
+    own = np.array([not _XRAY_RUNTIME.search(name) for name in names], np.bool_)
     return Symbols(
-        addresses=table["address"].astype(np.int64),
-        sizes=table["size"].astype(np.int64),
-        names=_names(elf, table, strings),
+        addresses=table["address"][own].astype(np.int64),
+        sizes=table["size"][own].astype(np.int64),
+        names=list(itertools.compress(names, own.tolist())),
         stripped=stripped,
         debug_path=elf.path if has_dwarf else separate,
+        dwarf_bytes=has_dwarf.size if has_dwarf else os.path.getsize(separate) if separate else 0,
     )
 
 

@@ -63,18 +63,19 @@ def _watched(plt: list[_PltEntry]) -> Records:
         dict.fromkeys(library_calls.NOTICED, SiteKind.NOTICE)
         | dict.fromkeys(library_calls.CATCHES, SiteKind.CATCH)
         | dict.fromkeys(library_calls.LONGJMPS, SiteKind.LONGJMP)
+        | dict.fromkeys(library_calls.FATAL, SiteKind.FATAL)
     )
     once = {entry.name: entry for entry in plt if entry.name in kinds}.values()
-    return np.array([(e.jump, 0, kinds[e.name], e.displacement % 2**32) for e in once], SITE)
+    return np.array([(e.jump, 0, kinds[e.name], e.displacement % 2**32, 0) for e in once], SITE)
 
 
-def _tail_kinds(
+def _tails(
     after: NDArray[np.int64],
     code: NDArray[np.uint8],
     sledded: NDArray[np.int64],
     plt: list[_PltEntry],
-) -> NDArray[np.int64]:
-    """`code` holds the jump at each address in `after`."""
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Kinds and targets. `code` holds the jump at each address in `after`."""
     near, short = code[:, 0] == 0xE9, code[:, 0] == 0xEB
     distance = np.ascontiguousarray(code[:, 1:5]).view("<i4")[:, 0].astype(np.int64)
     target = after + np.where(near, distance + 5, code[:, 1].view("i1").astype(np.int64) + 2)
@@ -84,7 +85,7 @@ def _tail_kinds(
         for e in plt
         if e.address in targets and library_calls.can_be_called_instead(e.name)
     ]
-    return np.select(
+    kinds = np.select(
         [
             (near | short) & np.isin(target, sledded),
             near & np.isin(target, callable_),
@@ -93,6 +94,7 @@ def _tail_kinds(
         [SiteKind.TAIL_SLEDDED, SiteKind.TAIL_LIBRARY, SiteKind.TAIL_BRANCH],
         SiteKind.TAIL,
     )
+    return kinds, target * (kinds == SiteKind.TAIL_SLEDDED)
 
 
 def find_sites(elf: ElfFile, sleds: Records) -> Records:
@@ -110,7 +112,7 @@ def find_sites(elf: ElfFile, sleds: Records) -> Records:
     sites = np.zeros(len(sleds), SITE)
     sites["address"], sites["function"] = sleds["address"], sleds["function"]
     sites["kind"][entry], sites["kind"][leave] = SiteKind.ENTRY, SiteKind.EXIT
-    sites["kind"][tail] = _tail_kinds(
+    sites["kind"][tail], sites["target"][tail] = _tails(
         sleds["address"][tail] + _SLED_BYTES, code[tail, _SLED_BYTES:], sledded, plt
     )
     sites = sites[entry | leave | tail]

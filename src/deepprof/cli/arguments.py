@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import re
 import sys
 from collections.abc import Callable
 from typing import NoReturn
@@ -63,3 +64,77 @@ def add_narrowing(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="leave out this function and all under it; its time stays in its caller's",
     )
+
+
+def add_raw(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--raw", action="store_true", help="times as measured, with the hooks' own cost in them"
+    )
+
+
+def fraction(text: str) -> float:
+    parts = re.fullmatch(r"\s*(\d{1,12})\s*/\s*(\d{1,12})\s*", text)
+    if not parts or not 0 < int(parts[1]) <= int(parts[2]):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a fraction of at most 1, such as 1/100")
+    return int(parts[1]) / int(parts[2])
+
+
+def percentage(text: str) -> float:
+    """As a share."""
+    number = re.fullmatch(r"\s*(\d{1,4}\.?\d*|\.\d+)\s*%?\s*", text)
+    if not number or not 0.01 <= float(number[1]) <= 1000:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a percentage from 0.01% to 1000%")
+    return float(number[1]) / 100
+
+
+def add_roots(parser: argparse.ArgumentParser) -> None:
+    text = f"{NAME_HELP}; repeatable"
+    parser.add_argument("--root", action="append", required=True, metavar="NAME", help=text)
+
+
+def add_economies(parser: argparse.ArgumentParser) -> None:
+    """The options that make recording cheaper."""
+    add_narrowing(parser)
+    parser.add_argument(
+        "--linger",
+        type=time_span,
+        default="100ms",
+        metavar="TIME",
+        help="how long the sleds stay on after the last thread has left (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--timing",
+        type=str.lower,
+        choices=("adaptive", "all"),
+        default="adaptive",
+        help="time tiny, hot functions on a sample of their calls (the default), or every call",
+    )
+    parser.add_argument(
+        "--sample",
+        type=fraction,
+        default=1.0,
+        metavar="1/N",
+        help="record this share of the invocations, and time the others at the root alone",
+    )
+    parser.add_argument(
+        "--max-overhead",
+        type=percentage,
+        metavar="PCT",
+        help="record in bursts, as many invocations as cost at most this much time",
+    )
+
+
+def add_command(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s --root NAME [options] -- COMMAND..."
+    parser.add_argument(
+        "command", nargs=argparse.REMAINDER, metavar="COMMAND", help="the program and its arguments"
+    )
+
+
+def command_of(arguments: argparse.Namespace) -> list[str]:
+    words: list[str] = arguments.command[arguments.command[:1] == ["--"] :]
+    if not words:
+        raise DeepprofError(
+            "no program to run", f"put it last: deepprof {arguments.name} --root NAME -- ./app"
+        )
+    return words

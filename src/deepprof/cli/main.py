@@ -41,6 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     failure = run.OWN_FAILURE if words[:1] == ["run"] else _ERROR
     # numpy would start a thread for each core, which would take signals meant for the program.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    if sys.stdout is None and failure == _ERROR:
+        say("stdout is closed: send it to a terminal, a pipe or a file")
+        return _ERROR
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

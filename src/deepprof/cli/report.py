@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from deepprof.cli.arguments import add_narrowing, add_profile
+from deepprof.cli.arguments import add_narrowing, add_profile, add_raw
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,17 +18,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=("total", "self", "calls"),
         help="default: self with --flat, else total",
     )
+    add_raw(parser)
     parser.add_argument("--all", action="store_true", help="do not fold small branches")
     parser.add_argument("--json", action="store_true", help="everything, for programs")
 
 
 def execute(arguments: argparse.Namespace) -> int:
     from deepprof.analysis.views import functions_named, narrowed
+    from deepprof.profile.correction import uncorrected
     from deepprof.profile.file import load
     from deepprof.report import as_json, call_tree, terminal
     from deepprof.report.screen import Screen
 
     profile = narrowed(load(arguments.file), arguments.depth, arguments.exclude)
+    profile = uncorrected(profile) if arguments.raw else profile
     sort = arguments.sort or ("self" if arguments.flat else "total")
     called = None if arguments.callers is None else functions_named(profile, arguments.callers)
     if arguments.json:

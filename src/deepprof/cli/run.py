@@ -10,31 +10,23 @@ import sys
 
 from deepprof.cli.arguments import (
     DEFAULT_PROFILE,
-    NAME_HELP,
-    add_narrowing,
+    add_command,
+    add_economies,
+    add_roots,
+    command_of,
     say,
-    time_span,
     whole_number,
 )
-from deepprof.errors import DeepprofError
 
 OWN_FAILURE = 125
 _MOST_KEPT = 100_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s --root NAME [options] -- COMMAND..."
     add = parser.add_argument
-    add("--root", action="append", required=True, metavar="NAME", help=f"{NAME_HELP}; repeatable")
+    add_roots(parser)
     add("-o", "--output", default=DEFAULT_PROFILE, metavar="FILE", help="default: %(default)s")
-    add_narrowing(parser)
-    add(
-        "--linger",
-        type=time_span,
-        default="100ms",
-        metavar="TIME",
-        help="how long the sleds stay on after the last thread has left (default: %(default)s)",
-    )
+    add_economies(parser)
     for name, default, which in (
         ("slowest", 20, "the N slowest invocations"),
         ("sample", 20, "N invocations drawn at random"),
@@ -46,9 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         )
     add("--keep-all", action="store_true", help="keep every timeline, up to 256 MB of them")
     add("--no-children", action="store_true", help="do not follow child processes")
-    add(
-        "command", nargs=argparse.REMAINDER, metavar="COMMAND", help="the program and its arguments"
-    )
+    add_command(parser)
 
 
 def _end_as(status: int) -> int:
@@ -64,9 +54,7 @@ def _end_as(status: int) -> int:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
-    if not command:
-        raise DeepprofError("no program to run", "put it last: deepprof run --root NAME -- ./app")
+    command = command_of(arguments)
 
     from deepprof.profile.model import Keep
     from deepprof.record.launch import original_environment
@@ -81,6 +69,9 @@ def execute(arguments: argparse.Namespace) -> int:
         excludes=arguments.exclude,
         depth=arguments.depth,
         linger_ns=arguments.linger,
+        adaptive=arguments.timing == "adaptive",
+        sample=arguments.sample,
+        max_overhead=arguments.max_overhead,
         keep=Keep(
             arguments.keep_slowest, arguments.keep_sample, arguments.keep_last, arguments.keep_all
         ),

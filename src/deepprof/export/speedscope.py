@@ -11,9 +11,11 @@ import numpy as np
 import orjson
 
 from deepprof import __version__
+from deepprof.analysis.naming import distinct_names
 from deepprof.analysis.summary import root_summaries
 from deepprof.errors import DeepprofError
 from deepprof.profile import tree
+from deepprof.profile.correction import true_ns
 from deepprof.profile.model import Kept, Profile
 from deepprof.text import counted, duration
 
@@ -29,7 +31,8 @@ def _events(spans: Iterable[Span]) -> Iterator[dict[str, Any]]:
     open_spans: list[tuple[int, int, int]] = []
     now = 0
     for depth, frame, start, length in (*spans, (-1, -1, 0, 0)):
-        while open_spans and open_spans[-1][0] >= depth:
+        # A call that was not timed is missing, so a deeper call need not lie in the one before.
+        while open_spans and (open_spans[-1][0] >= depth or open_spans[-1][2] < start):
             _, closing, end = open_spans.pop()
             now = max(now, end)
             yield {"type": "C", "frame": closing, "at": now}
@@ -54,25 +57,31 @@ def _spans(*columns: Any) -> Iterable[Span]:
     return zip(*(column.tolist() for column in columns), strict=True)
 
 
-def _trees(profile: Profile, depths: tree.Integers) -> Iterator[tuple[str, Iterable[Span]]]:
+def _trees(
+    profile: Profile, depths: tree.Integers, names: dict[int, str]
+) -> Iterator[tuple[str, Iterable[Span]]]:
     nodes = profile.tables.nodes
+    totals = true_ns(nodes)
     place, sizes = tree.preorder(nodes["parent"])
-    walk, starts = np.argsort(place), tree.side_by_side(nodes["parent"], nodes["total_ns"])
+    walk, starts = np.argsort(place), tree.side_by_side(nodes["parent"], totals)
     for root in root_summaries(profile):
         if (top := root.node) is not None:
+            name = names[nodes["function"][top]]
             own = walk[place[top] : place[top] + sizes[top]]
             yield (
-                f"{root.function.name}: all {counted(root.invocations, 'invocation')}, merged",
+                f"{name}: all {counted(root.recorded, 'invocation')}, merged",
                 _spans(
                     depths[own],
                     nodes["function"][own],
                     starts[own] - starts[top],
-                    nodes["total_ns"][own],
+                    totals[own],
                 ),
             )
 
 
-def _timelines(profile: Profile, depths: tree.Integers) -> Iterator[tuple[str, Iterable[Span]]]:
+def _timelines(
+    profile: Profile, depths: tree.Integers, names: dict[int, str]
+) -> Iterator[tuple[str, Iterable[Span]]]:
     timelines, functions = profile.tables.timelines, profile.tables.nodes["function"]
     ends = np.cumsum(timelines["call_count"])
     for index in np.argsort(-timelines["duration_ns"], kind="stable").tolist():
@@ -80,7 +89,7 @@ def _timelines(profile: Profile, depths: tree.Integers) -> Iterator[tuple[str, I
         calls = profile.tables.calls[ends[index] - timeline["call_count"] : ends[index]]
         reasons = [str(reason.name).lower() for reason in Kept if reason & int(timeline["kept_as"])]
         name = (
-            f"{profile.functions[functions[timeline['node']]].name}: "
+            f"{names[functions[timeline['node']]]}: "
             f"{duration(timeline['duration_ns'])} ({', '.join(reasons)}), "
             f"thread {timeline['tid']}, at {duration(timeline['start_ns'])}"
         )
@@ -95,18 +104,23 @@ def _timelines(profile: Profile, depths: tree.Integers) -> Iterator[tuple[str, I
 def write(profile: Profile, stream: BinaryIO) -> None:
     if not len(profile.tables.nodes):
         raise DeepprofError("the profile holds no calls", "deepprof report says why")
+    names = distinct_names(profile.functions, range(len(profile.functions)))
     head = {
         "$schema": _SCHEMA,
         "exporter": f"deepprof@{__version__}",
         "name": " ".join(profile.run.command),
         "activeProfileIndex": 0,
-        "shared": {"frames": [{"name": f.name, "file": f.signature} for f in profile.functions]},
+        "shared": {
+            "frames": [
+                {"name": names[i], "file": f.signature} for i, f in enumerate(profile.functions)
+            ]
+        },
     }
     stream.write(orjson.dumps(head)[:-1] + b',"profiles":[')
     depths = tree.depths(profile.tables.nodes["parent"])
     separator = b""
     for part in (_trees, _timelines):
-        for name, spans in part(profile, depths):
+        for name, spans in part(profile, depths, names):
             stream.write(separator)
             _write_profile(stream, name, spans)
             separator = b","

@@ -1,6 +1,7 @@
 """Writing a file so that its name always holds either the old contents or all of the new."""
 
 import contextlib
+import io
 import os
 import secrets
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ def _failure(path: str, error: OSError) -> DeepprofError:
 
 def _target(path: str) -> str:
     target = os.path.realpath(path)
-    if path.endswith("/") or (os.path.exists(target) and not os.path.isfile(target)):
+    if path == "-" or path.endswith("/") or (os.path.exists(target) and not os.path.isfile(target)):
         raise DeepprofError(
             f"cannot write {path}: it is not a regular file", "give -o a file's name"
         )
@@ -50,6 +51,8 @@ def _drafting(path: str) -> Iterator[tuple[BinaryIO, str, bool]]:
 
 
 def check_writable(path: str) -> None:
+    if path == os.devnull:
+        return
     with _drafting(path) as (stream, _, _):
         with contextlib.suppress(FileNotFoundError):
             os.stat(f"{path}.old")  # refuses a name that is too long
@@ -58,6 +61,9 @@ def check_writable(path: str) -> None:
 
 @contextlib.contextmanager
 def replacing(path: str, keep_old: bool = False) -> Iterator[BinaryIO]:
+    if path == os.devnull:
+        yield io.BytesIO()
+        return
     with _drafting(path) as (stream, draft, named):
         yield stream
         stream.flush()

@@ -27,11 +27,18 @@ def bucket_start(bucket: int) -> int:
     return (bucket - (shift << BUCKET_BITS)) << shift
 
 
-def percentile(buckets: NDArray[Any], counts: NDArray[Any], share: float) -> int:
-    """The middle of the bucket that holds that rank. `buckets` is sorted."""
-    reached = np.cumsum(counts)
+_STARTS = np.array([bucket_start(bucket) for bucket in range(BUCKETS + 1)])
+
+
+def middles(buckets: NDArray[Any]) -> NDArray[np.float64]:
+    return np.asarray((_STARTS[buckets] + _STARTS[buckets + 1] - 1) / 2, np.float64)
+
+
+def percentile(durations: NDArray[Any], counts: NDArray[Any], share: float) -> int:
+    """The duration at that rank, if each occurs `counts` times."""
+    order = np.argsort(durations)
+    reached = np.cumsum(counts[order])
     if not len(reached):
         return 0
     rank = max(math.ceil(share * int(reached[-1]) - 1e-9), 1)
-    bucket = int(buckets[min(int(np.searchsorted(reached, rank)), len(buckets) - 1)])
-    return (bucket_start(bucket) + bucket_start(bucket + 1) - 1) // 2
+    return int(durations[order[min(int(np.searchsorted(reached, rank)), len(order) - 1)]])

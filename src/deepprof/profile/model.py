@@ -14,9 +14,9 @@ def _layout(narrow: str, wide: str) -> np.dtype[np.void]:
     return np.dtype([(n, "<i4") for n in narrow.split()] + [(n, "<i8") for n in wide.split()])
 
 
-NODE = _layout("parent function", "calls total_ns inferred")
-CELL = _layout("node band", "calls total_ns")
-BUCKET = _layout("node bucket", "count min_ns max_ns")
+NODE = _layout("parent function", "calls total_ns overhead_ns untimed inferred")
+CELL = _layout("node band", "calls total_ns overhead_ns")
+BUCKET = _layout("node bucket", "count recorded min_ns max_ns")
 TIMELINE = _layout(
     "node pid tid kept_as", "start_ns duration_ns shortest_ns sample_rank call_count"
 )
@@ -75,6 +75,14 @@ class Tables:
         return {item.name: getattr(self, item.name) for item in fields(self)}
 
 
+def invocation_counts(tables: Tables) -> NDArray[np.int64]:
+    """For each node that is a root: its recorded calls, and those timed at the root alone."""
+    rows = tables.histogram
+    counts = np.array(tables.nodes["calls"] * (tables.nodes["parent"] < 0), np.int64)
+    np.add.at(counts, rows["node"], rows["count"] - rows["recorded"])
+    return counts
+
+
 @dataclass(frozen=True, slots=True)
 class ModuleInfo:
     path: str
@@ -103,6 +111,20 @@ class Process:
 
 
 @dataclass(frozen=True)
+class Costs:
+    """What the hooks of one call cost in a tight loop on the machine that recorded."""
+
+    timed_ns: float = 0.0
+    timed_inside_ns: float = 0.0
+    """The part that falls between the call's two readings of the clock."""
+    counted_ns: float = 0.0
+    root_inside_ns: float = 0.0
+    scale: float = 1.0
+    """What they cost in this program, against that."""
+    scale_measured: bool = False
+
+
+@dataclass(frozen=True)
 class Run:
     command: list[str]
     host: str
@@ -113,6 +135,7 @@ class Run:
     """How the program ended, in words; empty while it was still running."""
     clock: str
     keep: Keep
+    costs: Costs
 
 
 @dataclass(frozen=True)

@@ -119,6 +119,26 @@ def covering_children(parent: NDArray[Any], total: NDArray[Any]) -> Integers:
 
 
 @kernel
+def _share_out(parent: Any, total: Any, extra: Any, least_below: Any, extra_below: Any) -> None:
+    for node in range(len(parent)):
+        above = parent[node]
+        if extra[node] and above >= 0:
+            room = (total[above] - least_below[above]) / extra_below[above]
+            total[node] += int(extra[node] * min(max(room, 0.0), 1.0))
+
+
+def fitted(parent: NDArray[Any], least: NDArray[Any], wanted: NDArray[Any]) -> Integers:
+    """Totals that cover their children's: at least `least`, and `wanted` if the parent has room."""
+    total = covering_children(parent, least)
+    extra = np.maximum(covering_children(parent, wanted) - total, 0) * (wanted > least)
+    if not extra.any():
+        return total
+    below = (sums_by(parent + 1, values, len(parent) + 1)[1:] for values in (total, extra))
+    _share_out(integers(parent), total, integers(extra), *map(integers, below))
+    return covering_children(parent, total)
+
+
+@kernel
 def _lay_out(parent: Any, width: Any, start: Any, used: Any) -> None:
     for node in range(len(parent)):
         above = parent[node]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from deepprof.profile import histogram, tree
+from deepprof.profile import correction, histogram, tree
 from deepprof.profile.model import Profile, Tables
 
 # Sums of a column then fit in 64 bits.
@@ -55,7 +55,9 @@ def check_tables(tables: Tables, function_count: int) -> None:
     _require(_within(nodes["function"], 0, function_count), "a node has no function")
     for name, rows in tables.by_name().items():
         _require(rows is nodes or _within(rows["node"], 0, len(nodes)), f"{name} lack their nodes")
-        for column in set(rows.dtype.names or ()) - {"parent"}:
+        for column in (
+            set(rows.dtype.names or ()) - {"parent"} - ({"overhead_ns"} if rows is nodes else set())
+        ):
             _require((rows[column] >= 0).all(), f"{column} in {name} is negative")
         for column in {"calls", "count", "inferred", "call_count"} & set(rows.dtype.names or ()):
             _require(rows[column].sum(dtype=float) < _LARGEST_SUM, f"{name} count too much")
@@ -68,10 +70,19 @@ def check_tables(tables: Tables, function_count: int) -> None:
     _require((tree.self_time(parent, nodes["total_ns"]) >= 0).all(), "a child outlasts its parent")
 
 
+def _check_corrections(tables: Tables) -> None:
+    nodes, cells, true = tables.nodes, tables.cells, correction.true_ns(tables.nodes)
+    _require(_within(true, 0, 2**62), "a correction is out of range")
+    _require((tree.self_time(nodes["parent"], true) >= 0).all(), "a child outlasts its parent")
+    _require((cells["overhead_ns"] <= cells["total_ns"]).all(), "a correction is out of range")
+    _require((tables.histogram["recorded"] <= tables.histogram["count"]).all(), "counts disagree")
+
+
 def checked_profile(document: dict[str, Any], tables: Tables) -> Profile:
     profile: Profile = _reader(Profile)(document | {"tables": tables})
     functions = profile.functions
     _require(all(-1 <= f.module < len(profile.modules) for f in functions), "a module is missing")
     _require(all(0 <= root < len(functions) for root in profile.roots), "a root has no function")
     check_tables(tables, len(functions))
+    _check_corrections(tables)
     return profile

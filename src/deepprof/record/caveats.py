@@ -10,7 +10,7 @@ import numpy as np
 from deepprof.binary import diagnosis
 from deepprof.binary.flags import COMPILE_FLAGS
 from deepprof.profile.model import Tables
-from deepprof.record.decode import PAST_DEPTH, PAST_PATHS
+from deepprof.record.decode import PAST_DEPTH, PAST_PATHS, hidden_calls_of
 from deepprof.record.functions import FunctionTable
 from deepprof.record.layout import runtime
 from deepprof.record.options import Options
@@ -21,6 +21,8 @@ NEVER_STARTED = (
     "the runtime never started in the program, so nothing was recorded\n"
     "  it needs a dynamically linked program, glibc, LD_PRELOAD, and access to /proc"
 )
+# More than this takes over a quarter of a second to search; `doctor` does.
+_SMALL_DWARF = 60_000
 _STOPPED = "so recording stopped there and the program went on"
 _FAULTS = {
     "MEMORY": f"the runtime could not get memory, {_STOPPED}: raise the program's memory limits",
@@ -34,8 +36,8 @@ _FAULTS = {
     "MODULE_LIMIT": f"modules after the first {runtime.DP_MAX_MODULES:,} were not recorded",
     "NO_LOADER_HOOK": "the loader cannot be patched, so libraries loaded later were not recorded",
     "NO_WATCHER": "no thread could be started to switch the sleds off, so they stayed on",
-    "SIGNAL_FLOOD": "{count:,} calls were not recorded: a signal handler interrupted a hook and "
-    "then made more calls than can be queued",
+    "CALLS_DROPPED": "{count:,} calls were not recorded: a signal handler interrupted a hook, and "
+    "then switched to another fiber or made more calls than can be queued",
 }
 
 
@@ -53,7 +55,7 @@ def oddities(tally: Counter[str], options: Options) -> Iterator[str]:
         ("corrupt", "record", "in shared memory had been overwritten, and had to be left out"),
         (PAST_DEPTH, "call", f"over {limits.depth:,} deep: counted, untimed, under {PAST_DEPTH}"),
         (PAST_PATHS, "call", f"on paths with no room left: counted, untimed, under {PAST_PATHS}"),
-        ("unfinished", "invocation", "had not returned: timed up to the end of the recording"),
+        ("unfinished", "invocation", "had not returned: timed to when the process was last seen"),
         (
             "interrupted",
             "invocation",
@@ -65,6 +67,19 @@ def oddities(tally: Counter[str], options: Options) -> Iterator[str]:
             "may hang under the wrong caller, after a tail call into code without sleds: "
             "give that code sleds, or build with -fno-optimize-sibling-calls",
         ),
+        (
+            "cut short",
+            "invocation",
+            "ended unseen, and may have lasted longer than reported: give sleds to the function "
+            "that the root ends in, or build with -fno-optimize-sibling-calls, a shared C++ "
+            "runtime and a PLT",
+        ),
+        (
+            "queued",
+            "call",
+            "not recorded: the program died in a signal handler that interrupted a hook",
+        ),
+        ("left running", "child", "still running when the recording ended"),
         ("lost track", "invocation", "never seen to finish: counted, but not in the percentiles"),
         (
             "not kept",
@@ -73,7 +88,7 @@ def oddities(tally: Counter[str], options: Options) -> Iterator[str]:
         ),
     ):
         if tally[key]:
-            yield f"{counted(tally[key], noun)} {text}"
+            yield f"{counted(tally[key], noun, 'children' if noun == 'child' else None)} {text}"
 
 
 def inferences(tables: Tables) -> Iterator[str]:
@@ -81,32 +96,50 @@ def inferences(tables: Tables) -> Iterator[str]:
     if inferred := int(nodes["inferred"].sum()):
         yield (
             f"{counted(inferred, 'call')} closed by inference: an exception, a longjmp, an exit or "
-            "a tail call into code without sleds hid the return. Times marked ~ include such calls"
+            "a tail call into code without sleds hid the return. Their times are marked ~"
         )
+
+
+def _inlined_too(choice: Choice) -> Iterator[str]:
+    modules = [
+        m
+        for m in dict.fromkeys(match.module for match in choice.matches)
+        if m.symbols.dwarf_bytes < _SMALL_DWARF
+    ]
+    if note := diagnosis.inlined_too(choice.pattern, modules):
+        yield note
 
 
 def _idle_root(choice: Choice, nested: int) -> str:
     if nested:
         return (
             f"'{choice.pattern.text}' was called only inside other roots "
-            f"({counted(nested, 'time')}), and appears in their trees"
+            f"({counted(nested, 'time')}), and is a part of their trees"
         )
     modules = list(dict.fromkeys(match.module for match in choice.matches))
     return str(diagnosis.never_called(choice.pattern, modules))
 
 
 def about_names(
-    selection: Selection, functions: FunctionTable, tables: Tables, faulted: bool
+    selection: Selection,
+    functions: FunctionTable,
+    tables: Tables,
+    tally: Counter[str],
+    faulted: bool,
 ) -> Iterator[str]:
     """For each name that came to less than it promised, the reason."""
     nodes = tables.nodes
     for choice in selection.roots:
-        own = np.isin(nodes["function"], [functions.of_match(match) for match in choice.matches])
+        numbers = [functions.of_match(match) for match in choice.matches]
+        own = np.isin(nodes["function"], numbers)
         if choice.refusal or not choice.matches:
             yield str(selection.why_missing(choice))
             continue
-        if not (own & (nodes["parent"] < 0)).any() and not faulted:
-            yield _idle_root(choice, int(nodes["calls"][own].sum()))
+        if (own & (nodes["parent"] < 0)).any():
+            yield from _inlined_too(choice)
+        elif not faulted:
+            hidden = sum(tally[hidden_calls_of(number)] for number in numbers)
+            yield _idle_root(choice, int(nodes["calls"][own].sum()) + hidden)
         if choice.without_sleds:
             others = counted(len(choice.without_sleds), "function")
             yield (

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from deepprof.errors import DeepprofError
+from deepprof.profile.model import Costs
 from deepprof.record.clock import Clock
 from deepprof.record.layout import ffi, libc, runtime
 from deepprof.record.options import Options
@@ -25,6 +26,10 @@ _SYS_FUTEX = {"x86_64": 202, "aarch64": 98}
 _FUTEX_WAIT, _FUTEX_WAKE = 0, 1
 _PROCESS_SHARED = _ROBUST = 1
 _PUNCH_HOLE = 3
+# A hot function is sampled if reading the clock would add a tenth to its time.
+_TINY_NS = 250
+# The rest of --max-overhead is for what is not charged: the root's own timing, and cold caches.
+_BUDGET_FOR_HOOKS = 0.5
 _UNLIMITED_DEPTH = 2**32 - 1
 
 
@@ -41,13 +46,20 @@ def futex_wake(word: Any) -> None:
     _futex(word, _FUTEX_WAKE, 2**31 - 1)
 
 
-def _settings(options: Options, clock: Clock) -> dict[str, int]:
+def _settings(options: Options, clock: Clock, costs: Costs) -> dict[str, int]:
     keep, limits = options.keep, options.limits
+    fixed_ticks = runtime.DP_FIXED / clock.ns_per_tick
+    budget = (options.max_overhead or 0) * _BUDGET_FOR_HOOKS
     return {
         "linger_ns": options.linger_ns,
         "ns_per_tick": round(clock.ns_per_tick * 2**32),
         "memory_limit": limits.memory,
         "timeline_limit": limits.timeline_memory,
+        "record_below": min(int(options.sample * 2**64), 2**64 - 1),
+        "budget": round(runtime.DP_FIXED / budget) if budget else 0,
+        "timed_cost": round(costs.timed_ns * fixed_ticks),
+        "counted_cost": round(costs.counted_ns * fixed_ticks),
+        "tiny_ticks": round(_TINY_NS / clock.ns_per_tick) if options.adaptive else 0,
         "timeline_calls": limits.timeline_calls,
         "use_counter": clock.use_counter,
         "depth": _UNLIMITED_DEPTH if options.depth is None else options.depth,
@@ -63,7 +75,7 @@ def _settings(options: Options, clock: Clock) -> dict[str, int]:
 
 
 class Channel:
-    def __init__(self, descriptor: int, options: Options, clock: Clock) -> None:
+    def __init__(self, descriptor: int, settings: dict[str, int]) -> None:
         self.descriptor = descriptor
         largest_file = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
         self.size = _ARENA_BYTES if largest_file < 0 else min(largest_file, _ARENA_BYTES)
@@ -75,7 +87,7 @@ class Channel:
         self._mapping = mmap.mmap(descriptor, self.header_bytes)
         self.header = ffi.from_buffer("struct dp_header *", self._mapping)
         self.header.version = runtime.DP_LAYOUT_VERSION
-        self.header.settings = _settings(options, clock)
+        self.header.settings = settings
         self.header.arena_bytes, self.header.arena_used = self.size, self.header_bytes
 
     @property
@@ -100,13 +112,13 @@ class Channel:
 
 
 @contextmanager
-def open_channel(options: Options, clock: Clock) -> Iterator[Channel]:
+def open_channel(options: Options, clock: Clock, costs: Costs) -> Iterator[Channel]:
     """The runtime works only while this thread is inside the block, and alive."""
     descriptor = -1
     try:
         try:
             descriptor = os.memfd_create(MEMFD_NAME, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-            channel = Channel(descriptor, options, clock)
+            channel = Channel(descriptor, _settings(options, clock, costs))
         except OSError as error:
             raise DeepprofError(
                 f"cannot make the memory to share with the program: {error.strerror}",

@@ -7,7 +7,7 @@ from typing import Any
 
 from deepprof.binary.module import Module
 from deepprof.profile.merge import merge
-from deepprof.profile.model import Process, Tables
+from deepprof.profile.model import Costs, Process, Tables, invocation_counts
 from deepprof.record import liveness
 from deepprof.record.arena import Arena, CorruptError
 from deepprof.record.channel import Channel
@@ -43,12 +43,17 @@ class Collector:
     """What an ended process recorded is taken once and its memory freed; the rest is read anew."""
 
     def __init__(
-        self, channel: Channel, options: Options, clock: Clock, loaded: Mapping[int, Module]
+        self,
+        channel: Channel,
+        options: Options,
+        clock: Clock,
+        costs: Costs,
+        loaded: Mapping[int, Module],
     ) -> None:
         self.functions = FunctionTable(loaded)
         self.any_process = False
         self._channel, self._options, self._clock, self._loaded = channel, options, clock, loaded
-        self._decoder = Decoder(clock, self.functions)
+        self._decoder = Decoder(clock, costs, self.functions)
         self._followed: list[Followed] = []
         self._newest = 0
         self._done = Harvest()
@@ -119,10 +124,10 @@ class Collector:
                 into.tally["corrupt"] += 1
                 continue
             threads += int(recorder["threads"]) % 2**40
-            invocations += int(part.nodes["calls"][part.nodes["parent"] < 0].sum())
-            into.tally["interrupted"] += int(recorder["interrupted"])
-            into.tally["not kept"] += int(recorder["not_kept"])
-            into.tally["guessed"] += int(recorder["guessed"])
+            invocations += int(invocation_counts(part).sum())
+            for counter in ("interrupted", "not_kept", "guessed", "cut_short"):
+                into.tally[counter.replace("_", " ")] += int(recorder[counter])
+            into.tally["queued"] += int(recorder["queued"]) * process.ended
             into.parts.append(part)
             if len(into.parts) >= _MOST_PARTS:
                 into.parts[:] = [merge(into.parts, self._options.keep)]

@@ -9,16 +9,23 @@ from numpy.typing import NDArray
 
 from deepprof.profile import histogram, tree
 from deepprof.profile.merge import restrict
-from deepprof.profile.model import BUCKET, CELL, NODE, OPEN_CALL, Table, Tables, table
+from deepprof.profile.model import BUCKET, CELL, NODE, OPEN_CALL, Costs, Table, Tables, table
 from deepprof.record.arena import Arena, CorruptError
 from deepprof.record.clock import Clock
+from deepprof.record.estimates import estimate, estimate_cells
 from deepprof.record.functions import FunctionTable
 from deepprof.record.layout import runtime
 from deepprof.record.timelines import read_timelines
 
 PAST_DEPTH = "(past the depth limit)"
 PAST_PATHS = "(past the path limit)"
+_ALONE = np.uint64(1 << runtime.DP_ALONE_BIT)
 _MOST_CALLS = 2.0**56
+
+
+def hidden_calls_of(function: int) -> str:
+    """The key in a tally for a function's calls that --depth or --exclude left out."""
+    return f"hidden {function}"
 
 
 def _counts(values: NDArray[Any]) -> NDArray[np.int64]:
@@ -51,6 +58,7 @@ def _histogram(bands: Table, is_root: NDArray[np.bool_]) -> Table:
 @dataclass
 class Decoder:
     clock: Clock
+    costs: Costs
     functions: FunctionTable
 
     def decode(
@@ -78,15 +86,22 @@ class Decoder:
         open_calls = self._open_calls(raw, nodes["parent"], kept, now)
         open_calls["pid"], open_calls["tid"] = pid, int(recorder["tid"]) % 2**31
         nodes["total_ns"][open_calls["node"]] += open_calls["elapsed_ns"]
-        nodes["total_ns"] = tree.covering_children(nodes["parent"], nodes["total_ns"] * kept)
+        cells = self._cells(pages, len(raw))
+        estimate_cells(cells, nodes["parent"], estimate(nodes, raw, self.costs, self.clock))
 
         # A fiber's frames, or a forked child's, may have been opened again only to be found dead.
         kept &= tree.subtree_sums(nodes["parent"], (nodes["calls"] + nodes["total_ns"]) * kept) > 0
         unfinished = self._unfinished(nodes, finished, open_calls, is_root, tally)
+        buckets = np.concatenate([finished, unfinished])
+        # A twin is its root with no calls: merging makes them one, and adds only its histogram.
+        twin = raw["function"] >= _ALONE
+        buckets["recorded"] = buckets["count"] * ~twin[buckets["node"]]
+        for column in ("calls", "total_ns", "overhead_ns", "inferred"):
+            nodes[column][twin] = 0
         tables = Tables(
             nodes=nodes,
-            cells=self._cells(pages, len(raw)),
-            histogram=np.concatenate([finished, unfinished]),
+            cells=cells,
+            histogram=buckets,
             timelines=timelines,
             calls=calls,
             open_calls=open_calls,
@@ -109,7 +124,7 @@ class Decoder:
         )
         if nodes["total_ns"][parent < 0].sum(dtype=float) > 2.0**58:
             raise CorruptError
-        nodes["function"][call] = self.functions.of_keys(raw["function"][call])
+        nodes["function"][call] = self.functions.of_keys(raw["function"][call] % _ALONE)
 
         shown = call & ((raw["timed"] != 0) | (kind[raw["parent"]] != runtime.DP_NODE_CALL))
         shown &= (parent >= 0) | (raw["timed"] != 0)
@@ -123,7 +138,10 @@ class Decoder:
                 labels = (kind == label_kind) & (parent >= 0)
                 nodes["function"][labels] = self.functions.label(label)
                 shown |= labels
-        return nodes, tree.path_sums(parent, ~shown) == 0
+        kept = tree.path_sums(parent, ~shown) == 0
+        for function, count in nodes[call & ~kept][["function", "calls"]].tolist():
+            tally[hidden_calls_of(function)] += count
+        return nodes, kept
 
     def _open_calls(
         self, raw: Table, parent: NDArray[Any], kept: NDArray[np.bool_], now: int
@@ -133,7 +151,10 @@ class Decoder:
             return table(OPEN_CALL)
         nodes = np.flatnonzero(tree.path_sums(parent, ~is_open) == 0)
         opened = raw["opened"][nodes].astype(np.float64)
-        elapsed = self.clock.ns(max(float(now), opened.max(initial=0)) - opened)
+        # A call that was not being timed gets the least that it can have taken.
+        opened[opened == runtime.DP_OPEN_UNTIMED] = np.inf
+        now = int(max(now, opened[np.isfinite(opened)].max(initial=0)))
+        elapsed = self.clock.ns(now - np.minimum.accumulate(opened[::-1])[::-1])
         return table(OPEN_CALL, node=nodes, elapsed_ns=elapsed)
 
     def _cells(self, pages: Table, node_count: int) -> Table:

@@ -12,19 +12,21 @@ from deepprof.binary.flags import COMPILE_FLAGS
 from deepprof.binary.module import Module
 from deepprof.binary.program import Program
 from deepprof.errors import DeepprofError
+from deepprof.profile.model import Costs
 from deepprof.record.channel import open_channel
 from deepprof.record.clock import Clock
 from deepprof.record.layout import RUNTIME_PATH, ffi, libc
 from deepprof.record.options import Options
 from deepprof.record.selection import Choice, Selection
-from deepprof.text import counted, listing
+from deepprof.text import counted
 
-# Linked in by the compiler: XRay's own runtime, and the C library's start-up code.
-_NOT_THE_USERS = (
-    *("xray_", "__xray", "sanitizer", "__interception", "__clang_call_terminate"),
-    *("register_tm_clones", "__do_global_dtors_aux", "frame_dummy", "_dl_relocate_static_pie"),
-)
-_START_UP = {"_start", "_init", "_fini", "atexit"}
+# Functions that the compiler and the C library add.
+_START_UP = {"_start", "_init", "_fini", "atexit", "frame_dummy", "__do_global_dtors_aux"} | {
+    "register_tm_clones",
+    "deregister_tm_clones",
+    "_dl_relocate_static_pie",
+    "__clang_call_terminate",
+}
 _GOOD_SHARE = 0.8
 
 
@@ -50,7 +52,7 @@ def check_machine() -> Iterator[Finding]:
     else:
         yield Finding("note", "the cycle counter is not used: clock_gettime makes each call dearer")
     try:
-        with open_channel(Options([], ""), clock) as channel, open(channel.path, "r+b"):
+        with open_channel(Options([], ""), clock, Costs()) as channel, open(channel.path, "r+b"):
             yield Finding("ok", "memory can be shared with a program")
     except DeepprofError as error:
         yield Finding("problem", str(error))
@@ -81,7 +83,7 @@ def _check_module(module: Module) -> Iterator[Finding]:
         for address, name, has_sled in zip(
             symbols.addresses.tolist(), symbols.names, module.has_sled.tolist(), strict=True
         )
-        if not has_sled and name not in _START_UP and not any(w in name for w in _NOT_THE_USERS)
+        if not has_sled and name not in _START_UP
     }
     share = sledded / (sledded + len(bare))
     text = (
@@ -105,13 +107,8 @@ def _check_root(choice: Choice, selection: Selection) -> Iterator[Finding]:
     for match in choice.without_sleds[:3]:
         yield Finding("note", f"{match.name.signature} has no sled: compile with {COMPILE_FLAGS}")
     modules = list(dict.fromkeys(match.module for match in choice.matches))
-    if hosts := diagnosis.inlined_hosts(choice.pattern, modules):
-        lines = [
-            f"'{choice.pattern.text}' is also inlined, and calls of those copies cannot be seen",
-            *listing("inlined into", hosts, 5),
-            diagnosis.KEEP_OUT_OF_LINE,
-        ]
-        yield Finding("note", "\n  ".join(lines))
+    if note := diagnosis.inlined_too(choice.pattern, modules):
+        yield Finding("note", note)
 
 
 def check_program(path: str, roots: Sequence[str]) -> Iterator[Finding]:

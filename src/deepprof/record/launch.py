@@ -2,9 +2,11 @@
 
 import errno
 import os
+import re
 import signal
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 from deepprof.errors import LaunchError
 from deepprof.record.channel import CHANNEL_VARIABLE, Channel
@@ -19,11 +21,33 @@ def original_environment() -> dict[bytes, bytes]:
     return {name: value for name, _, value in (e.partition(b"=") for e in entries) if name}
 
 
+def _started_with_sigpipe_ignored() -> bool:
+    """Python ignores SIGPIPE before any of our code runs, so the parent has to tell. Shells and
+    systemd hand it on as they have it; other programs mostly ignore it for their own sake."""
+    try:
+        status = Path(f"/proc/{os.getppid()}/status").read_text(errors="replace")
+        name = os.path.basename(os.readlink(f"/proc/{os.getppid()}/exe"))
+    except OSError:
+        return os.getppid() == 1 and "INVOCATION_ID" in os.environ
+    ignored = re.search(r"SigIgn:\s*(\w+)", status)
+    hands_on = name in ("systemd", "sh", "dash", "bash", "ksh", "zsh", "busybox")
+    return bool(hands_on and ignored and int(ignored[1], 16) >> (signal.SIGPIPE - 1) & 1)
+
+
 def _preloadable(channel: Channel) -> str:
     """LD_PRELOAD splits at spaces and colons, and has no way to quote them."""
     if not {" ", ":"} & set(RUNTIME_PATH):
         return RUNTIME_PATH
     return f"{os.path.dirname(channel.path)}/{os.open(RUNTIME_PATH, os.O_RDONLY)}"
+
+
+def preloading(environment: Mapping[bytes, bytes], channel: Channel) -> dict[bytes, bytes]:
+    preloads = [environment.get(b"LD_PRELOAD"), os.fsencode(_preloadable(channel))]
+    return {
+        **environment,
+        b"LD_PRELOAD": b":".join(filter(None, preloads)),
+        CHANNEL_VARIABLE.encode(): channel.path.encode(),
+    }
 
 
 def launch(
@@ -34,18 +58,13 @@ def launch(
     mask: Iterable[int],
 ) -> "subprocess.Popen[bytes]":
     """`mask` is the signal mask that deepprof itself was started with."""
-    preloads = [environment.get(b"LD_PRELOAD"), os.fsencode(_preloadable(channel))]
-    extended = {
-        **environment,
-        b"LD_PRELOAD": b":".join(filter(None, preloads)),
-        CHANNEL_VARIABLE.encode(): channel.path.encode(),
-    }
     # With SIGCHLD ignored, the kernel would discard the program's status.
-    children_ignored = signal.signal(signal.SIGCHLD, signal.SIG_DFL) == signal.SIG_IGN
+    ignored = [signal.SIGCHLD] * (signal.signal(signal.SIGCHLD, signal.SIG_DFL) == signal.SIG_IGN)
+    ignored += [signal.SIGPIPE] * _started_with_sigpipe_ignored()
 
     def restore_signals() -> None:
-        if children_ignored:
-            signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        for number in ignored:
+            signal.signal(number, signal.SIG_IGN)
         if callable(signal.getsignal(signal.SIGINT)):
             signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -54,7 +73,7 @@ def launch(
         return subprocess.Popen(
             command,
             executable=path,
-            env=extended,
+            env=preloading(environment, channel),
             close_fds=False,
             preexec_fn=restore_signals,  # noqa: PLW1509 - no other thread has been started yet
         )

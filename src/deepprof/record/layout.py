@@ -23,7 +23,7 @@ long syscall(long, ...);
 """
 
 
-def _shipped(name: str) -> str:
+def shipped(name: str) -> str:
     file = resources.files(__package__) / name
     if not file.is_file():
         raise DeepprofError(
@@ -33,10 +33,10 @@ def _shipped(name: str) -> str:
     return str(file)
 
 
-RUNTIME_PATH = _shipped("libdeepprof.so")
+RUNTIME_PATH = shipped("libdeepprof.so")
 
 ffi: Any = cffi.FFI()
-with open(_shipped("format.h"), encoding="utf-8") as _header:
+with open(shipped("format.h"), encoding="utf-8") as _header:
     ffi.cdef(re.sub(r"(?m)^#(pragma|include).*", "", _header.read()) + _LIBC_DECLARATIONS)
 
 runtime: Any = ffi.dlopen(RUNTIME_PATH)

@@ -25,6 +25,16 @@ class Options:
     excludes: list[str] = field(default_factory=list)
     depth: int | None = None
     linger_ns: int = 100_000_000
+    adaptive: bool = True
+    sample: float = 1.0
+    """The share of invocations to record."""
+    max_overhead: float | None = None
+    """A share of the wall time."""
     keep: Keep = field(default_factory=Keep)
     follow_children: bool = True
     limits: Limits = field(default_factory=Limits)
+
+    @property
+    def times_roots_alone(self) -> bool:
+        """Whether any invocation may run with only the root's sleds on."""
+        return self.depth == 0 or self.sample < 1 or self.max_overhead is not None

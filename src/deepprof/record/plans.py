@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from deepprof.binary.elf import FileIdentity
+from deepprof.binary.elf import FileIdentity, Records
 from deepprof.binary.module import Module
 from deepprof.binary.sites import SiteKind
 from deepprof.errors import DeepprofError
@@ -22,7 +23,16 @@ def plan_base(module: Module) -> int:
     return int(module.sites["address"][0])
 
 
-def make_plan(module: Module, selection: Selection, depth: int | None) -> bytes:
+def _tail_callees(sites: Records, chosen: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The chosen sites, and those of every function that their tail calls lead to."""
+    while True:
+        more = chosen | np.isin(sites["function"], sites["target"][chosen & (sites["target"] != 0)])
+        if more.sum() == chosen.sum():
+            return chosen
+        chosen = more
+
+
+def make_plan(module: Module, selection: Selection, root_alone: bool) -> bytes:
     sites = module.sites
     if int(sites["address"][-1]) - plan_base(module) >= 2**31:
         raise DeepprofError(f"{module.path} has more than 2 GB of code, which is the limit")
@@ -32,14 +42,21 @@ def make_plan(module: Module, selection: Selection, depth: int | None) -> bytes:
     in_plt = sites["function"] == 0
     root = np.isin(sites["function"], [match.address for match in selection.roots_in(module)])
     excluded = np.isin(sites["function"], [m.address for m in selection.excluded_in(module)])
-    # With --depth 0 the other sleds never go on, and an exception must still end the root.
-    root |= in_plt & (depth == 0) & root.any()
+    # An invocation timed at the root alone runs with the other sleds off, and must still be seen to
+    # end: in a function that it jumps to, or by an exception.
+    always = root | (in_plt & root.any() & root_alone)
+    if root_alone:
+        always |= _tail_callees(sites, root) & (sites["kind"] != SiteKind.ENTRY)
 
     sleds = np.zeros(len(sites), struct("dp_sled"))
     sleds["offset"] = sites["address"] - plan_base(module)
     sleds["extent"] = sites["extent"]
     sleds["kind"] = kinds[sites["kind"]]
-    sleds["role"] = np.select([root, excluded], [runtime.DP_ROLE_ROOT, runtime.DP_ROLE_EXCLUDED])
+    sleds["role"] = (
+        root * runtime.DP_ROLE_ROOT
+        | excluded * runtime.DP_ROLE_EXCLUDED
+        | always * runtime.DP_ROLE_ALWAYS_ON
+    )
     sleds["ordinal"][in_plt] = np.arange(in_plt.sum())
     head = ffi.new("struct dp_plan *", [plan_base(module), len(sleds), bool(root.any())])
     return bytes(ffi.buffer(head)) + sleds.tobytes()
@@ -49,13 +66,18 @@ class PlanServer(threading.Thread):
     """The program waits for each answer, so this has a thread of its own."""
 
     def __init__(
-        self, channel: Channel, selection: Selection, depth: int | None, say: Callable[[str], None]
+        self, channel: Channel, selection: Selection, root_alone: bool, say: Callable[[str], None]
     ) -> None:
         super().__init__(name="plans", daemon=True)
         self.modules: dict[int, Module] = {}
         """By their index in the shared header."""
         self.problems: list[str] = []
-        self._channel, self._selection, self._depth, self._say = channel, selection, depth, say
+        self._channel, self._selection, self._root_alone, self._say = (
+            channel,
+            selection,
+            root_alone,
+            say,
+        )
         self._known = {module.identity: module for module in selection.modules}
         self._answered: set[int] = set()
         self._stopping = False
@@ -82,7 +104,7 @@ class PlanServer(threading.Thread):
         try:
             module = self.modules[index] = self._module(request)
             if len(module.sites):
-                plan = make_plan(module, self._selection, self._depth)
+                plan = make_plan(module, self._selection, self._root_alone)
                 request.plan_at, request.plan_bytes = self._channel.add(plan), len(plan)
                 if not request.plan_at:
                     raise DeepprofError(f"there is no shared memory left for {module.path}")

@@ -3,11 +3,12 @@
 import platform
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from deepprof.errors import DeepprofError
-from deepprof.profile import file
-from deepprof.profile.model import Profile, Run
+from deepprof.profile import correction, file
+from deepprof.profile.model import Costs, Profile, Run, Tables
 from deepprof.record import caveats
 from deepprof.record.channel import Channel
 from deepprof.record.clock import Clock
@@ -17,6 +18,8 @@ from deepprof.record.plans import PlanServer
 from deepprof.record.selection import Selection
 from deepprof.text import printable
 
+# What a bystander pays for sleds that are on, as a share of what a recorded call does.
+_BYSTANDER_SHARE = 0.1
 _STILL_RUNNING = "this was saved while the program was running, and lacks whatever came after"
 
 
@@ -30,19 +33,25 @@ class Recording:
         selection: Selection,
         channel: Channel,
         clock: Clock,
+        costs: Costs,
         say: Callable[[str], None],
     ) -> None:
-        self.plans = PlanServer(channel, selection, options.depth, say)
-        self.collector = Collector(channel, options, clock, self.plans.modules)
+        self.plans = PlanServer(channel, selection, options.times_roots_alone, say)
+        self.collector = Collector(channel, options, clock, costs, self.plans.modules)
         self.lock = threading.Lock()
         self._command, self._options, self._selection = command, options, selection
-        self._channel, self._clock = channel, clock
+        self._channel, self._clock, self._costs = channel, clock, costs
         self._started = datetime.now(UTC).isoformat(timespec="seconds")
         self._saved = False
 
     def problems(self) -> list[str]:
         """What the runtime, or its plans, ran into."""
         return [*caveats.faults(self._channel.header), *dict.fromkeys(self.plans.problems)]
+
+    def _scaled(self, tables: Tables) -> Costs:
+        sleds_stay_on = self._options.max_overhead is None and self._options.linger_ns > 0
+        scale = correction.measured_scale(tables, self._costs, _BYSTANDER_SHARE * sleds_stay_on)
+        return replace(self._costs, scale=scale or 1.0, scale_measured=scale is not None)
 
     def profile(self, ending: str = "") -> Profile:
         """`ending` says how the program ended, once it has."""
@@ -51,10 +60,17 @@ class Recording:
         roots = list(dict.fromkeys(map(functions.of_match, matches)))
         harvest = self.collector.snapshot()
         [tables] = harvest.parts
+        costs = self._scaled(tables)
+        tables = correction.settled(tables, costs.scale)
         warnings = self.problems()
         if ending:
+            harvest.tally["left running"] = (
+                len(self.collector.running()) * self._options.follow_children
+            )
             faulted = bool(warnings or harvest.tally["corrupt"]) or not self.collector.any_process
-            warnings += caveats.about_names(self._selection, functions, tables, faulted)
+            warnings += caveats.about_names(
+                self._selection, functions, tables, harvest.tally, faulted
+            )
         else:
             warnings.append(_STILL_RUNNING)
         if not self.collector.any_process:
@@ -69,6 +85,7 @@ class Recording:
                 ending=ending,
                 clock=self._clock.name,
                 keep=self._options.keep,
+                costs=costs,
             ),
             modules=list(functions.modules),
             functions=list(functions.functions),

@@ -1,5 +1,6 @@
 """`deepprof run`, from checking the command to the saved profile."""
 
+import os
 import signal
 import subprocess
 import time
@@ -13,13 +14,14 @@ from deepprof.profile import atomic
 from deepprof.profile.model import Profile
 from deepprof.record import preflight
 from deepprof.record.autosave import Autosave
+from deepprof.record.calibration import calibrate
 from deepprof.record.channel import Channel, open_channel
 from deepprof.record.clock import Clock
 from deepprof.record.launch import launch
 from deepprof.record.options import Options
 from deepprof.record.recording import Recording
 from deepprof.record.selection import Selection
-from deepprof.record.signals import FORWARDED, Relay
+from deepprof.record.signals import FORWARDED, STOPPING, Relay
 
 _AWAITED = FORWARDED | {signal.SIGCHLD}
 # How long a child that was forked as the program ended gets to turn into one with a root.
@@ -75,7 +77,7 @@ def _await_descendants(
                 "  press Ctrl-C to finish and leave it running; --no-children would not wait"
             )
             announced = True
-        if signal.sigtimedwait(FORWARDED, _POLL_SECONDS if in_grace else 10 * _POLL_SECONDS):
+        if signal.sigtimedwait(STOPPING, _POLL_SECONDS if in_grace else 10 * _POLL_SECONDS):
             return
 
 
@@ -103,13 +105,16 @@ def run(
     Ctrl-C cannot cut short what the caller has to say."""
     selection = Selection(options.roots, options.excludes)
     path = preflight.find_executable(command[0], environment)
+    if os.path.exists(options.output) and os.path.samefile(options.output, path):
+        raise DeepprofError(f"{options.output} is the program itself", "give -o another name")
     atomic.check_writable(options.output)
     for message in preflight.check(path, environment, selection):
         say(message)
 
     clock = Clock()
-    with open_channel(options, clock) as channel:
-        recording = Recording(command, options, selection, channel, clock, say)
+    costs = calibrate(clock)
+    with open_channel(options, clock, costs) as channel:
+        recording = Recording(command, options, selection, channel, clock, costs, say)
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
         program = launch(path, command, environment, channel, mask)
         with ExitStack() as running:

@@ -8,8 +8,12 @@ import sys
 import time
 from pathlib import Path
 
+STOPPING = frozenset({signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT})
+# All that would otherwise kill deepprof, but for those that report a fault of its own.
 FORWARDED = frozenset(
-    {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2}
+    {*STOPPING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGVTALRM, signal.SIGPROF}
+    | {signal.SIGIO, signal.SIGPWR, signal.SIGABRT, signal.SIGSTKFLT}
+    | {*range(signal.SIGRTMIN, signal.SIGRTMAX + 1)}
 )
 _FROM_KERNEL = 0x80
 # `timeout` signals its child and then the whole group; both have happened after this long.
@@ -54,10 +58,9 @@ class Relay:
         return True
 
     def forward(self, received: signal.struct_siginfo, pid: int) -> None:
-        if received.si_pid == pid:
-            return  # the program has signalled its parent or its group
         try:
-            if not self._went_to_group(received) or os.getpgid(pid) != os.getpgrp():
+            has_it = self._went_to_group(received) and os.getpgid(pid) == os.getpgrp()
+            if not has_it and received.si_pid != pid:
                 os.kill(pid, received.si_signo)
         except (ProcessLookupError, PermissionError):
             return

@@ -1,15 +1,22 @@
 """A profile for programs. docs/reports.md lists the keys."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
 import orjson
 
-from deepprof.analysis.summary import caller_totals, function_totals, root_summaries
-from deepprof.profile import histogram, tree
+from deepprof.analysis.summary import (
+    MEASURES,
+    caller_totals,
+    function_totals,
+    measures,
+    root_summaries,
+)
+from deepprof.profile import histogram
 from deepprof.profile.model import Function, Kept, Profile, Table
-from deepprof.report.measures import SORT_COLUMNS
+from deepprof.report.measures import SORT_COLUMNS, is_mostly_overhead
 
 Row = dict[str, Any]
 _BATCH = 20_000
@@ -21,30 +28,36 @@ def _identity(function: Function) -> Row:
 
 def _bands(profile: Profile) -> dict[int, list[Row]]:
     cells, bands = profile.tables.cells, dict[int, list[Row]]()
-    for node, band, calls, total in cells[
-        profile.tables.nodes["parent"][cells["node"]] < 0
-    ].tolist():
+    of_roots = cells[profile.tables.nodes["parent"][cells["node"]] < 0]
+    for node, band, calls, total, overhead in of_roots.tolist():
         low, high = (histogram.bucket_start(b * histogram.BAND_BUCKETS) for b in (band, band + 1))
-        row = {"from_ns": low, "below_ns": high, "invocations": calls, "total_ns": total}
-        bands.setdefault(node, []).append(row)
+        row = {"from_ns": low, "below_ns": high, "invocations": calls}
+        bands.setdefault(node, []).append(
+            row | {"total_ns": total - overhead, "raw_total_ns": total}
+        )
     return bands
 
 
 def _roots(profile: Profile) -> Iterator[Row]:
     bands = _bands(profile)
     for root in root_summaries(profile):
-        figures = {key: value for key, value in vars(root).items() if key != "function"}
-        own_bands = [] if root.node is None else bands.get(root.node, [])
-        yield (
-            _identity(root.function) | figures | {"recorded": root.invocations, "bands": own_bands}
-        )
+        row = _identity(root.function)
+        for key in ("node", "invocations", "recorded", "total_ns", "raw_total_ns"):
+            row[key] = getattr(root, key)
+        row |= root.spread._asdict() | {f"raw_{k}": v for k, v in root.raw_spread._asdict().items()}
+        yield row | {"bands": [] if root.node is None else bands.get(root.node, [])}
 
 
 def _nodes(profile: Profile) -> Iterator[list[Row]]:
     nodes, functions = profile.tables.nodes, profile.functions
-    own = tree.self_time(nodes["parent"], nodes["total_ns"])
+    rows = measures(nodes)
     for start in range(0, len(nodes), _BATCH):
         batch = slice(start, start + _BATCH)
+        columns = (
+            nodes["parent"][batch],
+            nodes["function"][batch],
+            *(rows[m][batch] for m in MEASURES),
+        )
         yield [
             {
                 "id": index,
@@ -53,20 +66,24 @@ def _nodes(profile: Profile) -> Iterator[list[Row]]:
                 "signature": functions[function].signature,
                 "calls": calls,
                 "total_ns": total,
-                "self_ns": self_ns,
+                "self_ns": own,
+                "raw_total_ns": raw,
+                "raw_self_ns": raw_own,
+                "untimed": untimed,
                 "inferred": inferred,
+                "estimated": untimed > 0,
+                "mostly_overhead": raw > 2 * total,
             }
-            for index, ((parent, function, calls, total, inferred), self_ns) in enumerate(
-                zip(nodes[batch].tolist(), own[batch].tolist(), strict=True), start
+            for index, parent, function, calls, total, own, raw, raw_own, untimed, inferred in zip(
+                itertools.count(start), *(column.tolist() for column in columns), strict=False
             )
         ]
 
 
 def _totals(profile: Profile, totals: Table, sort: str) -> Iterator[tuple[Function, int, Row]]:
-    ordered = totals[np.argsort(-totals[SORT_COLUMNS[sort]], kind="stable")]
-    for index, caller, calls, total, own, inferred in ordered.tolist():
-        figures = {"calls": calls, "total_ns": total, "self_ns": own, "inferred": inferred}
-        yield profile.functions[index], caller, figures
+    for row in _rows(totals[np.argsort(-totals[SORT_COLUMNS[sort]], kind="stable")]):
+        flags = {"estimated": row["untimed"] > 0, "mostly_overhead": is_mostly_overhead(row)}
+        yield profile.functions[row.pop("function")], row.pop("caller"), row | flags
 
 
 def _functions(profile: Profile, sort: str) -> Iterator[Row]:

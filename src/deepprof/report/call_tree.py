@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from deepprof.analysis import summary
+from deepprof.analysis.naming import distinct_names, short_name
 from deepprof.analysis.recursion import fold_recursion, unfolded
 from deepprof.profile import tree
 from deepprof.profile.model import Profile
@@ -38,15 +40,12 @@ class CallTree:
         view = unfolded if folding is UNFOLDED else fold_recursion
         self._nodes, self._place, self._recursive = view(profile.tables.nodes)
         self._parent = parent = tree.integers(self._nodes["parent"])
-        self._self = tree.self_time(parent, self._nodes["total_ns"])
-        self._key = self._self if sort == "self" else self._nodes[measures.SORT_COLUMNS[sort]]
+        self._measures = summary.measures(self._nodes)
+        self._key = self._measures[measures.SORT_COLUMNS[sort]]
         self._sizes = tree.subtree_sums(parent, np.ones(len(parent), np.int64))
-        calls = sort == "calls"
-        self._weight = (
-            tree.subtree_sums(parent, self._key)
-            if calls
-            else tree.integers(self._nodes["total_ns"])
-        )
+        self._weight = tree.integers(self._measures["total_ns"])
+        if sort == "calls":
+            self._weight = tree.subtree_sums(parent, self._key)
         self._by_parent = np.argsort(parent, kind="stable")
         self._sorted_parents = parent[self._by_parent]
         self.folded = bool(self._recursive.any())
@@ -73,20 +72,16 @@ class CallTree:
         return chosen
 
     def _row(self, node: int, name: str, whole: int) -> tuple[list[Piece], Piece]:
-        _, function, calls, total, inferred = self._nodes[node].item()
+        row = dict(zip(summary.MEASURES, self._measures[node].item(), strict=True))
         name += " (recursive)" * bool(self._recursive[node])
-        if self._functions[function].module < 0:
-            calls = int(self._nodes["calls"][self._children(node)].sum()) or calls
-        return measures.cells(calls, total, int(self._self[node]), total / whole, inferred), (
-            name,
-            "",
-        )
+        if self._functions[self._nodes["function"][node]].module < 0 and not row["calls"]:
+            row["calls"] = int(self._nodes["calls"][self._children(node)].sum())
+        return measures.cells(row, row["total_ns"] / whole), (name, "")
 
     def _folded_row(self, nodes: tree.Integers, whole: int) -> tuple[list[Piece], Piece]:
         self.folded = True
-        rows = self._nodes[nodes]
-        total = int(rows["total_ns"].sum())
-        cells = measures.cells(int(rows["calls"].sum()), total, None, total / whole)
+        row = {name: int(self._measures[name][nodes].sum()) for name in summary.MEASURES}
+        cells = measures.cells(row, row["total_ns"] / whole, with_self=False)
         paths = counted(int(self._sizes[nodes].sum()), "more path")
         return [(text, "dim") for text, _ in cells], (f"… {paths}", "dim")
 
@@ -98,7 +93,7 @@ class CallTree:
         if (~is_shown).sum() == 1 and self._sizes[children[~is_shown][0]] == 1:
             is_shown[:] = True  # its own row is no longer than the one that would hide it
         functions = self._nodes["function"][children[is_shown]].tolist()
-        names = measures.distinct_names(self._functions, functions)
+        names = distinct_names(self._functions, functions)
         for child, function in zip(children[is_shown].tolist(), functions, strict=True):
             yield child, *self._row(child, names[function], whole)
         if not is_shown.all():
@@ -106,11 +101,11 @@ class CallTree:
 
     def show(self, screen: Screen, root: int) -> None:
         root = int(self._place[root])
-        chosen, whole = self._chosen(root), max(int(self._nodes["total_ns"][root]), 1)
+        chosen, whole = self._chosen(root), max(int(self._measures["total_ns"][root]), 1)
         most_guides = _MOST_GUIDES
         if screen.width:
             most_guides = max((screen.width - _ROOM_FOR_NAME) // _GUIDE_WIDTH, 3)
-        name = measures.short_name(self._functions[self._nodes["function"][root]])
+        name = short_name(self._functions[self._nodes["function"][root]])
         rows = []
         waiting: list[tuple[int | None, list[Piece], Piece, int, str, bool]] = [
             (root, *self._row(root, name, whole), 0, "", True)

@@ -1,37 +1,31 @@
-"""The columns that every table of a report shares, and how its functions are named."""
+"""The columns that every table of a report shares."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from typing import Any
 
-from deepprof.binary.names import ANONYMOUS
-from deepprof.profile.model import Function
 from deepprof.report.screen import Piece
 from deepprof.text import duration
 
-HEADER = ("calls", "total", "self", "share")
+HEADER = ("calls", "total", "self", "share ")
 SORT_COLUMNS = {"total": "total_ns", "self": "self_ns", "calls": "calls"}
 _LARGE_SHARE = 0.1
 
 
-def cells(
-    calls: int, total_ns: int, self_ns: int | None, share: float, inferred: bool = False
-) -> list[Piece]:
-    """A time of 0 is one that was not taken."""
-    mark = "~" if inferred else ""
+def is_mostly_overhead(row: Any) -> Any:
+    """For one row of measures, or a table of them."""
+    return row["raw_total_ns"] > 2 * row["total_ns"]
+
+
+def cells(row: Any, share: float, with_self: bool = True) -> list[Piece]:
+    """For a row of measures. A time that was not taken is a dash."""
+    mark = "~" if row["inferred"] or row["untimed"] else ""
+    total = mark + duration(row["total_ns"]) if row["raw_total_ns"] else "-"
+    own = mark + duration(row["self_ns"]) if row["raw_total_ns"] or row["raw_self_ns"] else "-"
     return [
-        (f"{calls:,}", ""),
-        (mark + duration(total_ns) if total_ns else "-", ""),
-        (mark + duration(self_ns) if total_ns and self_ns is not None else "-", ""),
-        (f"{share:.1%}", "bold yellow" if share >= _LARGE_SHARE else ""),
+        (f"{row['calls']:,}", ""),
+        (total, ""),
+        (own if with_self else "-", ""),
+        (
+            f"{share:.1%}{'!' if is_mostly_overhead(row) else ' '}",
+            "bold yellow" if share >= _LARGE_SHARE else "",
+        ),
     ]
-
-
-def short_name(function: Function) -> str:
-    return function.name.replace(f"{ANONYMOUS}::", "")
-
-
-def distinct_names(functions: Sequence[Function], shown: Iterable[int]) -> dict[int, str]:
-    """Short names, or whole signatures for those that would otherwise look the same."""
-    names = {index: short_name(functions[index]) for index in shown}
-    uses = Counter(name for name, _ in {(names[i], functions[i].signature) for i in names})
-    return {i: name if uses[name] == 1 else functions[i].signature for i, name in names.items()}

@@ -5,17 +5,18 @@ import textwrap
 from collections.abc import Sequence
 from typing import TextIO
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 from rich.color import ColorSystem
 from rich.style import Style
 
+from deepprof.binary.names import split_signature
 from deepprof.text import printable
 
 Piece = tuple[str, str]
 """Some text and its style."""
 
 _SHORTEST_NAME = 4
-_ASCII = str.maketrans({"│": "|", "├": "|", "└": "`", "─": "-", "…": "~"})
+_ASCII = str.maketrans({"│": "|", "├": "+", "└": "`", "─": "-", "…": "."})
 
 
 def shortened(name: str, room: int) -> str:
@@ -23,6 +24,14 @@ def shortened(name: str, room: int) -> str:
     room = max(room, _SHORTEST_NAME)
     if cell_len(name) <= room:
         return name
+    parts = split_signature(name)
+    if parts.parameters:  # but a signature's name says more than its types
+        name = parts.short + parts.parameters
+        if len(parts.short) + 2 < room:
+            return name if cell_len(name) <= room else f"{set_cell_size(name, room - 1)}…"
+        name = parts.short
+        if cell_len(name) <= room:
+            return name
     name = name[-room:]
     while cell_len(name) >= room:
         name = name[1:]
@@ -54,14 +63,14 @@ class Screen:
         """A name that ends a line, of which `used` columns are taken."""
         return shortened(printable(name), self.width - used) if self.width else name
 
-    def paragraph(self, label: Piece, text: str) -> None:
+    def paragraph(self, label: Piece, text: str, indent: int = 2) -> None:
         """A message after a label, broken between words if the terminal is too narrow."""
         for number, line in enumerate(text.split("\n")):
             lead = label[0] if number == 0 else ""
             parts = [lead + line]
             if self.width and cell_len(parts[0]) > self.width:
                 parts = textwrap.wrap(
-                    parts[0], self.width, subsequent_indent="  ", break_on_hyphens=False
+                    parts[0], self.width, subsequent_indent=" " * indent, break_on_hyphens=False
                 ) or [""]
             self.line((lead, label[1]), parts[0][len(lead) :])
             for part in parts[1:]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from deepprof.analysis.naming import distinct_names, short_name
 from deepprof.analysis.summary import RootSummary, caller_totals, function_totals, root_summaries
 from deepprof.profile.model import Profile, Table
 from deepprof.report import measures
@@ -19,14 +20,16 @@ _OPEN_CALLS_SHOWN = 12
 
 def _called_roots(profile: Profile) -> list[tuple[str, RootSummary]]:
     roots = [root for root in root_summaries(profile) if root.node is not None]
-    names = measures.distinct_names([root.function for root in roots], range(len(roots)))
+    names = distinct_names([root.function for root in roots], range(len(roots)))
     return list(zip(names.values(), roots, strict=True))
 
 
 def _show_figures(screen: Screen, name: str, root: RootSummary) -> None:
+    spread = root.spread
+    recorded = f" ({root.recorded:,} recorded)" * (root.recorded != root.invocations)
     figures = (
-        f"{counted(root.invocations, 'invocation')}, p50 {duration(root.p50_ns)}, "
-        f"p99 {duration(root.p99_ns)}, max {duration(root.max_ns)}"
+        f"{counted(root.invocations, 'invocation')}{recorded}, p50 {duration(spread.p50_ns)}, "
+        f"p99 {duration(spread.p99_ns)}, max {duration(spread.max_ns)}"
     )
     _show_title(screen, name, figures)
 
@@ -53,13 +56,32 @@ def _show_open_calls(screen: Screen, profile: Profile) -> None:
         for place, call in enumerate(np.delete(own, np.s_[half:-half]) if skipped > 0 else own):
             if skipped > 0 and place == half:
                 screen.line((f"{'':11}… {counted(skipped, 'more call')}", "dim"))
-            name = measures.short_name(profile.functions[functions[call["node"]]])
+            name = short_name(profile.functions[functions[call["node"]]])
             screen.line(f"{duration(call['elapsed_ns']):>9}  ", screen.fitted(name, 11))
     if len(threads) > _OPEN_THREADS_SHOWN:
         screen.line(f"and calls in {counted(len(threads) - _OPEN_THREADS_SHOWN, 'more thread')}")
 
 
+def _show_correction(screen: Screen, profile: Profile) -> None:
+    nodes = profile.tables.nodes
+    roots = nodes[nodes["parent"] < 0]
+    raw, overhead = int(roots["total_ns"].sum()), int(roots["overhead_ns"].sum())
+    if not raw:
+        return
+    notes = ["times are raw: they include the hooks' own cost"]
+    if profile.run.costs.timed_ns:
+        notes = [
+            f"times leave out the hooks' own cost, {overhead / raw:.0%} of the raw time (--raw)"
+        ]
+    if nodes["untimed"].any():
+        notes.append("~ estimated from a sample of the calls")
+    if (2 * nodes["overhead_ns"] > nodes["total_ns"]).any():
+        notes.append("! mostly overhead, so the time is rough")
+    screen.paragraph(("", ""), "; ".join(notes))
+
+
 def _show_notes(screen: Screen, profile: Profile) -> None:
+    _show_correction(screen, profile)
     if len(profile.tables.open_calls) or profile.warnings:
         screen.line()
     _show_open_calls(screen, profile)
@@ -112,11 +134,10 @@ def _show_totals(
     """`names` is keyed by the column that `title` names. The share is of the time sorted by."""
     totals = totals[np.argsort(-totals[measures.SORT_COLUMNS[sort]], kind="stable")]
     rows = []
-    for key, (_, _, calls, total, own, inferred) in zip(
-        totals[title].tolist(), totals.tolist(), strict=True
-    ):
-        share = (own if sort == "self" else total) / max(whole, 1)
-        rows.append([*measures.cells(calls, total, own, share, inferred), (names[key], "")])
+    for values in totals.tolist():
+        row = dict(zip(totals.dtype.names or (), values, strict=True))
+        share = row["self_ns" if sort == "self" else "total_ns"] / max(whole, 1)
+        rows.append([*measures.cells(row, share), (names[row[title]], "")])
     if rows:
         screen.table((*measures.HEADER, title), rows)
 
@@ -127,7 +148,7 @@ def show_flat(screen: Screen, profile: Profile, sort: str) -> None:
     for name, root in _called_roots(profile):
         _show_figures(screen, name, root)
     totals = function_totals(profile.tables.nodes)
-    names = measures.distinct_names(profile.functions, totals["function"].tolist())
+    names = distinct_names(profile.functions, totals["function"].tolist())
     _show_totals(screen, "function", totals, names, sort, int(totals["self_ns"].sum()))
     _show_notes(screen, profile)
 
@@ -135,10 +156,10 @@ def show_flat(screen: Screen, profile: Profile, sort: str) -> None:
 def show_callers(screen: Screen, profile: Profile, functions: Sequence[int], sort: str) -> None:
     _show_heading(screen, profile)
     totals = caller_totals(profile.tables.nodes, functions)
-    for function, name in measures.distinct_names(profile.functions, functions).items():
+    for function, name in distinct_names(profile.functions, functions).items():
         own = totals[totals["function"] == function]
         callers = own["caller"][own["caller"] >= 0].tolist()
-        names = measures.distinct_names(profile.functions, callers) | {-1: "(as a root)"}
+        names = distinct_names(profile.functions, callers) | {-1: "(as a root)"}
         screen.line()
         _show_title(screen, name, f"{counted(int(own['calls'].sum()), 'call')}, by caller")
         whole = int(own["self_ns" if sort == "self" else "total_ns"].sum())

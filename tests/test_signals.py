@@ -1,0 +1,139 @@
+"""Signal handlers that strike in the middle of a hook. The loops do little but run hooks."""
+
+import pytest
+
+SIGNALS = """
+static volatile long handled, laps;
+static sigjmp_buf again;
+LEAF(in_handler) LEAF(leaf)
+FN void middle() { leaf(); }
+FN void handler(int) { in_handler(); handled = handled + 1; ESCAPE; }
+INLINE void timer(long microseconds) {
+  itimerval every = {{0, microseconds}, {0, microseconds}};
+  setitimer(ITIMER_REAL, &every, 0);
+}
+FN void root() {
+  if (!sigsetjmp(again, 1)) timer(100);
+  while (handled < 3000) { middle(); laps = laps + 1; }
+  timer(0);
+  signal(SIGALRM, SIG_IGN);
+  GO_ON;
+}
+int main(int count, char **) {
+  char other[1 << 16];
+  stack_t stack = {other, 0, sizeof other};
+  sigaltstack(&stack, 0);
+  struct sigaction action = {};
+  action.sa_handler = handler;
+  action.sa_flags = count > 1 ? SA_ONSTACK : 0;
+  sigaction(SIGALRM, &action, 0);
+  root();
+  printf("%ld %ld", handled, laps);
+}
+"""
+
+
+@pytest.mark.parametrize("stack", [[], ["alternate"]])
+@pytest.mark.parametrize("escape", ["", "siglongjmp(again, 1)"])
+def test_signals_that_strike_inside_hooks(bench, stack, escape):
+    report = bench.profile(bench.build(SIGNALS, f"-DESCAPE={escape}"), *stack, same_output=False)
+    handled, laps = map(int, report.process.stdout.split())
+    calls = report.calls
+    assert (calls["root"], calls["handler"], calls["in_handler"]) == (1, handled, handled)
+    assert laps <= calls["leaf"] <= calls["middle"] <= laps + handled * bool(escape)
+    interrupted = {path.partition(";handler")[0] for path in report.paths}
+    assert interrupted == {"root", "root;middle", "root;middle;leaf"}
+
+
+def test_a_handler_that_is_itself_a_root(bench):
+    report = bench.profile(
+        bench.build(SIGNALS, "-DESCAPE="), roots=["handler", "middle"], same_output=False
+    )
+    handled, laps = map(int, report.process.stdout.split())
+    assert report.calls == {"handler": handled, "in_handler": handled, "middle": laps, "leaf": laps}
+
+
+BUSY = """
+static volatile long turns;
+LEAF(leaf) LEAF(in_handler)
+FN void root() { while (turns < TURNS) leaf(); GO_ON; }
+INLINE void after(long microseconds, void (*handler)(int)) {
+  itimerval timer = {{}, {0, microseconds}};
+  signal(SIGALRM, handler);
+  setitimer(ITIMER_REAL, &timer, 0);
+}
+"""
+
+
+@pytest.mark.parametrize("ending", ["exit(0)", "_exit(0)", "abort()"])
+def test_a_handler_that_ends_the_process(bench, ending):
+    program = bench.build(
+        f"""{BUSY}
+        FN void handler(int) {{ in_handler(); {ending}; }}
+        FN void arm() {{ after(500, handler); root(); GO_ON; }}
+        int main() {{ for (int i = 0; i < 20; i++) fork() ? (void)wait(0) : arm(); }}""",
+        "-DTURNS=1",
+    )
+    assert bench.profile(program, roots=["arm"]).calls["in_handler"] == 20
+
+
+def test_a_handler_that_forks(bench):
+    program = bench.build(
+        f"""{BUSY}
+        static volatile bool child;
+        static volatile int failures;
+        LEAF(in_child)
+        FN void handler(int) {{
+          int status;
+          if (turns >= TURNS) return;
+          if (!fork()) child = true, turns = TURNS;
+          else failures = failures + (wait(&status) < 0 || status), turns = turns + 1;
+          if (!child) after(300, handler);
+        }}
+        FN void outer() {{
+          after(300, handler);
+          root();
+          for (int i = 0; child && i < 1000; i++) in_child();
+        }}
+        int main() {{ outer(); return failures; }}""",
+        "-DTURNS=60",
+    )
+    report = bench.profile(program, roots=["outer"])
+    assert (report.calls["handler"] >= 60, report.paths["outer;in_child"]) == (True, 60_000)
+
+
+def test_a_handler_that_switches_fibers(bench):
+    program = bench.build(
+        f"""{BUSY}
+        static ucontext_t contexts[2];
+        FN void other() {{ for (;;) in_handler(); }}
+        FN void handler(int) {{
+          int from = turns % 2;
+          turns = turns + 1;
+          after(200, handler);
+          swapcontext(&contexts[from], &contexts[!from]);
+        }}
+        FN void outer() {{ after(200, handler); root(); signal(SIGALRM, SIG_IGN); GO_ON; }}
+        int main() {{
+          getcontext(&contexts[1]);
+          contexts[1].uc_stack = {{malloc(1 << 18), 0, 1 << 18}};
+          makecontext(&contexts[1], other, 0);
+          outer();
+        }}""",
+        "-DTURNS=400",
+    )
+    report = bench.profile(program, roots=["outer"])
+    assert report.root["invocations"] == 1
+    assert report.warns("switched to another fiber")
+
+
+def test_the_time_of_a_handler_is_never_taken_for_the_runtimes(bench):
+    program = bench.build(
+        f"""{BUSY}
+        FN void handler(int) {{ usleep(2000); turns = turns + 1; after(1000, handler); }}
+        FN void outer() {{ after(1000, handler); root(); signal(SIGALRM, SIG_IGN); GO_ON; }}
+        int main() {{ outer(); }}""",
+        "-DTURNS=40",
+    )
+    report = bench.profile(program, roots=["outer"], options=["--timing", "all"])
+    assert report.root["raw_total_ns"] >= 80_000_000
