@@ -12,6 +12,11 @@ option(DEEPPROF_WERROR "Treat warnings as errors" OFF)
 file(GLOB SOURCES CONFIGURE_DEPENDS native/*.c ${ARCH}/*.c ${ARCH}/*.S)
 add_library(deepprof SHARED ${SOURCES})
 set_target_properties(deepprof PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden)
+# A root's entry and exit pass through many small files.
+include(CheckIPOSupported)
+check_ipo_supported(RESULT CAN_INLINE_ACROSS_FILES LANGUAGES C)
+set_target_properties(deepprof PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${CAN_INLINE_ACROSS_FILES})
+set_source_files_properties(native/bytes.c PROPERTIES COMPILE_OPTIONS -fno-lto)
 target_include_directories(deepprof PRIVATE native ${ARCH})
 target_compile_definitions(deepprof PRIVATE _GNU_SOURCE)
 

@@ -6,7 +6,7 @@ RUNTIME := pyproject.toml CMakeLists.txt $(wildcard native/*.* native/*/*.* nati
 C_CODE = $(shell find native examples benchmarks tests -name '*.[ch]' -o -name '*.cpp')
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-matrix lint bench stress clean
+.PHONY: demo test test-matrix lint real-programs bench stress clean
 .NOTPARALLEL:
 
 demo: needs-demo .venv/installed
@@ -30,9 +30,11 @@ lint: needs-lint .venv/installed-lint
 	cmake --build build/lint -j 2 -- --quiet
 	clang-tidy-19 --quiet -p build/lint native/*.c native/arch/$$(uname -m)/*.c
 
-bench: needs-bench .venv/installed
-	$(BIN)/python -m benchmarks.call_cost
+real-programs: needs-sources .venv/installed
 	$(BIN)/python -m benchmarks.real_programs
+
+bench: needs-sources needs-bench .venv/installed-bench
+	$(BIN)/python -m benchmarks
 
 stress: needs-demo .venv/installed
 	$(BIN)/python -m benchmarks.stress

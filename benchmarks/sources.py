@@ -2,7 +2,7 @@
 
 import hashlib
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -71,10 +71,16 @@ def _build(name: str, sources: Sequence[Path], flags: Sequence[str], link: Seque
         print(
             f"building {name} with -O2 {' '.join(f for f in flags if f[1] not in 'ID')}", flush=True
         )
+    if "-fxray-instrument" in flags:
+        sources = [*sources, PROGRAMS / "xray_modes.cpp"]
     with ThreadPoolExecutor() as pool:
         objects = list(pool.map(compile_one, sources))
     run(clang(), *flags, *objects, "-pthread", *link, "-o", folder / name)
     return folder / name
+
+
+def own_program(name: str) -> Callable[[Sequence[str]], Path]:
+    return lambda flags: _build(Path(name).stem, [PROGRAMS / name], flags, [])
 
 
 def sqlite_inserts(flags: Sequence[str]) -> Path:

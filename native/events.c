@@ -22,9 +22,11 @@ void event_open(struct recorder *recorder, const struct event *event, struct sta
 
 static void begin(struct recorder *recorder, const struct event *event) {
   struct stack stack = reconcile_root_stack(recorder, event->cursor);
+  recorder->now = recorder->paused = recorder->shared->paused = 0;
   bool recorded = sampling_chooses(recorder);
   if (recorded && settings.depth && !invocation_join(recorder))
     return;
+  bool delayed = recorded || recorder->deferred_count;
   deferred_replay(recorder); /* a handler that has run so far was not inside this invocation */
   if (!recorder->member.inside || (!recorded && !recorder->suspended))
     invocation_watch(recorder, recorder->suspended ? 0 : arch_stub_stack(event->cursor.cfa));
@@ -32,7 +34,8 @@ static void begin(struct recorder *recorder, const struct event *event) {
   struct event root = *event;
   root.argument |= (uint64_t)!recorded << DP_ALONE_BIT;
   /* The root's clock starts only now, after any patching. */
-  recorder->now = recorder->paused = recorder->shared->paused = 0;
+  if (delayed)
+    recorder->now = 0;
   event_open(recorder, &root, stack);
 }
 

@@ -159,8 +159,8 @@ struct dp_node {
   int32_t countdown; /* calls to go untimed */
   uint32_t index;
 
-  uint64_t ticks; /* of the timed calls */
-  uint64_t timed_calls;
+  uint64_t ticks;        /* of the timed calls */
+  uint64_t timed_calls;  /* counted only with adaptive timing */
   uint64_t banded_calls; /* how much of `calls` and `ticks` finished invocations account for */
   uint64_t banded_ticks;
   struct dp_cells **cells; /* by band; shared by DP_PAGE_CELLS neighbours */
@@ -261,6 +261,7 @@ struct dp_process {
   uint64_t started; /* ticks */
   uint64_t stopped; /* when the runtime gave up, or 0 */
   uint64_t switchings;
+  uint64_t runtime_base; /* where the runtime is loaded */
   uint32_t pid;
   uint32_t parent_pid;
   uint32_t executable; /* a module, or DP_MAX_MODULES */

@@ -81,7 +81,7 @@ static void close_top(struct recorder *recorder, enum ending ending, uint64_t wh
   recorder->top = frame - 1;
   SIGNAL_FENCE();
   if (frame->stack.id)
-    recorder->run = frame->outer_run;
+    recorder->run = frames_outer_run(recorder, frames_depth(recorder) + 1);
   frame->stack.id = 0;
   node->inferred += ending == ENDED_INFERRED;
   struct dp_call call = {.opened = node->opened, .node = node->index};
@@ -104,6 +104,7 @@ void frames_close(struct recorder *recorder, uint64_t keep, enum ending ending, 
     recorder->latest = when;
   while (frames_depth(recorder) > keep)
     close_top(recorder, ending, when);
+  frames_check_run(recorder);
 }
 
 uint64_t frames_last_seen(const struct recorder *recorder) {
@@ -113,12 +114,16 @@ uint64_t frames_last_seen(const struct recorder *recorder) {
   return frame->node->opened > recorder->latest ? frame->node->opened : recorder->latest;
 }
 
+void frames_find_run(struct recorder *recorder) {
+  recorder->run = frames_depth(recorder);
+  while (recorder->run > 1 && !recorder->frames[recorder->run].stack.id)
+    recorder->run--;
+}
+
 void frames_repair(struct recorder *recorder) {
   if (recorder->top < recorder->last_frame)
     recorder->top[1].stack.id = 0;
-  for (recorder->run = frames_depth(recorder);
-       recorder->run && !recorder->frames[recorder->run].stack.id;)
-    recorder->run--;
+  frames_find_run(recorder);
   if (frames_empty(recorder))
     tree_settle(recorder, DP_BANDS);
 }

@@ -42,5 +42,21 @@ static inline uint64_t frames_below_top_call(const struct recorder *recorder) {
   return (uint64_t)(frame - recorder->frames);
 }
 
+/* The first frame of the run below the one that begins at `first`, or 0.
+ *
+ * A signal handler that switches fibers can let two hooks overlap, so neither this nor `run` is
+ * taken on trust: the tree may then be wrong, but nothing loops. */
+static inline uint64_t frames_outer_run(const struct recorder *recorder, uint64_t first) {
+  uint64_t outer = recorder->frames[first].outer_run;
+  return outer < first ? outer : 0;
+}
+
+void frames_find_run(struct recorder *recorder);
+
+static inline void frames_check_run(struct recorder *recorder) {
+  if (recorder->run > frames_depth(recorder) || (!recorder->run && !frames_empty(recorder)))
+    frames_find_run(recorder);
+}
+
 /* Restores the invariants after a signal handler has jumped out of a hook. */
 void frames_repair(struct recorder *recorder);

@@ -65,8 +65,8 @@ uint32_t invocation_count(struct recorder *recorder, struct root *root, uint64_t
   return index;
 }
 
-void invocation_end(struct recorder *recorder, struct root *root, const struct dp_call *call,
-                    bool suspended) {
+OFF_THE_CLOCK void invocation_end(struct recorder *recorder, struct root *root,
+                                  const struct dp_call *call, bool suspended) {
   uint32_t band = DP_BANDS;
   if (suspended) {
     recorder->shared->interrupted += !recorder->resumed;

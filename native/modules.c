@@ -83,6 +83,8 @@ bool sleds_switch(enum sleds wanted) {
 }
 
 void modules_describe_process(void) {
+  const struct module *runtime = modules_runtime();
+  channel_process->runtime_base = runtime ? runtime->bias : 0;
   channel_process->executable = modules[0].index;
   for (const struct module *module = modules; module < modules + slots_used; module++)
     if (module->end && module->plan && module->plan->has_roots)

@@ -98,7 +98,7 @@ static void write_sleds(struct module *module, enum sleds wanted) {
       sled_switch(module, sled, level(sled) <= wanted);
 }
 
-bool patcher_switch(struct module *module, enum sleds wanted) {
+OFF_THE_CLOCK bool patcher_switch(struct module *module, enum sleds wanted) {
   if (!module->plan)
     return true;
   if (wanted > module->usable)

@@ -7,6 +7,7 @@
 #include "unwind.h"
 
 #define LARGEST_STACK (8 * 1024 * 1024UL)
+#define MOST_CHANGES 1024
 #define MOST_SLOTS_CHECKED 64
 
 static const struct stack SAME_RUN = {0};
@@ -34,7 +35,8 @@ static uint64_t find_frame(struct recorder *recorder, const struct walk *walk) {
   const struct frame *frames = recorder->frames;
   uintptr_t cfa = walk->at.cfa;
   uint64_t last = frames_depth(recorder);
-  for (uint64_t first = recorder->run; first; last = first - 1, first = frames[first].outer_run) {
+  for (uint64_t first = recorder->run; first;
+       last = first - 1, first = frames_outer_run(recorder, first)) {
     if (cfa > frames[first].cfa || cfa < frames[last].cfa)
       continue;
     uint64_t low = cfa == frames[last].cfa ? last : first, high = last;
@@ -87,7 +89,7 @@ static void measure_frame(const struct recorder *recorder, struct cursor cursor)
 static uint64_t find_run(const struct recorder *recorder, struct stack stack) {
   uint64_t first = recorder->run;
   while (first && recorder->frames[first].stack.id != stack.id)
-    first = recorder->frames[first].outer_run;
+    first = frames_outer_run(recorder, first);
   return first;
 }
 
@@ -135,7 +137,8 @@ static bool change_stacks(struct recorder *recorder, struct walk *walk, struct s
 }
 
 struct stack reconcile(struct recorder *recorder, struct cursor cursor, enum occasion occasion) {
-  for (;;) {
+  frames_check_run(recorder);
+  for (int changes = 0;; changes++) {
     struct walk walk = walk_from(recorder, cursor);
     uint64_t found = 0;
     while (!(found = find_frame(recorder, &walk)) && walk_step(&walk))
@@ -155,7 +158,8 @@ struct stack reconcile(struct recorder *recorder, struct cursor cursor, enum occ
     }
 
     struct stack stack = walk_finish(recorder, &walk);
-    if (change_stacks(recorder, &walk, stack, occasion) && !recorder->failed)
+    if (changes < MOST_CHANGES && change_stacks(recorder, &walk, stack, occasion) &&
+        !recorder->failed)
       continue;
     if (walk.signal_frames && !frames_empty(recorder))
       return IN_HANDLER;
@@ -167,7 +171,7 @@ struct stack reconcile(struct recorder *recorder, struct cursor cursor, enum occ
 }
 
 struct stack reconcile_root_stack(struct recorder *recorder, struct cursor cursor) {
-  size_t slot = ((cursor.cfa ^ cursor.pc) * HASH_FACTOR >> HASH_SHIFT) % STACK_CACHE;
+  size_t slot = ((cursor.cfa ^ cursor.pc) * HASH_FACTOR >> 40) % STACK_CACHE;
   struct cursor *cached = &recorder->stack_cache[slot].root;
   if (cached->cfa != cursor.cfa || cached->pc != cursor.pc) {
     struct walk walk = walk_from(recorder, cursor);

@@ -13,10 +13,10 @@ static uint64_t switching_ticks;
 
 static uint64_t time_to_pay(uint64_t ticks) { return ticks * settings.budget / DP_FIXED; }
 
-bool sampling_within_budget(void) {
+bool sampling_within_budget(struct recorder *recorder) {
   if (!__atomic_load_n(&resting, __ATOMIC_RELAXED))
     return true;
-  if (clock_ticks() < __atomic_load_n(&paid_at, __ATOMIC_RELAXED))
+  if (recorder_now(recorder) < __atomic_load_n(&paid_at, __ATOMIC_RELAXED))
     return false;
   __atomic_store_n(&resting, false, __ATOMIC_RELAXED);
   return true;

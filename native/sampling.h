@@ -3,12 +3,12 @@
 
 #include "recorder.h"
 
-bool sampling_within_budget(void);
+bool sampling_within_budget(struct recorder *recorder);
 
 static inline bool sampling_chooses(struct recorder *recorder) {
   return (settings.record_below == UINT64_MAX ||
           recorder_random(recorder) <= settings.record_below) &&
-         (!settings.budget || sampling_within_budget());
+         (!settings.budget || sampling_within_budget(recorder));
 }
 
 /* Charges ticks of overhead to the budget. True if that ends the burst. */

@@ -65,5 +65,9 @@ static inline void futex_wait(uint32_t *word, uint32_t value, long ns) {
 
 static inline void futex_wake(uint32_t *word) { SYSTEM(SYS_futex, word, FUTEX_WAKE, INT32_MAX); }
 
+/* For work that is in no function's time. deepprof samples the rest to learn what the hooks cost.
+ */
+#define OFF_THE_CLOCK __attribute__((section("deepprof_off_the_clock"), noinline, flatten))
+
 /* Orders this thread's accesses as its own signal handlers see them. */
 #define SIGNAL_FENCE() __atomic_signal_fence(__ATOMIC_SEQ_CST)

@@ -65,7 +65,7 @@ static size_t thin(const struct recorder *recorder, struct dp_call *to, size_t r
   return count;
 }
 
-static void make_room(struct recorder *recorder) {
+OFF_THE_CLOCK static void make_room(struct recorder *recorder) {
   uint64_t began = clock_ticks(), mask = signals_block();
   size_t count = call_count(recorder), room = count / 2;
   struct dp_call *old = recorder->calls, *to = NULL;

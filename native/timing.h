@@ -13,7 +13,7 @@ void timing_review(struct dp_node *node);
 static inline bool timing_wanted(struct recorder *recorder, struct dp_node *node, uint64_t count) {
   if (!node->timed)
     node->countdown = INT32_MAX;
-  if (!node->timed || !count)
+  if (!node->timed || !count || !settings.tiny_ticks)
     return node->timed;
   if (node->countdown > 0) {
     node->countdown--;

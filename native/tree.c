@@ -5,12 +5,12 @@
 #include "system.h"
 
 #define FIRST_BUCKETS 256
-#define MOST_BUCKETS (1UL << (64 - HASH_SHIFT))
+#define MOST_BUCKETS (1UL << 24)
 
 static struct dp_node **bucket(const struct recorder *recorder, uint32_t parent,
                                uint64_t function) {
-  uint64_t hash = (((uint64_t)parent << 32) + function) * HASH_FACTOR >> HASH_SHIFT;
-  return &recorder->buckets[hash & recorder->bucket_mask];
+  uint64_t hash = (function * TREE_HASH_FACTOR >> TREE_HASH_SHIFT) + parent * sizeof(void *);
+  return &recorder->buckets[(hash & recorder->bucket_mask) / sizeof(void *)];
 }
 
 static struct dp_node *find(const struct recorder *recorder, uint32_t parent, uint64_t function) {
@@ -29,7 +29,7 @@ static void insert(struct recorder *recorder, struct dp_node *node) {
 
 /* The table stays at most a quarter full: a collision costs a mispredicted branch on every call. */
 static bool grow_buckets(struct recorder *recorder) {
-  uint64_t count = recorder->bucket_mask + 1;
+  uint64_t count = recorder->bucket_mask / sizeof(void *) + 1;
   if (recorder->node_count < count / 4 || count == MOST_BUCKETS)
     return true;
   struct dp_node **old = recorder->buckets, **grown = memory_take(2 * count * sizeof(void *));
@@ -37,7 +37,7 @@ static bool grow_buckets(struct recorder *recorder) {
     return false;
   uint64_t mask = signals_block();
   recorder->buckets = grown;
-  recorder->bucket_mask = 2 * count - 1;
+  recorder->bucket_mask = (2 * count - 1) * sizeof(void *);
   for (uint64_t i = 0; i < count; i++)
     for (struct dp_node *node = old[i], *next = NULL; node; node = next) {
       next = node->next_in_bucket;
@@ -56,7 +56,7 @@ static struct dp_node *append(struct recorder *recorder, uint32_t parent) {
     return NULL;
   uint32_t index = list->older_count + list->chunk->count - 1;
   if (index == 0 || index / DP_PAGE_CELLS != (recorder->node_count - 1) / DP_PAGE_CELLS)
-    recorder->newest_cell_table = memory_take(DP_BANDS * sizeof(void *));
+    recorder->newest_cell_table = memory_take((DP_BANDS + 1) * sizeof(void *));
   SIGNAL_FENCE();
   recorder->node_count = index + 1;
   node->index = node->scope = index;
@@ -68,7 +68,7 @@ static struct dp_node *append(struct recorder *recorder, uint32_t parent) {
 
 bool tree_start(struct recorder *recorder) {
   recorder->buckets = memory_take(FIRST_BUCKETS * sizeof(void *));
-  recorder->bucket_mask = FIRST_BUCKETS - 1;
+  recorder->bucket_mask = (FIRST_BUCKETS - 1) * sizeof(void *);
   recorder->touched = recorder->frames[0].node = append(recorder, 0);
   return recorder->buckets && recorder->touched;
 }
@@ -93,8 +93,8 @@ static enum dp_node_kind limit_below(const struct dp_node *node, bool excluded) 
   return node->depth >= settings.depth_limit ? DP_NODE_PAST_DEPTH : DP_NODE_CALL;
 }
 
-static struct dp_node *create(struct recorder *recorder, const struct dp_node *caller,
-                              uint32_t parent, uint64_t function, uintptr_t sled) {
+OFF_THE_CLOCK static struct dp_node *create(struct recorder *recorder, const struct dp_node *caller,
+                                            uint32_t parent, uint64_t function, uintptr_t sled) {
   struct dp_node *node = grow_buckets(recorder) ? append(recorder, parent) : NULL;
   if (!node)
     return NULL;
@@ -151,35 +151,43 @@ struct dp_node *tree_callee(struct recorder *recorder, const struct dp_node *cal
   return node;
 }
 
-static struct dp_cell *cell(struct recorder *recorder, const struct dp_node *node, uint32_t band) {
-  struct dp_cells *page = node->cells[band];
-  if (!page) {
-    page = list_append(&recorder->cells, &recorder->shared->newest_cells, sizeof *page);
-    if (!recorder_needs(recorder, page))
-      return NULL;
+static struct dp_cells *new_cells(struct recorder *recorder, const struct dp_node *node,
+                                  uint32_t band) {
+  struct dp_cells *page =
+      list_append(&recorder->cells, &recorder->shared->newest_cells, sizeof *page);
+  if (recorder_needs(recorder, page)) {
     page->band = band;
     page->first_node = node->index / DP_PAGE_CELLS * DP_PAGE_CELLS;
     node->cells[band] = page;
   }
-  return &page->cells[node->index % DP_PAGE_CELLS];
+  return page;
 }
 
 uint64_t tree_settle(struct recorder *recorder, uint32_t band) {
-  const struct dp_node *end = recorder->frames[0].node;
-  uint64_t cost = 0;
-  for (struct dp_node *node = recorder->touched; node != end; node = recorder->touched) {
+  struct dp_node *end = recorder->frames[0].node, *node = recorder->touched;
+  uint64_t timed = 0, untimed = 0;
+  /* Each node's page is looked up before the previous node's stores, which would hold the loads
+   * back. The column for DP_BANDS stays empty. */
+  for (struct dp_cells *page = node->cells[band]; node != end;) {
+    struct dp_node *next = node->next_touched;
+    struct dp_cells *next_page = next->cells[band];
     uint64_t calls = node->calls - node->banded_calls, ticks = node->ticks - node->banded_ticks;
-    recorder->touched = node->next_touched;
+    uint32_t place = node->index % DP_PAGE_CELLS;
+    untimed += node->countdown ? calls : 0;
+    timed += node->countdown ? 0 : calls;
+    recorder->touched = next;
     SIGNAL_FENCE();
     node->next_touched = NULL;
-    node->banded_calls = node->calls;
-    node->banded_ticks = node->ticks;
-    cost += calls * (node->countdown ? settings.counted_cost : settings.timed_cost);
-    struct dp_cell *sum = band < DP_BANDS ? cell(recorder, node, band) : NULL;
-    if (sum) {
-      sum->calls += calls;
-      sum->ticks += ticks;
+    node->banded_calls += calls;
+    node->banded_ticks += ticks;
+    if (!page && band < DP_BANDS)
+      page = node->cells[band] ? node->cells[band] : new_cells(recorder, node, band);
+    if (page) {
+      page->cells[place].calls += calls;
+      page->cells[place].ticks += ticks;
     }
+    node = next;
+    page = next_page;
   }
-  return cost / DP_FIXED;
+  return (timed * settings.timed_cost + untimed * settings.counted_cost) / DP_FIXED;
 }

@@ -4,7 +4,9 @@
 #include "memo.h"
 #include "recorder.h"
 
-#define HASH_SHIFT 40
+/* The factor fits in an instruction. The hash is masked to give a bucket's offset in bytes. */
+#define TREE_HASH_FACTOR 0x61c88647
+#define TREE_HASH_SHIFT 21
 
 /* `frame_bytes` of a function whose stack frame has not been measured: no real one is this small.
  */

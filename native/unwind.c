@@ -50,6 +50,8 @@ struct walk walk_from(const struct recorder *recorder, struct cursor cursor) {
   if (slot >= recorder->own_low && slot < recorder->own_high) {
     walk.mapped_low = recorder->own_low;
     walk.mapped_high = recorder->own_high;
+  } else {
+    trust_page(&walk, slot);
   }
   return walk;
 }

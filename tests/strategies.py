@@ -58,7 +58,7 @@ def profiles(draw):
     texts = st.text(max_size=12)
     return Profile(
         run=Run(
-            draw(st.lists(texts, max_size=3)), "host", "now", 5, "ended", "clock", KEEP, Costs()
+            draw(st.lists(texts, max_size=3)), "host", "now", 5, 4, "ended", "clock", KEEP, Costs()
         ),
         modules=[],
         functions=[Function(draw(texts), draw(texts)) for _ in range(FUNCTIONS)],

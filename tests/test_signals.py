@@ -102,25 +102,28 @@ def test_a_handler_that_forks(bench):
     assert (report.calls["handler"] >= 60, report.paths["outer;in_child"]) == (True, 60_000)
 
 
-def test_a_handler_that_switches_fibers(bench):
+@pytest.mark.parametrize("handler", ["FN", "NO_SLEDS"])
+def test_pre_emptive_fibers_run_to_their_end(bench, handler):
     program = bench.build(
         f"""{BUSY}
         static ucontext_t contexts[2];
-        FN void other() {{ for (;;) in_handler(); }}
-        FN void handler(int) {{
+        FN void step() {{ leaf(); GO_ON; }}
+        FN void other() {{ for (;;) step(); }}
+        HANDLER void handler(int) {{
           int from = turns % 2;
           turns = turns + 1;
-          after(200, handler);
+          after(50, handler);
           swapcontext(&contexts[from], &contexts[!from]);
         }}
-        FN void outer() {{ after(200, handler); root(); signal(SIGALRM, SIG_IGN); GO_ON; }}
+        FN void outer() {{ after(50, handler); root(); signal(SIGALRM, SIG_IGN); GO_ON; }}
         int main() {{
           getcontext(&contexts[1]);
           contexts[1].uc_stack = {{malloc(1 << 18), 0, 1 << 18}};
           makecontext(&contexts[1], other, 0);
           outer();
         }}""",
-        "-DTURNS=400",
+        "-DTURNS=5000",
+        f"-DHANDLER={handler}",
     )
     report = bench.profile(program, roots=["outer"])
     assert report.root["invocations"] == 1

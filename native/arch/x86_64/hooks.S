@@ -51,11 +51,6 @@
         end_function \name
         .endm
 
-        .section .rodata
-        .p2align 3
-hash_factor:
-        .quad   ASM_HASH_FACTOR
-
         .text
 
 /* rax = where the function's return address is; esi = the kind; the caller has made room for a
@@ -121,11 +116,11 @@ hash_factor:
         end_function hook_tail_branch
 
 /* Opens the gate, whose address is in rdx, and leaves the hook. */
-        .macro  finish catch_up
+        .macro  finish catch_up, saved:vararg
         movq    $ASM_GATE_OPEN, (%rdx)
         cmpl    $0, RECORDER_DEFERRED_COUNT(%rdi)
         .cfi_remember_state
-        restore rdi, rsi, rdx, rcx
+        restore \saved
         jne     \catch_up
         restore rax
         ret
@@ -137,7 +132,7 @@ hash_factor:
 #define CFA 56
 
 /* Pushes a frame for the node in rcx above the one in rsi, and counts the call. */
-        .macro  push_frame
+        .macro  push_frame first_in_invocation
         lea     CFA(%rsp), %rax
         mov     %rax, FRAME_BYTES + FRAME_CFA(%rsi)
         mov     %rcx, FRAME_BYTES + FRAME_NODE(%rsi)
@@ -149,110 +144,168 @@ hash_factor:
         add     $FRAME_BYTES, %rsi
         mov     %rsi, RECORDER_TOP(%rdi)
         incq    NODE_CALLS(%rcx)
-        /* Whether this is the node's first call in the invocation is too random to branch on. */
-        mov     NODE_NEXT_TOUCHED(%rcx), %rax
-        mov     RECORDER_TOUCHED(%rdi), %rdx
-        test    %rax, %rax
-        cmovz   %rdx, %rax
-        cmovz   %rcx, %rdx
-        mov     %rax, NODE_NEXT_TOUCHED(%rcx)
-        mov     %rdx, RECORDER_TOUCHED(%rdi)
+        cmpq    $0, NODE_NEXT_TOUCHED(%rcx)
+        je      \first_in_invocation
         .endm
 
-/* rax = the function's identity. The stub has seen to it that there is a recorder. */
-        function hook_entry, CALLED
-        save    rcx, rdx, rsi, rdi
-        load_recorder rdi
+/* Ends the entry hook; then, out of line, adds the node to the invocation's list. */
+        .macro  finish_entry
+        finish  catch_up_called, rsi, rdx, rcx, rdi
+2:      mov     RECORDER_TOUCHED(%rdi), %rax
+        mov     %rax, NODE_NEXT_TOUCHED(%rcx)
+        mov     %rcx, RECORDER_TOUCHED(%rdi)
+        jmp     1b
+        .endm
+
+        .macro  open_untimed
+        push_frame 2f
+1:      movq    $ASM_OPEN_UNTIMED, NODE_OPENED(%rcx)
         mov     RECORDER_GATE(%rdi), %rdx
-        cmpq    $ASM_GATE_OPEN, (%rdx)
-        jne     .Lentry_slow
-        mov     %rsp, (%rdx)
+        finish_entry
+        .endm
+
+        .macro  open_timed
+        push_frame 2f
+1:      read_clock
+        mov     %rax, NODE_OPENED(%rcx)
+        mov     RECORDER_GATE(%rdi), %rdx
+        finish_entry
+        .endm
+
+/* The stub has saved rdi too. rax = the function's identity; rdi = the recorder.
+ *
+ * What counts here is how soon the node's address is known: where speculative store bypass is
+ * disabled, as in most virtual machines, no later load runs until then. */
+        .macro  entry_hook name, adaptive
+        function \name, (CALLED + 8)
+        save    rcx, rdx, rsi
         mov     RECORDER_TOP(%rdi), %rsi
+        mov     RECORDER_GATE(%rdi), %rdx
         mov     FRAME_NODE(%rsi), %rcx
+        cmpq    $ASM_GATE_OPEN, (%rdx)
+        jne     .Lslow\@
+        mov     %rsp, (%rdx)
+        cmp     RECORDER_TOP(%rdi), %rsi /* a signal handler may have moved the frames meanwhile */
+        jne     .Lgive_up\@
+        cmp     FRAME_NODE(%rsi), %rcx
+        jne     .Lgive_up\@
 
         /* The top frame is the caller if its stack frame lies exactly between the two calls, and
          * the return address is in its code. */
         mov     NODE_FRAME_BYTES(%rcx), %edx
         lea     CFA(%rsp, %rdx), %rdx
         cmp     FRAME_CFA(%rsi), %rdx
-        jne     .Lentry_maybe_tail
+        jne     .Lmaybe_tail\@
         mov     SLOT(%rsp), %edx
         sub     FRAME_ENTRY(%rsi), %edx
         cmp     NODE_EXTENT(%rcx), %edx
-        jae     .Lentry_give_up
-.Lentry_find:
+        jae     .Lgive_up\@
+.Lfind\@:
         cmp     RECORDER_LAST_FRAME(%rdi), %rsi
-        jae     .Lentry_give_up
+        jae     .Lgive_up\@
         mov     NODE_SCOPE(%rcx), %edx
-        mov     %rdx, %rcx
-        shl     $32, %rcx
-        add     %rax, %rcx
-        imul    hash_factor(%rip), %rcx
+        imul    $ASM_HASH_FACTOR, %rax, %rcx
         shr     $ASM_HASH_SHIFT, %rcx
+        lea     (%rcx, %rdx, 8), %rcx
         and     RECORDER_BUCKET_MASK(%rdi), %rcx
-        shl     $3, %rcx
         add     RECORDER_BUCKETS(%rdi), %rcx
         mov     (%rcx), %rcx
-.Lentry_compare:
+.Lcompare\@:
         test    %rcx, %rcx
-        jz      .Lentry_give_up
+        jz      .Lgive_up\@
         cmp     NODE_FUNCTION(%rcx), %rax
-        jne     .Lentry_collision
+        jne     .Lcollision\@
         cmp     NODE_PARENT(%rcx), %edx
-        jne     .Lentry_collision
-        subl    $1, NODE_COUNTDOWN(%rcx)
-        js      .Lentry_timed
-        push_frame
-        movq    $ASM_OPEN_UNTIMED, NODE_OPENED(%rcx)
-        mov     RECORDER_GATE(%rdi), %rdx
-        finish  catch_up_called
+        jne     .Lcollision\@
 
-.Lentry_timed:
+        .if     \adaptive
+        subl    $1, NODE_COUNTDOWN(%rcx)
+        js      .Ltimed\@
+        open_untimed
+.Ltimed\@:
         cmpb    $ASM_REVIEW_EVERY - 1, NODE_TIMED_CALLS(%rcx)
-        je      .Lentry_give_up
-        push_frame
+        je      .Lgive_up\@
         incq    NODE_TIMED_CALLS(%rcx)
-        read_clock
-        mov     %rax, NODE_OPENED(%rcx)
-        imul    hash_factor(%rip), %rax /* the clock's low bits are the random number */
-        shr     $ASM_HASH_SHIFT, %rax
+        imul    $ASM_HASH_FACTOR, NODE_CALLS(%rcx), %eax /* its square is the random number */
+        imul    %eax, %eax
+        shr     $24, %eax
         and     NODE_SAMPLE_MASK(%rcx), %eax
         mov     %eax, NODE_COUNTDOWN(%rcx)
-        mov     RECORDER_GATE(%rdi), %rdx
-        finish  catch_up_called
+        open_timed
+        .else
+        cmpl    $0, NODE_COUNTDOWN(%rcx)
+        jne     .Luntimed\@
+        open_timed
+.Luntimed\@:
+        open_untimed
+        .endif
 
-.Lentry_collision:
+.Lcollision\@:
         mov     NODE_NEXT_IN_BUCKET(%rcx), %rcx
-        jmp     .Lentry_compare
-.Lentry_maybe_tail:
+        jmp     .Lcompare\@
+.Lmaybe_tail\@:
         lea     CFA(%rsp), %rdx
         cmp     FRAME_CFA(%rsi), %rdx
-        jne     .Lentry_give_up
+        jne     .Lgive_up\@
         cmpq    $ASM_TAIL_SLEDDED, FRAME_TAIL(%rsi)
-        jne     .Lentry_give_up
+        jne     .Lgive_up\@
         mov     NODE_PARENT(%rcx), %edx
         cmp     NODE_SCOPE(%rcx), %edx
-        jne     .Lentry_find
-.Lentry_give_up:
+        jne     .Lfind\@
+.Lgive_up\@:
         mov     RECORDER_GATE(%rdi), %rdx
         movq    $ASM_GATE_OPEN, (%rdx)
-.Lentry_slow:
-        restore rdi, rsi, rdx, rcx
+.Lslow\@:
+        restore rsi, rdx, rcx, rdi
         jmp     hook_entry_slow
-        end_function hook_entry
+        end_function \name
+        .endm
+
+        entry_hook hook_entry_adaptive, 1
+        entry_hook hook_entry, 0
 #undef CFA
 
-/* Closes the top frame, and those that reached it by tail calls. */
-        .macro  exit_hook name, cfa, slow, catch_up
+/* Closes the top frame, and those that reached it by tail calls. rax = the recorder. */
+        .macro  exit_hook name, adaptive, cfa, slow, catch_up
         function \name, \cfa
-        save    rcx, rdx, rsi, rdi
-        load_recorder rdi
+        save    rcx, rdx
+        .if     \adaptive
+        mov     %rax, %rdx
+        mov     RECORDER_GATE(%rdx), %rcx
+        mov     RECORDER_TOP(%rdx), %rax
+        cmpq    $ASM_GATE_OPEN, (%rcx)
+        jne     7f
+        lea     16 + \cfa(%rsp), %rcx
+        cmp     FRAME_CFA(%rax), %rcx
+        jne     7f
+        cmp     FRAME_CFA - FRAME_BYTES(%rax), %rcx
+        je      5f
+        cmpq    $0, FRAME_STACK(%rax)
+        jne     7f
+        mov     FRAME_NODE(%rax), %rcx
+        cmpq    $ASM_OPEN_UNTIMED, NODE_OPENED(%rcx)
+        jne     5f
+        /* An untimed call is closed by one instruction, so the gate can stay open. */
+        movq    $0, NODE_OPENED(%rcx)
+        lea     -FRAME_BYTES(%rax), %rcx
+        cmpxchg %rcx, RECORDER_TOP(%rdx)
+        jne     7f
+        .cfi_remember_state
+        restore rdx, rcx, rax
+        ret
+        .cfi_restore_state
+        .else
+        mov     %rax, %rdx
+        .endif
+
+5:      save    rsi, rdi
+        mov     %rdx, %rdi
+        lea     32 + \cfa(%rsp), %rax
         mov     RECORDER_GATE(%rdi), %rdx
         cmpq    $ASM_GATE_OPEN, (%rdx)
         jne     9f
         mov     %rsp, (%rdx)
         mov     RECORDER_TOP(%rdi), %rsi
-        lea     32 + \cfa(%rsp), %rax
         cmp     FRAME_CFA(%rsi), %rax
         jne     8f
 1:      cmpq    $0, FRAME_STACK(%rsi)
@@ -260,14 +313,8 @@ hash_factor:
         mov     FRAME_NODE(%rsi), %rcx
         sub     $FRAME_BYTES, %rsi
         cmpq    $ASM_OPEN_UNTIMED, NODE_OPENED(%rcx)
-        ja      2f
-        mov     %rsi, RECORDER_TOP(%rdi)
-        movq    $0, NODE_OPENED(%rcx)
-        cmp     FRAME_CFA(%rsi), %rax
-        je      1b
-        finish  \catch_up
-
-2:      mov     RECORDER_NEXT_CALL(%rdi), %rax
+        jbe     2f
+        mov     RECORDER_NEXT_CALL(%rdi), %rax
         cmp     RECORDER_CALLS_END(%rdi), %rax
         jae     8f
         mov     %rsi, RECORDER_TOP(%rdi)
@@ -281,10 +328,12 @@ hash_factor:
         sub     %rsi, %rax
         jb      4f /* the counter has stepped back */
         add     %rax, NODE_TICKS(%rcx)
+        .if     \adaptive
         mov     $ASM_LONGEST_TYPICAL, %edx
         cmp     %rdx, %rax
         cmovb   %eax, %edx
         add     %edx, NODE_TYPICAL_TICKS(%rcx)
+        .endif
         cmp     RECORDER_SHORTEST(%rdi), %rax
         jb      4f
         mov     RECORDER_NEXT_CALL(%rdi), %rdx
@@ -296,21 +345,26 @@ hash_factor:
         lea     32 + \cfa(%rsp), %rax
         cmp     FRAME_CFA(%rsi), %rax
         je      1b
-        finish  \catch_up
+        finish  \catch_up, rdi, rsi, rdx, rcx
 
+2:      mov     %rsi, RECORDER_TOP(%rdi)
+        movq    $0, NODE_OPENED(%rcx)
+        jmp     4b
 8:      movq    $ASM_GATE_OPEN, (%rdx)
-9:      restore rdi, rsi, rdx, rcx
+9:      restore rdi, rsi
+7:      restore rdx, rcx
         jmp     \slow
         end_function \name
         .endm
 
-        exit_hook hook_exit, JUMPED, hook_exit_slow, catch_up_jumped
-        exit_hook nested_exit, NESTED, nested_exit_slow, catch_up_nested
+        exit_hook hook_exit_adaptive, 1, JUMPED, hook_exit_slow, catch_up_jumped
+        exit_hook hook_exit, 0, JUMPED, hook_exit_slow, catch_up_jumped
+        exit_hook nested_exit, 1, NESTED, nested_exit_slow, catch_up_nested
 
-/* Notes in the top frame how it is leaving. One store, so the gate need not be closed. */
+/* Notes in the top frame how it is leaving. One store, so the gate need not be closed.
+ * rax = the recorder. */
         .macro  mark_tail how, unsure
         save    rcx
-        load_recorder rax
         mov     RECORDER_GATE(%rax), %rcx
         cmpq    $ASM_GATE_OPEN, (%rcx)
         jne     \unsure

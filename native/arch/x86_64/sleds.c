@@ -31,9 +31,9 @@
 _Static_assert(THUNKS + DP_MAX_PLT_SLEDS * THUNK_BYTES <= DP_PAGE, "the stubs fit in a page");
 
 typedef void hook(void);
-extern hook hook_entry, hook_entry_slow, hook_root_entry, hook_exit, hook_exit_slow, hook_tail,
-    hook_tail_sledded, hook_tail_library, hook_tail_branch, hook_notice, hook_catch, hook_longjmp,
-    hook_fatal, hook_loader;
+extern hook hook_entry, hook_entry_adaptive, hook_exit_adaptive, hook_entry_slow, hook_root_entry,
+    hook_exit, hook_exit_slow, hook_tail, hook_tail_sledded, hook_tail_library, hook_tail_branch,
+    hook_notice, hook_catch, hook_longjmp, hook_fatal, hook_loader;
 
 bool arch_has_xsave;
 
@@ -73,15 +73,19 @@ static void put_far_jump(uint8_t *at, hook *target) {
     put(PUT(at, "\xff\x25\0\0\0\0"), (uintptr_t)target, 8); /* jmp *0(%rip) */
 }
 
+static uint8_t *put_thread_offset(uint8_t *at, const void *variable) {
+  uintptr_t thread = 0;
+  __asm__("mov %%fs:0, %0" : "=r"(thread));
+  return put(at, (uintptr_t)variable - thread, 4);
+}
+
 /* All that a bystander runs. It returns with CF set, which the library tail's sled relies on. A
  * longjmp or a throw matters at any depth, so those ask only whether an invocation is open. */
 static uint8_t *put_filter(uint8_t *at, bool any_depth) {
-  uintptr_t thread = 0;
-  __asm__("mov %%fs:0, %0" : "=r"(thread));
   if (any_depth) /* cmpq $1, %fs:recording */
-    at = PUT(put(PUT(at, "\x64\x48\x83\x3c\x25"), (uintptr_t)&recording - thread, 4), "\x01");
+    at = PUT(put_thread_offset(PUT(at, "\x64\x48\x83\x3c\x25"), &recording), "\x01");
   else /* cmp %fs:lowest_watched, %rsp */
-    at = put(PUT(at, "\x64\x48\x3b\x24\x25"), (uintptr_t)&lowest_watched - thread, 4);
+    at = put_thread_offset(PUT(at, "\x64\x48\x3b\x24\x25"), &lowest_watched);
   return PUT(at, "\x73\x01\xc3"); /* jae over the ret */
 }
 
@@ -93,7 +97,12 @@ static void put_stub(uint8_t *at, const struct module *module, int kind, hook *t
     /* movabs $constant, %rax; add 8(%rsp), %rax: the sled's address becomes an identity */
     at = put(PUT(at, "\x48\xb8"), module_function(module, 0) - SLED_RETURN_OFFSET, 8);
     at = PUT(at, "\x48\x03\x44\x24\x08");
+  } else { /* mov %fs:own_recorder, %rax */
+    at = put_thread_offset(PUT(at, "\x64\x48\x8b\x04\x25"), &own_recorder);
   }
+  if (target == hook_entry ||
+      target == hook_entry_adaptive) /* push %rdi; mov %fs:own_recorder, %rdi */
+    at = put_thread_offset(PUT(at, "\x57\x64\x48\x8b\x3c\x25"), &own_recorder);
   put_far_jump(at, target);
 }
 
@@ -111,8 +120,12 @@ static uint8_t *thunk(uint8_t *stubs, const struct dp_sled *sled) {
 void sleds_write_stubs(const struct module *module, uint8_t *page) {
   bool fast = settings.use_counter;
   hook *const hooks[] = {
-      [DP_SLED_ENTRY] = fast ? hook_entry : hook_entry_slow,
-      [DP_SLED_EXIT] = fast ? hook_exit : hook_exit_slow,
+      [DP_SLED_ENTRY] = !fast                 ? hook_entry_slow
+                        : settings.tiny_ticks ? hook_entry_adaptive
+                                              : hook_entry,
+      [DP_SLED_EXIT] = !fast                 ? hook_exit_slow
+                       : settings.tiny_ticks ? hook_exit_adaptive
+                                             : hook_exit,
       [DP_SLED_TAIL] = hook_tail,
       [DP_SLED_TAIL_SLEDDED] = hook_tail_sledded,
       [DP_SLED_TAIL_LIBRARY] = hook_tail_library,

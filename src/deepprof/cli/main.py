@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from deepprof import __version__
-from deepprof.cli import doctor, export, flags, report, run, symbols
+from deepprof.cli import doctor, export, flags, overhead, report, run, symbols
 from deepprof.cli.arguments import Parser, say
 from deepprof.errors import DeepprofError, LaunchError
 
@@ -15,6 +15,7 @@ _COMMANDS = {
     "run": run,
     "report": report,
     "export": export,
+    "overhead": overhead,
     "symbols": symbols,
     "doctor": doctor,
     "flags": flags,

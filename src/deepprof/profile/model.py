@@ -131,6 +131,8 @@ class Run:
     started: str
     """ISO 8601, in UTC."""
     duration_ns: int
+    cpu_ns: int
+    """The program's, with the children that it waited for; 0 while it was still running."""
     ending: str
     """How the program ended, in words; empty while it was still running."""
     clock: str

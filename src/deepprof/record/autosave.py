@@ -29,8 +29,7 @@ class Autosave(threading.Thread):
         due = started + SAVE_SECONDS
         while not self._stopping.wait(_TICK_SECONDS):
             with self._recording.lock:
-                collector.survey()
-                collector.harvest_ended()
+                self._recording.catch_up()
                 if self._progress:
                     self._progress(time.monotonic() - started, collector.invocations())
                 if time.monotonic() >= due:

@@ -43,7 +43,6 @@ def _record(clock: Clock) -> Profile:
                 check=False,
             )
         recording.plans.stop()
-        recording.collector.survey()
         return recording.profile()
 
 

@@ -101,6 +101,10 @@ class Collector:
                 result.append((process, bool(record["has_roots"] and not record["stopped"])))
         return result
 
+    def runtime_bases(self) -> list[int]:
+        arena = self._arena()
+        return [int(arena.record("dp_process", p.at)["runtime_base"]) for p in self._followed]
+
     def invocations(self) -> int:
         arena, count = self._arena(), sum(p.invocations for p in self._done.processes)
         try:

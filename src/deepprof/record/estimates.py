@@ -32,7 +32,8 @@ def estimate(nodes: Table, raw: Table, costs: Costs, clock: Clock) -> PerCall:
     """Adds the untimed calls to `total_ns`, and fills in `untimed` and `overhead_ns`."""
     parent, calls, is_timed = nodes["parent"], nodes["calls"], raw["timed"] != 0
     timed = np.minimum(raw["timed_calls"], raw["calls"]).astype(np.float64) * is_timed
-    timed[parent < 0] = calls[parent < 0]
+    always = is_timed & ((parent < 0) | (raw["reviewed_calls"] == 0))
+    timed[always] = calls[always]
     untimed = calls - timed
     since_review = np.maximum(untimed - raw["estimated_calls"], 0)
     ticks = raw["estimated_ticks"] + since_review * raw["reviewed_mean"] / runtime.DP_FIXED

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from deepprof.errors import DeepprofError
 from deepprof.profile import correction, file
@@ -13,6 +14,7 @@ from deepprof.record import caveats
 from deepprof.record.channel import Channel
 from deepprof.record.clock import Clock
 from deepprof.record.collector import Collector
+from deepprof.record.hook_samples import HookSamples
 from deepprof.record.options import Options
 from deepprof.record.plans import PlanServer
 from deepprof.record.selection import Selection
@@ -21,6 +23,12 @@ from deepprof.text import printable
 # What a bystander pays for sleds that are on, as a share of what a recorded call does.
 _BYSTANDER_SHARE = 0.1
 _STILL_RUNNING = "this was saved while the program was running, and lacks whatever came after"
+
+
+class Ending(NamedTuple):
+    words: str
+    ticks: int
+    cpu_ns: int
 
 
 class Recording:
@@ -43,26 +51,44 @@ class Recording:
         self._channel, self._clock, self._costs = channel, clock, costs
         self._started = datetime.now(UTC).isoformat(timespec="seconds")
         self._saved = False
+        self._samples: HookSamples | None = None
+
+    def sample_hooks(self, pid: int) -> None:
+        """Before the process has started any thread or child."""
+        self._samples = HookSamples(pid)
+
+    def catch_up(self) -> None:
+        """Takes what ended processes have left, so that their memory is freed."""
+        self.collector.survey()
+        if self._samples:
+            self._samples.drain(self.collector.runtime_bases())
+        self.collector.harvest_ended()
 
     def problems(self) -> list[str]:
         """What the runtime, or its plans, ran into."""
         return [*caveats.faults(self._channel.header), *dict.fromkeys(self.plans.problems)]
 
-    def _scaled(self, tables: Tables) -> Costs:
+    def _scaled(self, tables: Tables, orderly: bool) -> Costs:
+        """`orderly` means that no hook ran long outside the time of an invocation."""
         sleds_stay_on = self._options.max_overhead is None and self._options.linger_ns > 0
         scale = correction.measured_scale(tables, self._costs, _BYSTANDER_SHARE * sleds_stay_on)
+        modelled = int(tables.nodes["overhead_ns"][tables.nodes["parent"] < 0].sum())
+        sampled = self._samples.hooks_ns if self._samples and orderly else None
+        # With only some invocations recorded, the samples would also hold the others' hooks.
+        if scale is None and sampled and modelled and not self._options.times_roots_alone:
+            scale = sampled / modelled
         return replace(self._costs, scale=scale or 1.0, scale_measured=scale is not None)
 
-    def profile(self, ending: str = "") -> Profile:
+    def profile(self, ending: Ending | None = None) -> Profile:
         """`ending` says how the program ended, once it has."""
-        functions, now = self.collector.functions, self._clock.ticks()
+        functions, now = self.collector.functions, ending.ticks if ending else self._clock.ticks()
         matches = [match for choice in self._selection.roots for match in choice.matches]
         roots = list(dict.fromkeys(map(functions.of_match, matches)))
+        self.catch_up()
         harvest = self.collector.snapshot()
-        [tables] = harvest.parts
-        costs = self._scaled(tables)
+        [tables], warnings = harvest.parts, self.problems()
+        costs = self._scaled(tables, orderly=not (warnings or harvest.tally["interrupted"]))
         tables = correction.settled(tables, costs.scale)
-        warnings = self.problems()
         if ending:
             harvest.tally["left running"] = (
                 len(self.collector.running()) * self._options.follow_children
@@ -82,7 +108,8 @@ class Recording:
                 host=printable(platform.node()),
                 started=self._started,
                 duration_ns=int(self._clock.ns(now - self._clock.origin)),
-                ending=ending,
+                cpu_ns=ending.cpu_ns if ending else 0,
+                ending=ending.words if ending else "",
                 clock=self._clock.name,
                 keep=self._options.keep,
                 costs=costs,

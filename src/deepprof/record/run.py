@@ -1,6 +1,7 @@
 """`deepprof run`, from checking the command to the saved profile."""
 
 import os
+import resource
 import signal
 import subprocess
 import time
@@ -19,7 +20,7 @@ from deepprof.record.channel import Channel, open_channel
 from deepprof.record.clock import Clock
 from deepprof.record.launch import launch
 from deepprof.record.options import Options
-from deepprof.record.recording import Recording
+from deepprof.record.recording import Ending, Recording
 from deepprof.record.selection import Selection
 from deepprof.record.signals import FORWARDED, STOPPING, Relay
 
@@ -43,6 +44,11 @@ def _ending(status: int) -> str:
         return f"exited with status {status}"
     known = {member.value: member.name for member in signal.Signals}
     return f"was killed by {known.get(-status, f'signal {-status}')}"
+
+
+def _children_cpu_ns() -> int:
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return round((used.ru_utime + used.ru_stime) * 1e9)
 
 
 def _await_program(program: "subprocess.Popen[bytes]", relay: Relay) -> tuple[int, bool]:
@@ -116,7 +122,9 @@ def run(
     with open_channel(options, clock, costs) as channel:
         recording = Recording(command, options, selection, channel, clock, costs, say)
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
+        clock.origin, cpu_before = clock.ticks(), _children_cpu_ns()
         program = launch(path, command, environment, channel, mask)
+        recording.sample_hooks(program.pid)
         with ExitStack() as running:
             for thread in (recording.plans, Autosave(recording, say, progress)):
                 thread.start()
@@ -124,9 +132,9 @@ def run(
             relay = Relay()
             running.callback(relay.close)
             status, told_to_stop = _await_program(program, relay)
-            ended = clock.ticks()
+            ending = Ending(_ending(status), clock.ticks(), _children_cpu_ns() - cpu_before)
             with recording.lock:
-                recording.collector.note_exit(program.pid, ended)
+                recording.collector.note_exit(program.pid, ending.ticks)
             if options.follow_children and not told_to_stop:
                 _await_descendants(recording, channel, clock, say)
 
@@ -135,5 +143,5 @@ def run(
             return Outcome(
                 status, None, DeepprofError("\n  ".join(reasons), "no profile was written")
             )
-        profile = recording.profile(_ending(status))
+        profile = recording.profile(ending)
     return Outcome(status, profile, recording.save(profile))

@@ -73,6 +73,8 @@ def _show_correction(screen: Screen, profile: Profile) -> None:
         notes = [
             f"times leave out the hooks' own cost, {overhead / raw:.0%} of the raw time (--raw)"
         ]
+    if 10 * overhead > raw and not profile.run.costs.scale_measured:
+        notes.append("that cost was not measured in this program, only in a tight loop")
     if nodes["untimed"].any():
         notes.append("~ estimated from a sample of the calls")
     if (2 * nodes["overhead_ns"] > nodes["total_ns"]).any():

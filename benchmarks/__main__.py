@@ -1,0 +1,33 @@
+"""Measures deepprof beside its peers, and writes the figures into docs/performance.md."""
+
+import argparse
+import os
+import re
+from pathlib import Path
+
+from benchmarks import results, scale, truth
+from benchmarks.side_by_side import Comparison
+from benchmarks.workshop import clang, run
+
+
+def _compare() -> None:
+    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
+    compiler = re.search(r"clang version [\d.]+", run(clang(), "--version").stdout)[0]
+    uftrace = run("uftrace", "--version").stdout.partition(" (")[0]
+    machine = f"{processor}, {os.cpu_count()} cores, {compiler}, {uftrace}"
+    results.write_section("machine", f"The figures are from `make bench` on: {machine}.")
+    comparison = Comparison()
+    results.write_table("peers", comparison.table())
+    results.write_chart(comparison.slowdown)
+    results.write_targets("overhead", comparison.targets())
+
+
+_PARTS = {
+    "peers": _compare,
+    "scale": lambda: results.write_targets("scale", scale.targets()),
+    "truth": lambda: results.write_targets("truth", truth.targets()),
+}
+_parser = argparse.ArgumentParser(description=__doc__)
+_parser.add_argument("--only", action="append", choices=_PARTS, help="default: all of them")
+for _name in _parser.parse_args().only or _PARTS:
+    _PARTS[_name]()

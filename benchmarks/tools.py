@@ -1,0 +1,130 @@
+"""The workloads, and the ways of running one under each profiler."""
+
+import json
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from benchmarks import sources
+from benchmarks.workshop import CACHE, DEEPPROF, SLEDS, report
+
+_PATIENCE_SECONDS = 120
+_built: dict[tuple[str, tuple[str, ...]], Path] = {}
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    build: Callable[[Sequence[str]], Path]
+    root: str
+    size: int
+    arguments: str = "{size}"
+
+    def program(self, flags: Sequence[str]) -> Path:
+        if (self.name, tuple(flags)) not in _built:
+            _built[self.name, tuple(flags)] = self.build(flags)
+        return _built[self.name, tuple(flags)]
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    flags: Sequence[str]
+    prefix: Sequence[object] = ()
+    environment: dict[str, str] = field(default_factory=dict)
+    shrink: int = 1
+    """A slow tool gets this much less work."""
+
+
+TRIVIAL = Workload("trivial", sources.own_program("trivial.c"), "root", 200_000)
+SQLITE = Workload("SQLite", sources.sqlite_inserts, "sqlite3_step", 200_000)
+LEVELDB = Workload(
+    "LevelDB",
+    sources.db_bench,
+    "leveldb::DBImpl::Write",
+    100_000,
+    "--benchmarks=fillrandom --db=db --num={size}",
+)
+INTERPRETER = Workload(
+    "C++ with exceptions", sources.own_program("interpreter.cpp"), "evaluate", 100_000
+)
+
+
+def deepprof(
+    *options: str, flags: Sequence[str] = SLEDS, root: str = "{root}", shrink: int = 1
+) -> Tool:
+    prefix = (DEEPPROF, "run", "--root", root, *options, "--")
+    return Tool(" ".join(("deepprof", *options)), flags, prefix, shrink=shrink)
+
+
+def _xray(name: str, shrink: int, **environment: str) -> Tool:
+    return Tool(f"XRay, {name}", SLEDS, environment=environment, shrink=shrink)
+
+
+PLAIN = Tool("no sleds", [])
+SLEDS_OFF = Tool("sleds off", SLEDS)
+ADAPTIVE, TIMING_ALL = deepprof(), deepprof("--timing", "all")
+BUDGET = deepprof("--max-overhead", "5%")
+NO_LINGER = deepprof("--linger", "0", shrink=20)
+_UFTRACE = ("uftrace", "record", "--no-libcall", "--no-event", "-F", "{root}")
+UFTRACE = Tool("uftrace", SLEDS, (*_UFTRACE, "-P", "."), shrink=10)
+UFTRACE_PG = Tool("uftrace", ["-pg"], _UFTRACE, shrink=10)
+FLIGHT_RECORDER = _xray("flight recorder", 10, XRAY_MODE="xray-fdr")
+PROFILING = _xray("profiling", 10, XRAY_MODE="xray-profiling")
+BASIC = _xray("basic", 100, XRAY_OPTIONS="patch_premain=true xray_mode=xray-basic")
+PERF = Tool("perf record (samples only)", [], ("perf", "record", "-q", "--"))
+
+
+def figures(output: str) -> dict[str, float] | None:
+    """What a workload says of its own timed part."""
+    if micros := re.search(r"fillrandom +: +([\d.]+) micros/op", output):
+        return {"seconds": float(micros[1]) / 1e6}
+    line = re.search(r"^\{.*\}$", output, re.MULTILINE)
+    return json.loads(line[0]) if line else None
+
+
+def attempt(
+    workload: Workload,
+    tool: Tool,
+    shrink: int | None = None,
+    after: Callable[[Path], Any] | None = None,
+) -> dict[str, Any] | None:
+    """None if the program crashed. `after` reads what the tool left in its folder."""
+    prefix = [str(word).format(root=workload.root) for word in tool.prefix]
+    arguments = workload.arguments.format(size=workload.size // (shrink or tool.shrink)).split()
+    command = [*prefix, str(workload.program(tool.flags)), *arguments]
+    with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+        done = subprocess.run(
+            ["timeout", "-sKILL", str(_PATIENCE_SECONDS), *command],
+            cwd=folder,
+            env=os.environ | tool.environment,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            check=False,
+        )
+        found = None if done.returncode else figures(done.stderr + done.stdout)
+        return found and found | {"left": after(Path(folder)) if after else None}
+
+
+def profile_in(folder: Path) -> Any:
+    return report(folder / "profile.deepprof")
+
+
+def best_of(rounds: int, *runs: Callable[[], dict[str, Any] | None]) -> list[dict[str, Any] | None]:
+    """Runs each in turn, and keeps the least of every figure: noise here only ever adds time."""
+    results: list[list[Any]] = [[] for _ in runs]
+    for _ in range(rounds):
+        for own, run in zip(results, runs, strict=True):
+            own.append(run() if all(own) else None)
+    return [
+        {key: min(result[key] for result in own) for key in own[0] if key != "left"}
+        if all(own)
+        else None
+        for own in results
+    ]

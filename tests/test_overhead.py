@@ -1,0 +1,87 @@
+"""`deepprof overhead`, and its statistics."""
+
+import json
+
+import pytest
+
+from deepprof.analysis import ratios
+from deepprof.record.trials import Trial
+from deepprof.report import overhead
+
+WORK = """
+LEAF(leaf)
+FN void root() { for (int i = 0; i < 1000; i++) leaf(); }
+int main(int count, char **) {
+  memset(mmap(0, 30 << 20, 3, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1, 30 << 20);
+  for (int i = 0; i < 50; i++) root();
+  usleep(300000);
+  FILE *log = fopen("log", "a");
+  fprintf(log, "%s\\n", getenv("DEEPPROF_CHANNEL") ? "profiled" : NAME);
+  return count != 2;
+}
+"""
+OVERHEAD = ("overhead", "--root", "root", "--runs", "2")
+
+
+@pytest.fixture(scope="module")
+def programs(shared_bench):
+    shared_bench.build(WORK, '-DNAME="sleds"')
+    shared_bench.build(WORK, '-DNAME="plain"', name="plain", sleds=[])
+    return shared_bench
+
+
+def test_the_variants_take_turns_and_all_are_measured(programs):
+    (programs.folder / "log").unlink(missing_ok=True)
+    done = programs.deepprof(*OVERHEAD, "--baseline", "./plain", "--json", "--", "./program", "x")
+    runs = (programs.folder / "log").read_text().split()
+    rounds = [sorted(runs[start : start + 4]) for start in (0, 4, 8)]
+    assert rounds == [["plain", "profiled", "profiled", "sleds"]] * 3
+    assert "run 2 of 2" in done.stderr
+
+    variants = json.loads(done.stdout)["variants"]
+    assert [v["name"] for v in variants] == ["baseline", "sleds off", "root alone", "full tree"]
+    assert [v["calls"] for v in variants] == [0, 0, 50, 50_050]
+    assert all(v["wall_ns"] > 300e6 and v["cpu_ns"] > 0 for v in variants)
+    assert all(30e6 < v["peak_bytes"] < 60e6 for v in variants)
+    assert variants[-1]["own_cpu_ns"] > 0 < variants[-1]["own_peak_bytes"]
+
+
+def test_the_table(programs):
+    text = programs.deepprof(*OVERHEAD, "--sample", "1/1", "--", "./program", "x").stdout
+    assert "ratios are to 'sleds off'" in text
+    assert "over 50,050 calls in 50 invocations" in text
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (["--", "./program"], "ended with status 1"),
+        (["--", "./plain", "x"], "has no sleds"),
+        (["--baseline", "./missing", "--", "./program", "x"], "cannot run ./missing"),
+        (["--runs", "1", "--", "./program"], "at least 2"),
+    ],
+)
+def test_what_cannot_be_measured_is_refused(programs, words, said):
+    assert said in programs.refusal(*OVERHEAD, *words, status=2)
+
+
+@pytest.mark.parametrize(("count", "t"), [(2, 12.706), (7, 2.447), (11, 2.228), (101, 1.984)])
+def test_intervals_follow_students_t(count, t):
+    found = ratios.mean([0.0] * (count - 1) + [float(count)])  # its standard error is 1
+    assert (found.value, found.high - 1) == (1, pytest.approx(t, rel=0.005))
+
+
+def test_noise_is_told_from_a_difference():
+    def trials(*walls):
+        return [Trial(wall, wall, None, calls=10) for wall in walls]
+
+    summary = overhead.summarise(
+        {
+            overhead.SLEDS_OFF: trials(100, 200, 150),
+            overhead.ROOT_ALONE: trials(110, 190, 150),
+            overhead.FULL_TREE: trials(200, 404, 297),
+        }
+    )
+    assert [variant["within_noise"] for variant in summary["variants"]] == [False, True, False]
+    assert summary["variants"][2]["wall_ratio"].value == pytest.approx(2, rel=0.001)
+    assert summary["cost_per_call_ns"].value == pytest.approx(15.03, rel=0.001)
