@@ -73,6 +73,7 @@ def _build(name: str, sources: Sequence[Path], flags: Sequence[str], link: Seque
         )
     if "-fxray-instrument" in flags:
         sources = [*sources, PROGRAMS / "xray_modes.cpp"]
+        link = [*link, "-fxray-modes=xray-basic,xray-fdr,xray-profiling"]
     with ThreadPoolExecutor() as pool:
         objects = list(pool.map(compile_one, sources))
     run(clang(), *flags, *objects, "-pthread", *link, "-o", folder / name)

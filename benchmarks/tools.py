@@ -41,7 +41,7 @@ class Tool:
     """A slow tool gets this much less work."""
 
 
-TRIVIAL = Workload("trivial", sources.own_program("trivial.c"), "root", 200_000)
+TRIVIAL = Workload("trivial", sources.own_program("trivial.c"), "root", 1_000_000)
 SQLITE = Workload("SQLite", sources.sqlite_inserts, "sqlite3_step", 200_000)
 LEVELDB = Workload(
     "LevelDB",

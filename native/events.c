@@ -138,6 +138,7 @@ static void give_up(void) {
 
 void event_dispatch(struct recorder *recorder, const struct event *event) {
   volatile uintptr_t *gate = recorder->gate;
+  frames_check_top(recorder);
   bool abandoned = *gate > GATE_OPEN;
   /* Nothing returns to a hook once the thread or the process is ending. */
   if (abandoned && event->kind != EVENT_END && event->kind != EVENT_FATAL) {

@@ -10,15 +10,28 @@
 
 #define FIRST_FRAMES 64
 
+/* A fiber that was pre-empted in the exit hook pops a frame when it resumes, whatever has happened
+ * meanwhile. Below frame 0 lie blank ones, which match no call, until frames_check_top sees to it.
+ */
+#define BLANK_FRAMES 8
+
+static struct frame *take_frames(uint64_t count) {
+  static struct dp_node blank = {.frame_bytes = FRAME_UNMEASURED};
+  struct frame *frames = memory_take((BLANK_FRAMES + count) * sizeof *frames);
+  for (int i = 0; frames && i < BLANK_FRAMES; i++)
+    frames[i].node = &blank;
+  return frames ? frames + BLANK_FRAMES : NULL;
+}
+
 bool frames_start(struct recorder *recorder) {
-  recorder->top = recorder->frames = memory_take(FIRST_FRAMES * sizeof(struct frame));
+  recorder->top = recorder->frames = take_frames(FIRST_FRAMES);
   recorder->last_frame = recorder->frames + FIRST_FRAMES - 1;
   return recorder->frames;
 }
 
 static bool grow(struct recorder *recorder) {
   uint64_t began = clock_ticks(), count = frames_depth(recorder) + 1;
-  struct frame *old = recorder->frames, *grown = memory_take(2 * count * sizeof *old);
+  struct frame *old = recorder->frames, *grown = take_frames(2 * count);
   if (!recorder_needs(recorder, grown))
     return false;
   uint64_t mask = signals_block();

@@ -51,6 +51,11 @@ static inline uint64_t frames_outer_run(const struct recorder *recorder, uint64_
   return outer < first ? outer : 0;
 }
 
+static inline void frames_check_top(struct recorder *recorder) {
+  if (recorder->top < recorder->frames)
+    recorder->top = recorder->frames;
+}
+
 void frames_find_run(struct recorder *recorder);
 
 static inline void frames_check_run(struct recorder *recorder) {

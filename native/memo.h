@@ -6,6 +6,7 @@
 
 #define HASH_FACTOR 0x9e3779b97f4a7c15
 #define MEMO_BITS 12
+#define MEMO_GENERATION_SHIFT 47 /* above any address */
 
 /* `check` is the key xor the value, so an entry torn by another writer matches nothing. That is why
  * its accesses can all be relaxed. */
@@ -19,7 +20,8 @@ struct memo {
 static inline struct memo_entry *memo_entry(struct memo *memo, uint64_t *key) {
   struct memo_entry *entry = &memo->entries[*key * HASH_FACTOR >> (64 - MEMO_BITS)];
   /* Acquire: pairs with a module's removal. */
-  *key ^= (uint64_t)(__atomic_load_n(&modules_generation, __ATOMIC_ACQUIRE) + 1) << 47;
+  *key ^= (uint64_t)(__atomic_load_n(&modules_generation, __ATOMIC_ACQUIRE) + 1)
+          << MEMO_GENERATION_SHIFT;
   return entry;
 }
 

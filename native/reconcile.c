@@ -152,8 +152,8 @@ struct stack reconcile(struct recorder *recorder, struct cursor cursor, enum occ
         walk_learn_own_stack(recorder, &walk);
       if (walk.signal_frames)
         return IN_HANDLER;
-      if (walk.inner_pc == cursor.pc)
-        measure_frame(recorder, cursor);
+      if (walk.inner_pc)
+        measure_frame(recorder, (struct cursor){walk.inner_cfa, walk.inner_pc, 0});
       return SAME_RUN;
     }
 

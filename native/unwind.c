@@ -8,6 +8,7 @@
 
 extern void *__libc_stack_end; /* NOLINT(bugprone-reserved-identifier): the loader's name */
 
+struct memo unwind_rules; /* hooks.S reads it too */
 static uintptr_t context_return;
 
 static void nothing(void) {}
@@ -27,15 +28,14 @@ static struct rule rule_at(uintptr_t pc) {
     struct rule rule;
     uint64_t bits;
   } entry;
-  static struct memo memo;
-  if (memo_get(&memo, pc, &entry.bits))
+  if (memo_get(&unwind_rules, pc, &entry.bits))
     return entry.rule;
 
   const struct module *module = module_at(pc);
   if (!module || pc + 1 == context_return)
     return (struct rule){.kind = RULE_UNKNOWN};
   entry.rule = cfi_rule(module->unwind_table, pc);
-  memo_put(&memo, pc, entry.bits);
+  memo_put(&unwind_rules, pc, entry.bits);
   return entry.rule;
 }
 
@@ -91,6 +91,7 @@ bool walk_step(struct walk *walk) {
     return false;
   }
   walk->inner_pc = at.pc;
+  walk->inner_cfa = at.cfa;
   walk->inner_interrupted = walk->interrupted;
   walk->at = outer;
   walk->interrupted = rule.kind == RULE_SIGNAL;

@@ -127,6 +127,7 @@
         .cfi_restore_state
         .endm
 
+#define NEAR 16384
 #define SLED 40
 #define SLOT 48
 #define CFA 56
@@ -171,6 +172,52 @@
         mov     RECORDER_GATE(%rdi), %rdx
         finish_entry
         .endm
+
+/* Steps out through functions without sleds, by the rules that unwind.c has cached, and sets CF if
+ * that reaches a call made by the top frame. rsi = that frame; rcx = its node; rdx = the new cfa. */
+        function called_through_others
+        save    rax, r8, r9
+1:      mov     -8(%rdx), %rax
+        dec     %rax
+        movabs  $ASM_MEMO_FACTOR, %r8
+        imul    %rax, %r8
+        shr     $64 - ASM_MEMO_BITS, %r8
+        shl     $4, %r8
+        lea     unwind_rules(%rip), %r9
+        add     %r9, %r8
+        mov     modules_generation(%rip), %r9d
+        inc     %r9d
+        shl     $ASM_MEMO_GENERATION_SHIFT, %r9
+        xor     %r9, %rax
+        mov     MEMO_VALUE(%r8), %r9
+        xor     %r9, %rax
+        cmp     MEMO_CHECK(%r8), %rax
+        jne     2f
+        mov     %r9d, %eax /* the rule's offset */
+        shr     $8 * RULE_KIND, %r9
+        cmp     $ASM_RULE_STACK_POINTER, %r9d
+        jne     2f
+        test    %eax, %eax
+        jle     2f
+        add     %rax, %rdx
+        /* The top frame is near, or else on another stack: then a wrong rule could lead anywhere. */
+        mov     FRAME_CFA(%rsi), %rax
+        sub     %rdx, %rax
+        dec     %rax
+        cmp     $NEAR, %rax
+        jae     2f
+        mov     NODE_FRAME_BYTES(%rcx), %eax
+        add     %rdx, %rax
+        cmp     FRAME_CFA(%rsi), %rax
+        jne     1b
+        mov     -8(%rdx), %eax
+        sub     FRAME_ENTRY(%rsi), %eax
+        cmp     NODE_EXTENT(%rcx), %eax
+        jmp     3f
+2:      clc
+3:      restore r9, r8, rax
+        ret
+        end_function called_through_others
 
 /* The stub has saved rdi too. rax = the function's identity; rdi = the recorder.
  *
@@ -246,12 +293,16 @@
 .Lmaybe_tail\@:
         lea     CFA(%rsp), %rdx
         cmp     FRAME_CFA(%rsi), %rdx
-        jne     .Lgive_up\@
+        jne     .Lunwind\@
         cmpq    $ASM_TAIL_SLEDDED, FRAME_TAIL(%rsi)
         jne     .Lgive_up\@
         mov     NODE_PARENT(%rcx), %edx
         cmp     NODE_SCOPE(%rcx), %edx
         jne     .Lfind\@
+        jmp     .Lgive_up\@
+.Lunwind\@:
+        call    called_through_others
+        jb      .Lfind\@
 .Lgive_up\@:
         mov     RECORDER_GATE(%rdi), %rdx
         movq    $ASM_GATE_OPEN, (%rdx)
@@ -287,9 +338,7 @@
         jne     5f
         /* An untimed call is closed by one instruction, so the gate can stay open. */
         movq    $0, NODE_OPENED(%rcx)
-        lea     -FRAME_BYTES(%rax), %rcx
-        cmpxchg %rcx, RECORDER_TOP(%rdx)
-        jne     7f
+        subq    $FRAME_BYTES, RECORDER_TOP(%rdx)
         .cfi_remember_state
         restore rdx, rcx, rax
         ret

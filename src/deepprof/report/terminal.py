@@ -117,7 +117,9 @@ def show_tree(screen: Screen, profile: Profile, sort: str, folding: Folding) -> 
     _show_heading(screen, profile)
     _show_trees(screen, trees, _called_roots(profile))
     if trees.folded:
-        screen.line(("small branches and recursion are folded: --all shows every path", "dim"))
+        screen.paragraph(
+            ("", ""), "small branches and recursion are folded: --all shows every path"
+        )
     _show_notes(screen, profile)
 
 
