@@ -48,8 +48,8 @@ static void end_if_left_alone(void) {
       threads.st_nlink != LINKS_OF_TWO_THREADS)
     return;
   long file = SYSTEM(SYS_openat, AT_FDCWD, "/proc/self/stat", O_RDONLY);
-  long status = 0, at = SYSTEM(SYS_read, file, text, sizeof text) - 1;
-  for (long unit = 1; --at > 0 && text[at] != ' '; unit *= 10)
+  long status = 0, at = SYSTEM(SYS_read, file, text, sizeof text) - 2;
+  for (long unit = 1; at > 0 && text[at] != ' '; unit *= 10, at--)
     status += unit * (text[at] - '0');
   SYSTEM(SYS_exit_group, status >> 8);
 }
@@ -58,7 +58,7 @@ static void watch(void) {
   SYSTEM(SYS_prctl, PR_SET_NAME, "deepprof");
   long process = SYSTEM(SYS_getpid);
   /* libc's setuid does not reach this thread, which must not keep what the program gave up. */
-  uint32_t privileges = capabilities(0) & capabilities(process);
+  uint32_t privileges = capabilities(0);
   uint64_t busy_at = monotonic_ns(), visits_before = 0;
   for (;;) {
     struct timespec nap = {.tv_nsec = nap_ns()};

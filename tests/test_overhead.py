@@ -40,7 +40,7 @@ def test_the_variants_take_turns_and_all_are_measured(programs):
 
     variants = json.loads(done.stdout)["variants"]
     assert [v["name"] for v in variants] == ["baseline", "sleds off", "root alone", "full tree"]
-    assert [v["calls"] for v in variants] == [0, 0, 50, 50_050]
+    assert [v["calls"] for v in variants] == [0, 0, 0, 50_000]
     assert all(v["wall_ns"] > 300e6 and v["cpu_ns"] > 0 for v in variants)
     assert all(30e6 < v["peak_bytes"] < 60e6 for v in variants)
     assert variants[-1]["own_cpu_ns"] > 0 < variants[-1]["own_peak_bytes"]
@@ -49,7 +49,7 @@ def test_the_variants_take_turns_and_all_are_measured(programs):
 def test_the_table(programs):
     text = programs.deepprof(*OVERHEAD, "--sample", "1/1", "--", "./program", "x").stdout
     assert "ratios are to 'sleds off'" in text
-    assert "over 50,050 calls in 50 invocations" in text
+    assert "over 50,000 calls in 50 invocations" in text
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,7 @@ def test_tiny_hot_functions_are_counted_but_timed_on_a_sample(bench):
 
 def test_a_rare_slow_call_shows_in_the_ancestors(bench):
     nodes = by_name(bench.profile(bench.build(HOT), "400000"))
+    assert nodes["loop"]["untimed_callees"] == nodes["wrapper"]["untimed"] > 0
     assert nodes["root"]["raw_total_ns"] > nodes["loop"]["raw_total_ns"] > 50_000_000
     nodes = by_name(bench.profile("./program", "-400000"))
     assert nodes["tiny"]["total_ns"] >= nodes["stall"]["total_ns"] > 49_000_000
@@ -97,6 +98,19 @@ def test_whole_invocations_are_recorded_and_all_are_counted(bench, options, fewe
     )
     assert report.root["raw_p50_ns"] > 0
     assert (f"({recorded:,} recorded)" in report.process.stderr) == (recorded < 40_000)
+
+
+@pytest.mark.parametrize("options", [["--depth", "0"], ["--sample", "1/3"]])
+def test_a_recursive_root_that_is_timed_alone(bench, options):
+    program = bench.build("""
+        FN void root(int n);
+        FN void between(int n) { root(n); GO_ON; }
+        FN void root(int n) { if (n) root(n - 1), between(n - 1); GO_ON; }
+        int main() { for (int i = 0; i < 3000; i++) root(3); }""")
+    report = bench.profile(program, options=options)
+    assert report.root["invocations"] == 3000
+    assert not report.warns("inference")
+    assert report.calls["root"] == report.root["recorded"] * (1 if "--depth" in options else 15)
 
 
 def test_the_sleds_are_off_between_bursts(bench):

@@ -89,7 +89,7 @@
         end_function fire_event
 
         slow_hook hook_entry_slow, ASM_EVENT_ENTRY, CALLED
-        slow_hook hook_root_entry, ASM_EVENT_ROOT_ENTRY, CALLED
+        slow_hook hook_root_entry_slow, ASM_EVENT_ROOT_ENTRY, CALLED
         slow_hook hook_exit_slow, ASM_EVENT_EXIT, JUMPED
         slow_hook nested_exit_slow, ASM_EVENT_EXIT, NESTED
         slow_hook hook_tail, ASM_EVENT_TAIL, CALLED
@@ -223,9 +223,13 @@
  *
  * What counts here is how soon the node's address is known: where speculative store bypass is
  * disabled, as in most virtual machines, no later load runs until then. */
-        .macro  entry_hook name, adaptive
+        .macro  entry_hook name, adaptive, slow
         function \name, (CALLED + 8)
         save    rcx, rdx, rsi
+        .ifc    \slow, hook_root_entry_slow
+        test    %rdi, %rdi
+        jz      .Lslow\@
+        .endif
         mov     RECORDER_TOP(%rdi), %rsi
         mov     RECORDER_GATE(%rdi), %rdx
         mov     FRAME_NODE(%rsi), %rcx
@@ -236,6 +240,10 @@
         jne     .Lgive_up\@
         cmp     FRAME_NODE(%rsi), %rcx
         jne     .Lgive_up\@
+        .ifc    \slow, hook_root_entry_slow
+        cmpq    $0, FRAME_CFA(%rsi)
+        je      .Lgive_up\@
+        .endif
 
         /* The top frame is the caller if its stack frame lies exactly between the two calls, and
          * the return address is in its code. */
@@ -308,12 +316,15 @@
         movq    $ASM_GATE_OPEN, (%rdx)
 .Lslow\@:
         restore rsi, rdx, rcx, rdi
-        jmp     hook_entry_slow
+        jmp     \slow
         end_function \name
         .endm
 
-        entry_hook hook_entry_adaptive, 1
-        entry_hook hook_entry, 0
+        entry_hook hook_entry_adaptive, 1, hook_entry_slow
+        entry_hook hook_entry, 0, hook_entry_slow
+/* A root that is called inside an invocation is a function like any other. */
+        entry_hook hook_root_entry_adaptive, 1, hook_root_entry_slow
+        entry_hook hook_root_entry, 0, hook_root_entry_slow
 #undef CFA
 
 /* Closes the top frame, and those that reached it by tail calls. rax = the recorder. */

@@ -26,14 +26,16 @@
 
 #define STUB_BYTES 64
 #define ROOT_STUB DP_SLED_KINDS
-#define THUNKS ((ROOT_STUB + 1) * STUB_BYTES)
+#define ROOT_EXIT_STUB (ROOT_STUB + 1)
+#define THUNKS ((ROOT_EXIT_STUB + 1) * STUB_BYTES)
 #define THUNK_BYTES 24
 _Static_assert(THUNKS + DP_MAX_PLT_SLEDS * THUNK_BYTES <= DP_PAGE, "the stubs fit in a page");
 
 typedef void hook(void);
 extern hook hook_entry, hook_entry_adaptive, hook_exit_adaptive, hook_entry_slow, hook_root_entry,
-    hook_exit, hook_exit_slow, hook_tail, hook_tail_sledded, hook_tail_library, hook_tail_branch,
-    hook_notice, hook_catch, hook_longjmp, hook_fatal, hook_loader;
+    hook_root_entry_adaptive, hook_root_entry_slow, hook_exit, hook_exit_slow, hook_tail,
+    hook_tail_sledded, hook_tail_library, hook_tail_branch, hook_notice, hook_catch, hook_longjmp,
+    hook_fatal, hook_loader;
 
 bool arch_has_xsave;
 
@@ -80,7 +82,8 @@ static uint8_t *put_thread_offset(uint8_t *at, const void *variable) {
 }
 
 /* All that a bystander runs. It returns with CF set, which the library tail's sled relies on. A
- * longjmp or a throw matters at any depth, so those ask only whether an invocation is open. */
+ * longjmp, a throw or a recursive root's exit matters at any depth, so those ask only whether an
+ * invocation is open. */
 static uint8_t *put_filter(uint8_t *at, bool any_depth) {
   if (any_depth) /* cmpq $1, %fs:recording */
     at = PUT(put_thread_offset(PUT(at, "\x64\x48\x83\x3c\x25"), &recording), "\x01");
@@ -100,8 +103,8 @@ static void put_stub(uint8_t *at, const struct module *module, int kind, hook *t
   } else { /* mov %fs:own_recorder, %rax */
     at = put_thread_offset(PUT(at, "\x64\x48\x8b\x04\x25"), &own_recorder);
   }
-  if (target == hook_entry ||
-      target == hook_entry_adaptive) /* push %rdi; mov %fs:own_recorder, %rdi */
+  if (settings.use_counter &&
+      (kind == ROOT_STUB || kind == DP_SLED_ENTRY)) /* push %rdi; mov %fs:own_recorder, %rdi */
     at = put_thread_offset(PUT(at, "\x57\x64\x48\x8b\x3c\x25"), &own_recorder);
   put_far_jump(at, target);
 }
@@ -117,15 +120,14 @@ static uint8_t *thunk(uint8_t *stubs, const struct dp_sled *sled) {
   return stubs + THUNKS + (size_t)(sled->ordinal % DP_MAX_PLT_SLEDS) * THUNK_BYTES;
 }
 
+static hook *pick(hook *slow, hook *timing_all, hook *adaptive) {
+  return !settings.use_counter ? slow : settings.tiny_ticks ? adaptive : timing_all;
+}
+
 void sleds_write_stubs(const struct module *module, uint8_t *page) {
-  bool fast = settings.use_counter;
   hook *const hooks[] = {
-      [DP_SLED_ENTRY] = !fast                 ? hook_entry_slow
-                        : settings.tiny_ticks ? hook_entry_adaptive
-                                              : hook_entry,
-      [DP_SLED_EXIT] = !fast                 ? hook_exit_slow
-                       : settings.tiny_ticks ? hook_exit_adaptive
-                                             : hook_exit,
+      [DP_SLED_ENTRY] = pick(hook_entry_slow, hook_entry, hook_entry_adaptive),
+      [DP_SLED_EXIT] = pick(hook_exit_slow, hook_exit, hook_exit_adaptive),
       [DP_SLED_TAIL] = hook_tail,
       [DP_SLED_TAIL_SLEDDED] = hook_tail_sledded,
       [DP_SLED_TAIL_LIBRARY] = hook_tail_library,
@@ -134,9 +136,10 @@ void sleds_write_stubs(const struct module *module, uint8_t *page) {
       [DP_SLED_CATCH] = hook_catch,
       [DP_SLED_LONGJMP] = hook_longjmp,
       [DP_SLED_FATAL] = hook_fatal,
-      [ROOT_STUB] = hook_root_entry,
+      [ROOT_STUB] = pick(hook_root_entry_slow, hook_root_entry, hook_root_entry_adaptive),
+      [ROOT_EXIT_STUB] = pick(hook_exit_slow, hook_exit, hook_exit_adaptive),
   };
-  for (int kind = 0; kind <= ROOT_STUB; kind++)
+  for (int kind = 0; kind <= ROOT_EXIT_STUB; kind++)
     put_stub(page + (size_t)kind * STUB_BYTES, module, kind, hooks[kind]);
 
   const struct dp_sled *sled = module_sleds(module), *end = sled + module->plan->sled_count;
@@ -151,8 +154,10 @@ void sleds_write_stubs(const struct module *module, uint8_t *page) {
 }
 
 static const uint8_t *stub(const struct module *module, const struct dp_sled *sled) {
-  bool root = sled->kind == DP_SLED_ENTRY && (sled->role & DP_ROLE_ROOT);
-  return module->stubs + (size_t)(root ? ROOT_STUB : sled->kind) * STUB_BYTES;
+  size_t kind = sled->kind;
+  if (sled->role & DP_ROLE_ROOT)
+    kind = kind == DP_SLED_ENTRY ? ROOT_STUB : kind == DP_SLED_EXIT ? ROOT_EXIT_STUB : kind;
+  return module->stubs + kind * STUB_BYTES;
 }
 
 size_t sled_bytes(const struct dp_sled *sled) {

@@ -11,7 +11,16 @@ from deepprof.profile import histogram, tree
 from deepprof.profile.correction import band_overheads, true_ns
 from deepprof.profile.model import Function, Profile, Table, invocation_counts, table
 
-MEASURES = ("calls", "total_ns", "self_ns", "raw_total_ns", "raw_self_ns", "untimed", "inferred")
+MEASURES = (
+    "calls",
+    "total_ns",
+    "self_ns",
+    "raw_total_ns",
+    "raw_self_ns",
+    "untimed",
+    "untimed_callees",
+    "inferred",
+)
 MEASURED = np.dtype([(name, "i8") for name in MEASURES])
 TOTAL = np.dtype([(name, "i8") for name in ("function", "caller", *MEASURES)])
 
@@ -46,6 +55,7 @@ def measures(nodes: Table) -> Table:
         MEASURED,
         total_ns=true,
         self_ns=tree.self_time(parent, true),
+        untimed_callees=tree.sums_by(parent + 1, nodes["untimed"], len(nodes) + 1)[1:],
         raw_total_ns=nodes["total_ns"],
         raw_self_ns=tree.self_time(parent, nodes["total_ns"]),
         **{name: nodes[name] for name in ("calls", "untimed", "inferred")},

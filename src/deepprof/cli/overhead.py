@@ -3,6 +3,7 @@
 import argparse
 import functools
 import shlex
+import signal
 import sys
 
 from deepprof.cli.arguments import (
@@ -88,6 +89,7 @@ def execute(arguments: argparse.Namespace) -> int:
         elif name == overhead.FULL_TREE:
             say(stage)
 
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     results = trials.interleaved(variants, arguments.runs, progress)
     if sys.stderr and sys.stderr.isatty():
         print(" " * 48, end="\r", file=sys.stderr, flush=True)

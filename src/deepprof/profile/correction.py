@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 from deepprof.profile import histogram, tree
 from deepprof.profile.model import Costs, Profile, Table, Tables
 
-_FEWEST_COMPARED = 100
+_FEWEST_COMPARED = 10
+# Even an empty call takes this share of what its hooks do, so no more than the rest is overhead.
+_LEAST_TRUE = 1 / 16
 # Means are taken between these ranks, where neither stalls nor cold starts count.
 _MIDDLE = (0.1, 0.9)
 _SCALES = (0.2, 4.0)
@@ -55,13 +57,19 @@ def measured_scale(tables: Tables, costs: Costs, bystander_share: float) -> floa
     return float(np.clip(real / modelled, *_SCALES)) if modelled > 0 else None
 
 
+def _scaled(rows: Table, scale: float) -> tree.Integers:
+    return tree.integers(
+        np.minimum(rows["overhead_ns"] * scale, rows["total_ns"] * (1 - _LEAST_TRUE))
+    )
+
+
 def settled(tables: Tables, scale: float) -> Tables:
     """With the overheads scaled, and cut back so that what remains of the times is still a tree."""
     nodes, cells = tables.nodes.copy(), tables.cells.copy()
-    wanted = np.maximum(nodes["total_ns"] - tree.integers(nodes["overhead_ns"] * scale), 0)
+    wanted = tree.integers(nodes["total_ns"] - _scaled(nodes, scale))
     true = tree.fitted(nodes["parent"], wanted * (nodes["untimed"] == 0), wanted)
     nodes["overhead_ns"] = nodes["total_ns"] - true
-    cells["overhead_ns"] = np.minimum(cells["overhead_ns"] * scale, cells["total_ns"])
+    cells["overhead_ns"] = _scaled(cells, scale)
     return replace(tables, nodes=nodes, cells=cells)
 
 

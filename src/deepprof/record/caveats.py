@@ -9,6 +9,8 @@ import numpy as np
 
 from deepprof.binary import diagnosis
 from deepprof.binary.flags import COMPILE_FLAGS
+from deepprof.profile import tree
+from deepprof.profile.correction import true_ns
 from deepprof.profile.model import Tables
 from deepprof.record.decode import PAST_DEPTH, PAST_PATHS, hidden_calls_of
 from deepprof.record.functions import FunctionTable
@@ -89,6 +91,23 @@ def oddities(tally: Counter[str], options: Options) -> Iterator[str]:
     ):
         if tally[key]:
             yield f"{counted(tally[key], noun, 'children' if noun == 'child' else None)} {text}"
+
+
+def economies(tables: Tables) -> Iterator[str]:
+    """Where sampling may have hidden what the user is looking for."""
+    nodes, parent = tables.nodes, tables.nodes["parent"]
+    if len(nodes) and not nodes["calls"].any():
+        yield "no invocation was chosen for recording: raise --sample or --max-overhead"
+    if not nodes["untimed"].any():
+        return
+    true = true_ns(nodes)
+    untimed = tree.sums_by(parent + 1, nodes["untimed"], len(nodes) + 1)[1:]
+    own = tree.self_time(parent, true) * (untimed > 0)
+    if (2 * own > true[parent < 0].sum()).any():
+        yield (
+            "most of the time is the self time of a function whose callees were timed on a sample, "
+            "and may really be a few slow calls of those: --timing all would tell"
+        )
 
 
 def inferences(tables: Tables) -> Iterator[str]:

@@ -101,7 +101,11 @@ class Recording:
             warnings.append(_STILL_RUNNING)
         if not self.collector.any_process:
             warnings.append(caveats.NEVER_STARTED)
-        warnings += [*caveats.oddities(harvest.tally, self._options), *caveats.inferences(tables)]
+        warnings += [
+            *caveats.oddities(harvest.tally, self._options),
+            *caveats.inferences(tables),
+            *caveats.economies(tables),
+        ]
         return Profile(
             run=Run(
                 command=[printable(word) for word in self._command],

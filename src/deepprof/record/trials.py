@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import psutil
@@ -18,6 +18,7 @@ from deepprof.errors import DeepprofError
 from deepprof.profile.file import load
 from deepprof.profile.model import invocation_counts
 
+_REFUSALS = (125, 126, 127)
 _FIRST_LOOK_SECONDS, _LAST_LOOK_SECONDS = 0.002, 0.05
 
 
@@ -31,6 +32,7 @@ class Trial:
     own_cpu_ns: int = 0
     own_peak_bytes: int | None = None
     calls: int = 0
+    """Recorded under the roots."""
     invocations: int = 0
 
 
@@ -53,6 +55,15 @@ def _is_helper(words: list[str]) -> bool:
     return words == ["cat"] or " ".join(words).endswith("deepprof/record/calibration")
 
 
+@contextlib.contextmanager
+def _ending_with_us(child: "subprocess.Popen[bytes]") -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        child.terminate()
+        raise
+
+
 def _measure(
     command: Sequence[str], environment: Mapping[bytes, bytes], shown: str, profiled: bool
 ) -> Trial:
@@ -67,16 +78,18 @@ def _measure(
             raise DeepprofError(
                 f"cannot run {shown}: {error.strerror}", "check its path"
             ) from error
-        with child, open(os.pidfd_open(child.pid), "rb") as ended:
+        with child, open(os.pidfd_open(child.pid), "rb") as ended, _ending_with_us(child):
             process = psutil.Process(child.pid)
             while not select.select([ended], [], [], pause)[0]:
                 program, own = _look(process, profiled)
                 peaks = max(peaks[0], program), max(peaks[1], own)
-                pause = min(1.5 * pause, _LAST_LOOK_SECONDS)
+                pause = min(1.5 * pause, _LAST_LOOK_SECONDS) if peaks[0] else pause
             wall = time.perf_counter_ns() - start
         if child.returncode:
             errors.seek(max(errors.tell() - 2000, 0))
             said = errors.read().decode(errors="replace").strip().split("\n")[-8:]
+            if profiled and child.returncode in _REFUSALS:
+                raise DeepprofError("\n".join(said).rpartition("deepprof: ")[2])
             raise DeepprofError(
                 f"{shown} ended with status {child.returncode}, so its time means nothing",
                 *filter(None, said),
@@ -98,7 +111,12 @@ def profiled(
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "profile")
         deepprof = [sys.executable, "-P", "-m", "deepprof", "run", *options, "-o", path, "--"]
-        whole = _measure([*deepprof, *command], environment, "deepprof run", profiled=True)
+        whole = _measure(
+            [*deepprof, *command],
+            environment,
+            f"{shlex.join(command)}, when profiled,",
+            profiled=True,
+        )
         profile = load(path)
     if not len(profile.tables.nodes):
         raise DeepprofError(*"\n".join(profile.warnings).split("\n  "))
@@ -108,7 +126,7 @@ def profiled(
         peak_bytes=whole.peak_bytes,
         own_cpu_ns=whole.cpu_ns - profile.run.cpu_ns,
         own_peak_bytes=whole.own_peak_bytes,
-        calls=int(profile.tables.nodes["calls"].sum()),
+        calls=int(profile.tables.nodes["calls"][profile.tables.nodes["parent"] >= 0].sum()),
         invocations=int(invocation_counts(profile.tables).sum()),
     )
 
@@ -116,12 +134,11 @@ def profiled(
 def interleaved(
     variants: Mapping[str, Callable[[], Trial]], rounds: int, progress: Callable[[int, str], None]
 ) -> dict[str, list[Trial]]:
-    """Each round starts with the next variant. Round 0 warms the caches and is thrown away; it
-    goes backward, so that whatever deepprof would refuse is refused first."""
+    """Each round starts with the next variant. Round 0 warms the caches and is thrown away."""
     names, trials = list(variants), {name: list[Trial]() for name in variants}
     for number in range(rounds + 1):
         first = number % len(names)
-        for name in names[first:] + names[:first] if number else reversed(names):
+        for name in names[first:] + names[:first]:
             progress(number, name)
             trials[name].append(variants[name]())
     return {name: results[1:] for name, results in trials.items()}

@@ -1,6 +1,5 @@
 """A profile for programs. docs/reports.md lists the keys."""
 
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
@@ -70,13 +69,23 @@ def _nodes(profile: Profile) -> Iterator[list[Row]]:
                 "raw_total_ns": raw,
                 "raw_self_ns": raw_own,
                 "untimed": untimed,
+                "untimed_callees": below,
                 "inferred": inferred,
                 "estimated": untimed > 0,
                 "mostly_overhead": raw > 2 * total,
             }
-            for index, parent, function, calls, total, own, raw, raw_own, untimed, inferred in zip(
-                itertools.count(start), *(column.tolist() for column in columns), strict=False
-            )
+            for index, (
+                parent,
+                function,
+                calls,
+                total,
+                own,
+                raw,
+                raw_own,
+                untimed,
+                below,
+                inferred,
+            ) in enumerate(zip(*(column.tolist() for column in columns), strict=True), start)
         ]
 
 

@@ -19,6 +19,7 @@ def cells(row: Any, share: float, with_self: bool = True) -> list[Piece]:
     """For a row of measures. A time that was not taken is a dash."""
     mark = "~" if row["inferred"] or row["untimed"] else ""
     total = mark + duration(row["total_ns"]) if row["raw_total_ns"] else "-"
+    mark = mark or "~" * bool(row["untimed_callees"])
     own = mark + duration(row["self_ns"]) if row["raw_total_ns"] or row["raw_self_ns"] else "-"
     return [
         (f"{row['calls']:,}", ""),

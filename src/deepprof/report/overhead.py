@@ -34,8 +34,9 @@ def _variant(name: str, trials: Sequence[Trial], references: Sequence[Trial]) ->
 def summarise(trials: Mapping[str, Sequence[Trial]]) -> dict[str, Any]:
     """The first variant is what the others are compared with."""
     reference = next(iter(trials))
-    pairs = zip(trials[FULL_TREE], trials[SLEDS_OFF], strict=True)
-    per_call = ratios.mean([(full.cpu_ns - off.cpu_ns) / max(full.calls, 1) for full, off in pairs])
+    pairs = zip(trials[FULL_TREE], trials[ROOT_ALONE], strict=True)
+    costs = [(full.cpu_ns - alone.cpu_ns) / full.calls for full, alone in pairs if full.calls]
+    per_call = ratios.mean(costs) if len(costs) > 1 else None
     return {
         "runs": len(trials[reference]),
         "reference": reference,
@@ -50,6 +51,16 @@ def _times(ratio: ratios.Interval | None) -> str:
 
 def _megabytes(size: int | None) -> str:
     return f"{size / 1e6:,.1f} MB" if size else "-"
+
+
+def _cost_of_a_call(cost: ratios.Interval | None, full: Mapping[str, Any]) -> str:
+    if cost is None:
+        return "no calls were recorded under the root, so their cost is unknown"
+    return (
+        f"a call under the root costs {cost.value:,.1f} ns of CPU time ({cost.low:,.1f} to "
+        f"{cost.high:,.1f}{', so within the noise' * cost.includes(0)}), over "
+        f"{counted(full['calls'], 'call')} in {counted(full['invocations'], 'invocation')}"
+    )
 
 
 def show(screen: Screen, summary: Mapping[str, Any]) -> None:
@@ -67,9 +78,7 @@ def show(screen: Screen, summary: Mapping[str, Any]) -> None:
     notes = [
         f"ratios are to '{first['name']}', with 95% confidence intervals from "
         f"{counted(summary['runs'], 'interleaved run')} of each",
-        f"a recorded call costs {cost.value:,.1f} ns of CPU time ({cost.low:,.1f} to "
-        f"{cost.high:,.1f}), over {counted(full['calls'], 'call')} in "
-        f"{counted(full['invocations'], 'invocation')}",
+        _cost_of_a_call(cost, full),
         f"deepprof itself takes {duration(full['own_cpu_ns'])} of CPU time and "
         f"{_megabytes(full['own_peak_bytes'])}",
     ]
