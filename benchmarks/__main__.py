@@ -1,13 +1,14 @@
 """Measures deepprof beside its peers, and writes the figures into docs/performance.md."""
 
 import argparse
+import compileall
 import os
 import re
 from pathlib import Path
 
 from benchmarks import results, scale, truth
 from benchmarks.side_by_side import Comparison
-from benchmarks.workshop import clang, run
+from benchmarks.workshop import TOP, clang, run
 
 
 def _compare() -> None:
@@ -29,5 +30,7 @@ _PARTS = {
 }
 _parser = argparse.ArgumentParser(description=__doc__)
 _parser.add_argument("--only", action="append", choices=_PARTS, help="default: all of them")
+# An installed wheel comes compiled, and an editable one may not be.
+compileall.compile_dir(TOP / "src", quiet=1)
 for _name in _parser.parse_args().only or _PARTS:
     _PARTS[_name]()

@@ -77,7 +77,7 @@ UFTRACE_PG = Tool("uftrace", ["-pg"], _UFTRACE, shrink=10)
 FLIGHT_RECORDER = _xray("flight recorder", 10, XRAY_MODE="xray-fdr")
 PROFILING = _xray("profiling", 10, XRAY_MODE="xray-profiling")
 BASIC = _xray("basic", 100, XRAY_OPTIONS="patch_premain=true xray_mode=xray-basic")
-PERF = Tool("perf record (samples only)", [], ("perf", "record", "-q", "--"))
+PERF = Tool("perf record (samples only)", [], ("perf", "record", "-q", "-o", "perf.data", "--"))
 
 
 def figures(output: str) -> dict[str, float] | None:

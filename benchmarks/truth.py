@@ -83,7 +83,7 @@ def _overlaps() -> Iterator[Target]:
     for whose, times in (
         ("deepprof's", {function["name"]: function["self_ns"] for function in functions}),
         ("its raw", {function["name"]: function["raw_self_ns"] for function in functions}),
-        ("uftrace's", attempt(tools.SQLITE, tools.UFTRACE, 1, _uftrace_self)["left"]),
+        ("uftrace's", attempt(tools.SQLITE, tools.UFTRACE_PG, 1, _uftrace_self)["left"]),
     ):
         overlap = 100 * sum(map(min, shares(times), shares(sampled)))
         yield Target(

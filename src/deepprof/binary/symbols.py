@@ -97,7 +97,10 @@ def read_symbols(elf: ElfFile) -> Symbols:
     ]
     table = table[np.lexsort((table["info"] >> 4 == 0, table["address"].astype(np.int64)))]
     names = _names(elf, table, strings)
-    own = np.array([not _XRAY_RUNTIME.search(name) for name in names], np.bool_)
+    own = np.array(
+        [not (name.startswith("_") and _XRAY_RUNTIME.search(name, 0, 64)) for name in names],
+        np.bool_,
+    )
     return Symbols(
         addresses=table["address"][own].astype(np.int64),
         sizes=table["size"][own].astype(np.int64),

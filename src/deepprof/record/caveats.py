@@ -23,8 +23,8 @@ NEVER_STARTED = (
     "the runtime never started in the program, so nothing was recorded\n"
     "  it needs a dynamically linked program, glibc, LD_PRELOAD, and access to /proc"
 )
-# More than this takes over a quarter of a second to search; `doctor` does.
-_SMALL_DWARF = 60_000
+# More than this takes over a tenth of a second to search; `doctor` does.
+_SMALL_DWARF = 16_000
 _STOPPED = "so recording stopped there and the program went on"
 _FAULTS = {
     "MEMORY": f"the runtime could not get memory, {_STOPPED}: raise the program's memory limits",
