@@ -72,6 +72,14 @@ def test_the_intact_memory_gives_the_tree(recorded):
     assert not harvest.tally["corrupt"]
 
 
+def test_any_node_may_claim_to_be_a_twin(recorded):
+    data, in_use, collect = recorded
+    roots = [
+        collect(damaged(data, [(at + 7, b"\x80")])).parts[0].nodes["calls"][:1] for at in in_use
+    ]
+    assert [0] in [calls.tolist() for calls in roots]
+
+
 @settings(max_examples=settings().max_examples * 10)
 @given(st.data())
 def test_damaged_memory_gives_a_valid_profile(recorded, data):

@@ -94,7 +94,8 @@ class Decoder:
         unfinished = self._unfinished(nodes, finished, open_calls, is_root, tally)
         buckets = np.concatenate([finished, unfinished])
         # A twin is its root with no calls: merging makes them one, and adds only its histogram.
-        twin = raw["function"] >= _ALONE
+        twin = is_root & (raw["function"] >= _ALONE)
+        kept &= tree.path_sums(nodes["parent"], twin) == twin
         buckets["recorded"] = buckets["count"] * ~twin[buckets["node"]]
         for column in ("calls", "total_ns", "overhead_ns", "inferred"):
             nodes[column][twin] = 0
