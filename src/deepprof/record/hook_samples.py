@@ -26,8 +26,6 @@ _HEAD_AT, _TAIL_AT = 1024, 1032
 # A sample's header, as one word: its type, that it is from user code, and its size.
 _SAMPLE_HEADER = 9 | 2 << 32 | 16 << 48
 _FEWEST_SAMPLES = 100
-# The sleds and their stubs lie outside the runtime. This is their share, by `perf` on SQLite.
-_WITH_SLEDS_AND_STUBS = 1.12
 
 
 def _open_ring(pid: int, cpu: int) -> mmap.mmap | None:
@@ -75,6 +73,10 @@ class HookSamples:
 
     @property
     def hooks_ns(self) -> float | None:
-        """The time spent in hooks so far, if enough is known to tell."""
+        """The time spent in hooks so far, if enough is known to tell.
+
+        The sleds and their stubs are not counted. That about offsets the program's own work that
+        goes on while a hook runs.
+        """
         usable = self._whole and self._count >= _FEWEST_SAMPLES
-        return self._count * _PERIOD_NS * _WITH_SLEDS_AND_STUBS if usable else None
+        return self._count * _PERIOD_NS if usable else None
