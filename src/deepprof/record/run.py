@@ -126,11 +126,12 @@ def run(
         program = launch(path, command, environment, channel, mask)
         recording.sample_hooks(program.pid)
         with ExitStack() as running:
+            # The program waits for its plans, so it cannot set a handler before the relay is ready.
+            relay = Relay()
+            running.callback(relay.close)
             for thread in (recording.plans, Autosave(recording, say, progress)):
                 thread.start()
                 running.callback(thread.stop)
-            relay = Relay()
-            running.callback(relay.close)
             status, told_to_stop = _await_program(program, relay)
             ending = Ending(_ending(status), clock.ticks(), _children_cpu_ns() - cpu_before)
             with recording.lock:

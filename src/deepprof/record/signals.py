@@ -53,8 +53,9 @@ class Relay:
         if not pending or not int(pending[1], 16) >> (received.si_signo - 1) & 1:
             return False
         signal.sigtimedwait({received.si_signo}, 0)  # our own second copy
+        successor = self._start_witness()
         self.close()
-        self._witness = self._start_witness()
+        self._witness = successor
         return True
 
     def forward(self, received: signal.struct_siginfo, pid: int) -> None:
