@@ -11,7 +11,7 @@ OURS = (tools.BUDGET, tools.ADAPTIVE, tools.TIMING_ALL)
 PEERS = (tools.PERF, tools.UFTRACE, tools.FLIGHT_RECORDER, tools.PROFILING, tools.BASIC)
 TOOLS = (tools.SLEDS_OFF, *OURS, tools.NO_LINGER, *PEERS)
 PROGRAMS = (tools.SQLITE, tools.LEVELDB, tools.INTERPRETER)
-_ROUNDS, _ROUNDS_OF_SLOW_TOOLS = 7, 3
+_ROUNDS, _ROUNDS_OF_SLOW_TOOLS = 15, 3
 
 
 def _rounds(tool: Tool) -> int:

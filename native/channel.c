@@ -49,6 +49,12 @@ void channel_close(void) {
   channel_header = NULL;
 }
 
+void channel_ring(void) {
+  /* Release: pairs with deepprof's reading the doorbell before the rest of the header. */
+  __atomic_fetch_add(&channel_header->doorbell, 1, __ATOMIC_RELEASE);
+  futex_wake(&channel_header->doorbell);
+}
+
 void channel_fault(enum dp_fault_kind kind, long error) {
   /* Relaxed: statistics. */
   __atomic_store_n(&channel_header->faults[kind].error, (uint32_t)error, __ATOMIC_RELAXED);

@@ -43,6 +43,9 @@ struct list {
 /* Adds a zeroed item. It is the list's item number `older_count + chunk->count - 1`. */
 void *list_append(struct list *list, uint64_t *newest, size_t item_bytes);
 
+/* Wakes deepprof, to look at the header. */
+void channel_ring(void);
+
 bool channel_nearly_full(void);
 void channel_fault(enum dp_fault_kind kind, long error);
 

@@ -155,8 +155,8 @@ struct dp_node {
   uint64_t calls;
   uint64_t opened; /* when the call in progress began, or 0 */
   struct dp_node *next_touched;
-  struct dp_node *next_in_bucket;
-  int32_t countdown; /* calls to go untimed */
+  struct dp_node *successor; /* the node that was entered next, last time: a guess for this time */
+  int32_t countdown;         /* calls to go untimed */
   uint32_t index;
 
   uint64_t ticks;        /* of the timed calls */
@@ -176,7 +176,8 @@ struct dp_node {
   uint64_t estimated_ticks; /* what they would have measured */
   uint64_t reviewed_calls;  /* `timed_calls` at the last review */
   uint64_t reviewed_mean;   /* ticks times DP_FIXED */
-  uint64_t unused[3];
+  struct dp_node *next_in_bucket;
+  uint64_t unused[2];
 };
 
 struct dp_cell {
@@ -270,7 +271,7 @@ struct dp_process {
 
 struct dp_header {
   uint32_t version;
-  uint32_t doorbell; /* a futex, rung after a module is asked for */
+  uint32_t doorbell; /* a futex, rung after a module is asked for or a watcher starts */
   /* A robust pthread mutex that deepprof holds. The kernel marks its first word if deepprof dies.
    */
   uint32_t owner[14];
@@ -285,7 +286,7 @@ struct dp_header {
   uint32_t forks_begun;
   uint32_t forks_arrived;
   uint32_t module_count;
-  uint32_t unused_too;
+  uint32_t watchers; /* about how many processes have their sleds on */
   struct dp_fault faults[DP_FAULT_KINDS];
   struct dp_module modules[DP_MAX_MODULES];
 };

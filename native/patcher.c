@@ -7,6 +7,7 @@
 #include "system.h"
 
 #define SMALLEST_ADDRESS 0x10000UL
+#define SLEDS_FETCHED_AHEAD 32
 #define STUB_SEARCH_STEP (1024 * 1024UL)
 
 void patcher_start(void) {
@@ -93,9 +94,12 @@ static void write_sleds(struct module *module, enum sleds wanted) {
     module->prepared = wanted;
     synchronise_cores();
   }
-  for (const struct dp_sled *sled = first; sled < end; sled++)
+  for (const struct dp_sled *sled = first; sled < end; sled++) {
+    if (end - sled > SLEDS_FETCHED_AHEAD)
+      __builtin_prefetch((void *)(module->base + sled[SLEDS_FETCHED_AHEAD].offset), 1);
     if (level(sled) <= module->prepared)
       sled_switch(module, sled, level(sled) <= wanted);
+  }
 }
 
 OFF_THE_CLOCK bool patcher_switch(struct module *module, enum sleds wanted) {

@@ -77,9 +77,7 @@ static uint32_t ask(const struct stat *file, uint64_t path_at) {
       .path_at = path_at,
   };
   __atomic_store_n(&module->state, DP_MODULE_ASKED, __ATOMIC_RELEASE);
-  /* Release: pairs with deepprof's reading the doorbell before the modules. */
-  __atomic_fetch_add(&channel_header->doorbell, 1, __ATOMIC_RELEASE);
-  futex_wake(&channel_header->doorbell);
+  channel_ring();
   return index;
 }
 

@@ -54,6 +54,8 @@ struct recorder {
   uint64_t latest; /* when the thread was last seen inside, apart from the top frame's entry */
   uint32_t deferred_count;
   uint32_t owned;
+  struct dp_node *entered;  /* the last that the fast path opened */
+  struct dp_node *expected; /* its successor */
 
   struct member member;
   uint64_t now;         /* the time of the event being handled, or 0 if not read yet */

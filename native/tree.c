@@ -61,6 +61,7 @@ static struct dp_node *append(struct recorder *recorder, uint32_t parent) {
   recorder->node_count = index + 1;
   node->index = node->scope = index;
   node->parent = parent;
+  node->successor = node;
   node->frame_bytes = FRAME_UNMEASURED;
   node->cells = recorder->newest_cell_table;
   return node->cells ? node : NULL;
@@ -70,6 +71,7 @@ bool tree_start(struct recorder *recorder) {
   recorder->buckets = memory_take(FIRST_BUCKETS * sizeof(void *));
   recorder->bucket_mask = (FIRST_BUCKETS - 1) * sizeof(void *);
   recorder->touched = recorder->frames[0].node = append(recorder, 0);
+  recorder->entered = recorder->expected = recorder->touched;
   return recorder->buckets && recorder->touched;
 }
 

@@ -77,8 +77,9 @@ static void watch(void) {
 
     bool idle = now - busy_at >= settings.linger_ns && now - busy_at >= SHORTEST_LIFE_NS;
     if ((must_end || idle) && monitor_release_watcher(must_end))
-      return;
+      break;
   }
+  __atomic_fetch_sub(&channel_header->watchers, 1, __ATOMIC_RELAXED);
 }
 
 bool watcher_start(void) {
@@ -88,6 +89,9 @@ bool watcher_start(void) {
   while (__atomic_load_n(&stack_in_use, __ATOMIC_ACQUIRE))
     futex_wait(&stack_in_use, 1, NS_PER_MS);
   stack_in_use = 1;
+  /* Relaxed: the doorbell publishes it. */
+  __atomic_fetch_add(&channel_header->watchers, 1, __ATOMIC_RELAXED);
+  channel_ring();
   long thread = arch_start_thread(watch, stack + sizeof stack, &stack_in_use);
   if (thread < 0) {
     stack_in_use = 0;

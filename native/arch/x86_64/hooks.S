@@ -222,7 +222,8 @@
 /* The stub has saved rdi too. rax = the function's identity; rdi = the recorder.
  *
  * What counts here is how soon the node's address is known: where speculative store bypass is
- * disabled, as in most virtual machines, no later load runs until then. */
+ * disabled, as in most virtual machines, no later load runs until then. So the node that followed
+ * the last one before is fetched ahead and tried first; the hash table costs two cache misses. */
         .macro  entry_hook name, adaptive, slow
         function \name, (CALLED + 8)
         save    rcx, rdx, rsi
@@ -259,19 +260,19 @@
         cmp     RECORDER_LAST_FRAME(%rdi), %rsi
         jae     .Lgive_up\@
         mov     NODE_SCOPE(%rcx), %edx
-        imul    $ASM_HASH_FACTOR, %rax, %rcx
-        shr     $ASM_HASH_SHIFT, %rcx
-        lea     (%rcx, %rdx, 8), %rcx
-        and     RECORDER_BUCKET_MASK(%rdi), %rcx
-        add     RECORDER_BUCKETS(%rdi), %rcx
-        mov     (%rcx), %rcx
-.Lcompare\@:
-        test    %rcx, %rcx
-        jz      .Lgive_up\@
+        mov     RECORDER_EXPECTED(%rdi), %rcx
         cmp     NODE_FUNCTION(%rcx), %rax
-        jne     .Lcollision\@
+        jne     .Lunexpected\@
         cmp     NODE_PARENT(%rcx), %edx
-        jne     .Lcollision\@
+        jne     .Lunexpected\@
+.Lfound\@:
+        mov     NODE_SUCCESSOR(%rcx), %rdx
+        cmp     %rcx, RECORDER_ENTERED(%rdi)
+        je      .Lagain\@
+        mov     %rcx, RECORDER_ENTERED(%rdi)
+        mov     %rdx, RECORDER_EXPECTED(%rdi)
+        prefetcht0 (%rdx)
+.Lagain\@:
 
         .if     \adaptive
         subl    $1, NODE_COUNTDOWN(%rcx)
@@ -295,6 +296,24 @@
         open_untimed
         .endif
 
+.Lunexpected\@:
+        imul    $ASM_HASH_FACTOR, %rax, %rcx
+        shr     $ASM_HASH_SHIFT, %rcx
+        lea     (%rcx, %rdx, 8), %rcx
+        and     RECORDER_BUCKET_MASK(%rdi), %rcx
+        add     RECORDER_BUCKETS(%rdi), %rcx
+        mov     (%rcx), %rcx
+.Lcompare\@:
+        test    %rcx, %rcx
+        jz      .Lgive_up\@
+        cmp     NODE_FUNCTION(%rcx), %rax
+        jne     .Lcollision\@
+        cmp     NODE_PARENT(%rcx), %edx
+        jne     .Lcollision\@
+        mov     RECORDER_ENTERED(%rdi), %rdx
+        mov     %rcx, NODE_SUCCESSOR(%rdx)
+        mov     %rcx, RECORDER_EXPECTED(%rdi)
+        jmp     .Lfound\@
 .Lcollision\@:
         mov     NODE_NEXT_IN_BUCKET(%rcx), %rcx
         jmp     .Lcompare\@

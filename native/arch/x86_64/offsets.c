@@ -22,6 +22,8 @@ AT(RECORDER_SHORTEST, recorder, shortest);
 AT(RECORDER_PAUSED, recorder, paused);
 AT(RECORDER_LATEST, recorder, latest);
 AT(RECORDER_DEFERRED_COUNT, recorder, deferred_count);
+AT(RECORDER_ENTERED, recorder, entered);
+AT(RECORDER_EXPECTED, recorder, expected);
 
 AT(FRAME_CFA, frame, cfa);
 AT(FRAME_NODE, frame, node);
@@ -40,6 +42,7 @@ AT(NODE_CALLS, dp_node, calls);
 AT(NODE_TICKS, dp_node, ticks);
 AT(NODE_OPENED, dp_node, opened);
 AT(NODE_NEXT_TOUCHED, dp_node, next_touched);
+AT(NODE_SUCCESSOR, dp_node, successor);
 AT(NODE_INDEX, dp_node, index);
 AT(NODE_COUNTDOWN, dp_node, countdown);
 AT(NODE_TIMED_CALLS, dp_node, timed_calls);

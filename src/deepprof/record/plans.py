@@ -72,6 +72,7 @@ class PlanServer(threading.Thread):
         self.modules: dict[int, Module] = {}
         """By their index in the shared header."""
         self.problems: list[str] = []
+        self.on_doorbell: Callable[[], None] = lambda: None
         self._channel, self._selection, self._root_alone, self._say = (
             channel,
             selection,
@@ -86,6 +87,7 @@ class PlanServer(threading.Thread):
         header = self._channel.header
         while not self._stopping:
             rung = header.doorbell
+            self.on_doorbell()
             for index in range(min(header.module_count, runtime.DP_MAX_MODULES)):
                 request = header.modules[index]
                 if index not in self._answered and request.state == runtime.DP_MODULE_ASKED:

@@ -1,5 +1,6 @@
 """A recording in progress: the profile that it amounts to so far, and saving that."""
 
+import contextlib
 import platform
 import threading
 from collections.abc import Callable, Sequence
@@ -45,6 +46,7 @@ class Recording:
         say: Callable[[str], None],
     ) -> None:
         self.plans = PlanServer(channel, selection, options.times_roots_alone, say)
+        self.plans.on_doorbell = self._follow_sleds
         self.collector = Collector(channel, options, clock, costs, self.plans.modules)
         self.lock = threading.Lock()
         self._command, self._options, self._selection = command, options, selection
@@ -52,14 +54,27 @@ class Recording:
         self._started = datetime.now(UTC).isoformat(timespec="seconds")
         self._saved = False
         self._samples: HookSamples | None = None
+        self._sampled_scale: float | None = None
 
-    def sample_hooks(self, pid: int) -> None:
-        """Before the process has started any thread or child."""
-        self._samples = HookSamples(pid)
+    def observe(self, pid: int) -> None:
+        """Asks the kernel for its records, before the process has started any thread or child."""
+        # With only some invocations recorded, the samples would also hold the others' hooks.
+        if not self._options.times_roots_alone:
+            with contextlib.suppress(OSError):
+                self._samples = HookSamples(pid)
+
+    def close(self) -> None:
+        if self._samples:
+            self._samples.close()
+
+    def _follow_sleds(self) -> None:
+        if samples := self._samples:
+            samples.follow(self._channel.header.watchers > 0)
 
     def catch_up(self) -> None:
         """Takes what ended processes have left, so that their memory is freed."""
         self.collector.survey()
+        self._follow_sleds()
         if self._samples:
             self._samples.drain(self.collector.runtime_bases())
         self.collector.harvest_ended()
@@ -72,11 +87,14 @@ class Recording:
         """`orderly` means that no hook ran long outside the time of an invocation."""
         sleds_stay_on = self._options.max_overhead is None and self._options.linger_ns > 0
         scale = correction.measured_scale(tables, self._costs, _BYSTANDER_SHARE * sleds_stay_on)
-        modelled = int(tables.nodes["overhead_ns"][tables.nodes["parent"] < 0].sum())
-        sampled = self._samples.hooks_ns if self._samples and orderly else None
-        # With only some invocations recorded, the samples would also hold the others' hooks.
-        if scale is None and sampled and modelled and not self._options.times_roots_alone:
-            scale = sampled / modelled
+        if samples := self._samples:
+            modelled = int(tables.nodes["overhead_ns"][tables.nodes["parent"] < 0].sum())
+            sampled = samples.hooks_ns if orderly else None
+            self._sampled_scale = sampled / modelled if sampled and modelled else None
+            if samples.finished:
+                samples.close()
+                self._samples = None
+        scale = scale or self._sampled_scale
         return replace(self._costs, scale=scale or 1.0, scale_measured=scale is not None)
 
     def profile(self, ending: Ending | None = None) -> Profile:

@@ -119,12 +119,13 @@ def run(
 
     clock = Clock()
     costs = calibrate(clock)
-    with open_channel(options, clock, costs) as channel:
+    with open_channel(options, clock, costs) as channel, ExitStack() as observed:
         recording = Recording(command, options, selection, channel, clock, costs, say)
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
         clock.origin, cpu_before = clock.ticks(), _children_cpu_ns()
         program = launch(path, command, environment, channel, mask)
-        recording.sample_hooks(program.pid)
+        recording.observe(program.pid)
+        observed.callback(recording.close)
         with ExitStack() as running:
             # The program waits for its plans, so it cannot set a handler before the relay is ready.
             relay = Relay()

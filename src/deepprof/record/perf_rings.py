@@ -1,0 +1,110 @@
+"""The kernel's records about a process and all that it starts, from `perf_event_open`."""
+
+import enum
+import fcntl
+import mmap
+import os
+import platform
+import struct
+import time
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deepprof.record.layout import ffi, libc
+
+_PERF_EVENT_OPEN = {"x86_64": 298, "aarch64": 241}
+_SOFTWARE = 1
+_CLOSE_ON_EXEC = 8
+_ATTRIBUTES = struct.Struct("<IIQQQQQ44xi")
+_ENABLE, _DISABLE = 0x2400, 0x2401
+_HEAD_AT, _TAIL_AT = 1024, 1032
+_LARGEST_RECORD = 64
+
+
+class Flag(enum.IntFlag):
+    DISABLED = 1 << 0
+    INHERIT = 1 << 1
+    EXCLUDE_KERNEL = 1 << 5
+    EXCLUDE_HYPERVISOR = 1 << 6
+    SAMPLE_ID_ALL = 1 << 18
+    USE_CLOCK = 1 << 25
+    CONTEXT_SWITCH = 1 << 26
+
+
+class Event(NamedTuple):
+    """A software event, in the terms of `struct perf_event_attr`."""
+
+    config: int
+    period: int
+    sample_type: int
+    flags: Flag
+
+
+class Drained(NamedTuple):
+    cpu: int
+    words: NDArray[np.uint64]
+    fill: float
+    """How much of the ring they took. At 1 the kernel may have dropped later records."""
+
+
+def header_word(kind: int, misc: int, size: int) -> int:
+    """A record's header as one word. Records are found by it, as no other word looks like one."""
+    return kind | misc << 32 | size << 48
+
+
+def _open(event: Event, pid: int, cpu: int) -> int:
+    # Leaving out the kernel is what an unprivileged user is allowed.
+    flags = event.flags | Flag.INHERIT | Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HYPERVISOR
+    fields = (event.config, event.period, event.sample_type, 0, flags, time.CLOCK_MONOTONIC)
+    attributes = ffi.new("char[]", _ATTRIBUTES.pack(_SOFTWARE, _ATTRIBUTES.size, *fields))
+    numbers = (ffi.cast("long", number) for number in (pid, cpu, -1, _CLOSE_ON_EXEC))
+    descriptor = int(libc.syscall(_PERF_EVENT_OPEN[platform.machine()], attributes, *numbers))
+    if descriptor < 0:
+        raise OSError(ffi.errno, os.strerror(ffi.errno))
+    return descriptor
+
+
+class Rings:
+    """One for each CPU, since the kernel shares no other kind among threads. They have to be made
+    before the process starts any thread or child. Raises OSError where the kernel refuses."""
+
+    def __init__(self, event: Event, pid: int, pages: int) -> None:
+        self._room = pages * mmap.PAGESIZE
+        self._descriptors: list[int] = []
+        self._rings: dict[int, mmap.mmap] = {}
+        try:
+            for cpu in sorted(os.sched_getaffinity(0)):
+                self._descriptors.append(_open(event, pid, cpu))
+                self._rings[cpu] = mmap.mmap(self._descriptors[-1], mmap.PAGESIZE + self._room)
+        except OSError:
+            self.close()
+            raise
+
+    def switch(self, on: bool) -> None:
+        for descriptor in self._descriptors:
+            fcntl.ioctl(descriptor, _ENABLE if on else _DISABLE, 0)
+
+    def drain(self) -> list[Drained]:
+        """The records since the last call, from each ring that has any."""
+        drained = []
+        for cpu, ring in self._rings.items():
+            head, tail = struct.unpack_from("<QQ", ring, _HEAD_AT)
+            if head == tail:
+                continue
+            start = mmap.PAGESIZE + tail % self._room
+            data = ring[start : start + head - tail]
+            data += ring[mmap.PAGESIZE : mmap.PAGESIZE + head - tail - len(data)]
+            # The kernel goes on writing until it sees the new tail.
+            used = struct.unpack_from("<Q", ring, _HEAD_AT)[0] - tail
+            struct.pack_into("<Q", ring, _TAIL_AT, head)
+            fill = min((used + _LARGEST_RECORD) / self._room, 1)
+            drained.append(Drained(cpu, np.frombuffer(data, np.uint64), fill))
+        return drained
+
+    def close(self) -> None:
+        while self._rings:
+            self._rings.popitem()[1].close()
+        while self._descriptors:
+            os.close(self._descriptors.pop())
