@@ -22,7 +22,7 @@ void event_open(struct recorder *recorder, const struct event *event, struct sta
 
 static void begin(struct recorder *recorder, const struct event *event) {
   struct stack stack = reconcile_root_stack(recorder, event->cursor);
-  recorder->now = recorder->paused = recorder->shared->paused = 0;
+  recorder->now = recorder->paused = recorder->shared->paused = recorder->marks.pause_count = 0;
   bool recorded = sampling_chooses(recorder);
   if (recorded && settings.depth && !invocation_join(recorder))
     return;
@@ -37,6 +37,8 @@ static void begin(struct recorder *recorder, const struct event *event) {
   if (delayed)
     recorder->now = 0;
   event_open(recorder, &root, stack);
+  if (recorded)
+    recorder->shared->began = recorder->now;
 }
 
 static void enter(struct recorder *recorder, const struct event *event) {

@@ -89,7 +89,7 @@ struct dp_settings {
   uint32_t keep_all;
   uint32_t follow_children;
   uint32_t deepprof_pid;
-  uint32_t unused;
+  uint32_t long_ticks; /* the shortest time that can hold a context switch */
 };
 
 /* ---- Written by the runtime ---- */
@@ -177,7 +177,8 @@ struct dp_node {
   uint64_t reviewed_calls;  /* `timed_calls` at the last review */
   uint64_t reviewed_mean;   /* ticks times DP_FIXED */
   struct dp_node *next_in_bucket;
-  uint64_t unused[2];
+  const struct dp_node *caller;
+  uint64_t credit; /* ticks that may be spent on timing all its calls, though they are tiny */
 };
 
 struct dp_cell {
@@ -223,7 +224,31 @@ struct dp_timeline {
   uint32_t root; /* a node */
   uint32_t tid;
   uint32_t keep;
-  uint32_t unused;
+  uint32_t cpu; /* where it ended, or UINT32_MAX */
+  uint8_t thread_name[16];
+};
+
+enum dp_mark_kind {
+  DP_MARK_PAUSE,      /* by the time `opened`, the invocation had paused for `ticks` in all */
+  DP_MARK_CALL,       /* long enough, apart from the calls marked inside it, to hold a switch */
+  DP_MARK_INVOCATION, /* the root's call, which follows the invocation's other marks */
+};
+
+/* What deepprof needs to place the kernel's context switches in a band and a call. */
+struct dp_mark {
+  uint64_t opened;
+  uint64_t ticks;
+  uint32_t node;
+  uint32_t tid;
+  uint16_t kind;
+  uint16_t band;
+  uint32_t kept; /* whether its timeline was */
+};
+
+/* A ring, followed by its marks. Mark number n is at n % capacity. */
+struct dp_marks {
+  uint64_t capacity;
+  uint64_t written;
 };
 
 /* What one thread at a time records into. It passes to a new thread when its own has ended. */
@@ -242,6 +267,10 @@ struct dp_recorder {
   uint64_t queued;    /* calls of a signal handler that wait for the hook that it interrupted */
   uint64_t cut_short; /* invocations timed only to their last event */
   uint64_t tid;
+  uint64_t began;      /* when the recorded invocation in progress did, or 0 */
+  uint64_t marks_at;   /* a dp_marks; a larger one takes over its unread marks */
+  uint64_t marks_read; /* written by deepprof */
+  uint64_t unmarked;   /* long invocations that there was no room for */
 };
 
 /* Heads each piece of the file that a process has taken. */
@@ -276,7 +305,8 @@ struct dp_header {
    */
   uint32_t owner[14];
   struct dp_settings settings;
-  uint64_t unused[6];
+  uint64_t wants_marks; /* deepprof is reading context switches */
+  uint64_t unused[5];
 
   uint64_t arena_bytes;
   uint64_t arena_used;

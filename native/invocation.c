@@ -1,6 +1,7 @@
 #include "invocation.h"
 
 #include "frames.h"
+#include "marks.h"
 #include "sampling.h"
 #include "system.h"
 #include "timeline.h"
@@ -77,8 +78,11 @@ OFF_THE_CLOCK void invocation_end(struct recorder *recorder, struct root *root,
     band = invocation_count(recorder, root, call->ticks);
     if (tree_is_twin(root->node))
       band = DP_BANDS;
-    else
-      timeline_offer(recorder, root, call);
+    bool kept = band < DP_BANDS && timeline_offer(recorder, root, call);
+    if (band < DP_BANDS && call->ticks >= settings.long_ticks)
+      marks_add(recorder, call, band, kept);
   }
+  SIGNAL_FENCE();
+  recorder->shared->began = 0;
   recorder->spent += tree_settle(recorder, band) + recorder->paused;
 }

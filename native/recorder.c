@@ -1,6 +1,7 @@
 #include "recorder.h"
 
 #include <pthread.h>
+#include <sys/prctl.h>
 
 #include "fibers.h"
 #include "frames.h"
@@ -27,6 +28,8 @@ static bool enlist(struct recorder *recorder) {
   uint64_t at = 0;
   recorder->shared = channel_take(sizeof *recorder->shared, &at);
   recorder->nodes = recorder->cells = recorder->bands = recorder->timelines = (struct list){0};
+  recorder->marks.ring = NULL;
+  recorder->marks.capacity = recorder->marks.written = 0;
   if (!recorder->shared || !tree_start(recorder) || !timeline_start(recorder))
     return false;
   recorder->random = arch_counter() ^ at << 20;
@@ -45,6 +48,7 @@ static bool enlist(struct recorder *recorder) {
 static void take_over(struct recorder *recorder) {
   recorder->shared->threads++;
   recorder->shared->tid = (uint64_t)SYSTEM(SYS_gettid);
+  SYSTEM(SYS_prctl, PR_GET_NAME, recorder->thread_name);
   *recorder->gate = GATE_OPEN;
 }
 

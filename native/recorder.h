@@ -39,6 +39,20 @@ struct frame {
 enum gate { GATE_FORKED, GATE_OPEN };
 
 #define STACK_CACHE 8
+#define MOST_STRETCHES 64
+
+struct stretch {
+  uint64_t opened;
+  uint64_t ticks;
+};
+
+struct mark_writer {
+  struct dp_marks *ring;
+  uint64_t capacity, written;
+  uint32_t pause_count;
+  struct stretch pauses[MOST_STRETCHES]; /* of the invocation in progress, as in a dp_mark */
+  struct stretch covered[MOST_STRETCHES];
+};
 
 struct recorder {
   uintptr_t *gate;
@@ -91,6 +105,8 @@ struct recorder {
 
   void *vector_state;
   struct recorder *next;
+  uint8_t thread_name[16];
+  struct mark_writer marks;
 };
 
 #define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
@@ -133,8 +149,16 @@ static inline uint64_t recorder_now(struct recorder *recorder) {
 static inline void recorder_discount(struct recorder *recorder, uint64_t began) {
   if (recorder->deferred_count)
     return; /* a signal handler has run meanwhile, and that time is the program's */
+  uint64_t when = began - recorder->paused;
   recorder->paused += clock_ticks() - began;
   recorder->shared->paused = recorder->paused;
+
+  /* The kernel's clock does not pause, so deepprof is told when this one has fallen well behind. */
+  struct mark_writer *marks = &recorder->marks;
+  uint64_t told = marks->pause_count ? marks->pauses[marks->pause_count - 1].ticks : 0;
+  if (marks->pause_count < MOST_STRETCHES &&
+      recorder->paused > told + told / 8 + settings.long_ticks / 2)
+    marks->pauses[marks->pause_count++] = (struct stretch){when, recorder->paused};
 }
 
 /* SplitMix64. */

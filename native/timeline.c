@@ -1,5 +1,7 @@
 #include "timeline.h"
 
+#include <sys/prctl.h>
+
 #include "memory.h"
 #include "system.h"
 
@@ -40,7 +42,7 @@ bool timeline_start(struct recorder *recorder) {
 
 void timeline_clear(struct recorder *recorder, bool wanted) {
   recorder->next_call = recorder->calls;
-  recorder->shortest = wanted && any_kept() ? 0 : UINT64_MAX;
+  recorder->shortest = !wanted ? UINT64_MAX : any_kept() ? 0 : settings.long_ticks;
 }
 
 static size_t call_count(const struct recorder *recorder) {
@@ -144,6 +146,12 @@ static void fill(struct recorder *recorder, struct dp_timeline *timeline,
   timeline->ticks = call->ticks;
   timeline->root = (uint32_t)call->node;
   timeline->tid = (uint32_t)recorder->shared->tid;
+  timeline->cpu = arch_cpu();
+  /* A thread may be named at any time, but asking is a system call. */
+  if (timeline->keep < DP_KEEP_LAST || !(recorder->serial & (recorder->serial - 1)))
+    SYSTEM(SYS_prctl, PR_GET_NAME, recorder->thread_name);
+  for (size_t i = 0; i < sizeof timeline->thread_name; i++)
+    timeline->thread_name[i] = recorder->thread_name[i];
   timeline->shortest = recorder->shortest;
   timeline->call_count =
       (uint32_t)thin(recorder, timeline->calls, timeline->capacity, &timeline->shortest);
@@ -196,42 +204,44 @@ static bool add_place(struct recorder *recorder, struct keeper *keeper, enum dp_
   return true;
 }
 
-static void offer(struct recorder *recorder, struct keeper *keeper, enum dp_keep keep,
+static bool offer(struct recorder *recorder, struct keeper *keeper, enum dp_keep keep,
                   uint32_t wanted, const struct dp_call *call, uint64_t rank) {
   uint32_t at = keeper->count < wanted ? keeper->count : 0;
   if (!wanted || rank < keeper->lowest ||
       (keeper->count < wanted && !add_place(recorder, keeper, keep)))
-    return;
+    return false;
   fill(recorder, keeper->kept[at], call, rank);
   restore_heap(keeper, at);
   keeper->lowest = keeper->count < wanted ? 0 : keeper->kept[0]->rank;
+  return true;
 }
 
-static void keep_unconditionally(struct recorder *recorder, const struct dp_call *call) {
+static bool keep_unconditionally(struct recorder *recorder, const struct dp_call *call) {
   struct dp_timeline staged = {.keep = DP_KEEP_ALL};
   if (within_limit(DP_KEEP_ALL, sizeof staged))
     enlarge(recorder, &staged, call_count(recorder));
   struct dp_timeline *timeline = staged.capacity ? new_timeline(recorder, DP_KEEP_ALL) : NULL;
   if (!timeline) {
     recorder->shared->not_kept++;
-    return;
+    return false;
   }
   *timeline = staged;
   fill(recorder, timeline, call, call->opened);
+  return true;
 }
 
-void timeline_offer(struct recorder *recorder, struct root *root, const struct dp_call *call) {
+bool timeline_offer(struct recorder *recorder, struct root *root, const struct dp_call *call) {
   if (!root->keepers)
     root->keepers = recorder_needs(recorder, memory_take(DP_KEEP_ALL * sizeof(struct keeper)));
   struct keeper *keepers = root->keepers;
   if (!keepers)
-    return;
+    return false;
   recorder->serial++;
-  offer(recorder, &keepers[DP_KEEP_SLOWEST], DP_KEEP_SLOWEST, settings.keep_slowest, call,
-        call->ticks);
-  offer(recorder, &keepers[DP_KEEP_SAMPLE], DP_KEEP_SAMPLE, settings.keep_sample, call,
-        recorder_random(recorder) >> 1);
-  offer(recorder, &keepers[DP_KEEP_LAST], DP_KEEP_LAST, settings.keep_last, call, call->opened);
-  if (settings.keep_all)
-    keep_unconditionally(recorder, call);
+  bool kept = offer(recorder, &keepers[DP_KEEP_SLOWEST], DP_KEEP_SLOWEST, settings.keep_slowest,
+                    call, call->ticks);
+  kept |= offer(recorder, &keepers[DP_KEEP_SAMPLE], DP_KEEP_SAMPLE, settings.keep_sample, call,
+                recorder_random(recorder) >> 1);
+  kept |=
+      offer(recorder, &keepers[DP_KEEP_LAST], DP_KEEP_LAST, settings.keep_last, call, call->opened);
+  return (settings.keep_all && keep_unconditionally(recorder, call)) || kept;
 }

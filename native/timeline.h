@@ -9,4 +9,5 @@ void timeline_clear(struct recorder *recorder, bool wanted);
 void timeline_add(struct recorder *recorder, const struct dp_call *call);
 
 /* Keeps the timeline of the invocation that has just ended, for each policy that wants it. */
-void timeline_offer(struct recorder *recorder, struct root *root, const struct dp_call *call);
+/* Gives whether it was kept. */
+bool timeline_offer(struct recorder *recorder, struct root *root, const struct dp_call *call);

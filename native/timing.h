@@ -9,6 +9,9 @@
 
 void timing_review(struct dp_node *node);
 
+/* At an invocation's end: a call of node number `index` took `ticks` that no callee was seen to. */
+void timing_suspect(struct recorder *recorder, uint32_t index, uint64_t ticks);
+
 /* For a call that is being opened. One that was counted before is always timed. */
 static inline bool timing_wanted(struct recorder *recorder, struct dp_node *node, uint64_t count) {
   if (!node->timed)

@@ -107,6 +107,7 @@ OFF_THE_CLOCK static struct dp_node *create(struct recorder *recorder, const str
   if (planned && planned->extent > SLED_RETURN_OFFSET)
     node->extent = planned->extent - SLED_RETURN_OFFSET + 1;
   node->function = function;
+  node->caller = caller;
   node->timed = !flat && !excluded;
   node->countdown = node->timed ? 0 : INT32_MAX;
   node->depth = parent ? caller->depth + 1 : 0;

@@ -1,3 +1,22 @@
-"""Records the exact call tree under a chosen function of a native program."""
+"""Records the exact call tree under a chosen function of a native program.
+
+`deepprof.load(path)` opens a profile; docs/python.md describes what it gives.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from deepprof.errors import DeepprofError
+
+if TYPE_CHECKING:
+    from deepprof.api.profile import Profile, load, merge, sql
 
 __version__ = "0.1.0"
+__all__ = ["DeepprofError", "Profile", "load", "merge", "sql"]
+
+
+def __getattr__(name: str) -> Any:
+    """numpy is imported only when it is needed, so that `deepprof --help` is quick."""
+    if name not in __all__:
+        raise AttributeError(f"module 'deepprof' has no attribute '{name}'")
+    return getattr(importlib.import_module("deepprof.api.profile"), name)

@@ -42,6 +42,11 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def decoded(data: bytes) -> str:
+    """Bytes of the program's, such as a thread's name, as printable text."""
+    return printable(data.partition(b"\0")[0].decode(errors="backslashreplace"))
+
+
 def listing(label: str, items: Sequence[str], most: int = 10) -> list[str]:
     """Lines of a message: the items one under another, after a label."""
     shown = list(items[:most])

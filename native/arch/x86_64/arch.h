@@ -76,6 +76,13 @@ static inline uintptr_t arch_context_return(const ucontext_t *context) {
 
 static inline uint64_t arch_counter(void) { return __builtin_ia32_rdtsc(); }
 
+/* Linux keeps each CPU's number in the limit of a segment. UINT32_MAX where it does not. */
+static inline uint32_t arch_cpu(void) {
+  uint32_t limit = UINT32_MAX;
+  __asm__ volatile("lsl %1, %0" : "+r"(limit) : "r"(0x7b) : "cc");
+  return limit == UINT32_MAX ? limit : limit & 0xfff;
+}
+
 static inline long arch_syscall(long number, long a, long b, long c, long d, long e, long f) {
   register long r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = f;
   __asm__ volatile("syscall"

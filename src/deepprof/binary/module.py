@@ -1,17 +1,19 @@
 """One executable or shared library: its functions and where they can be patched."""
 
+import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from deepprof.binary import x86_64
-from deepprof.binary.elf import ElfFile, Records
+from deepprof.binary.elf import ElfFile, FileIdentity, Records
 from deepprof.binary.names import Name, demangle
 from deepprof.binary.sites import SITE, SiteKind
 from deepprof.binary.sleds import read_sleds
+from deepprof.binary.source_lines import UNKNOWN_LINE, source_lines
 from deepprof.binary.symbols import Symbols, read_imports, read_symbols
 from deepprof.text import printable
 
@@ -59,6 +61,14 @@ class Module:
     def has_sled(self) -> NDArray[np.bool_]:
         """For each symbol."""
         return np.isin(self.symbols.addresses, self.sleds["function"])
+
+    def source_lines(self, addresses: Sequence[int]) -> list[tuple[str, int]]:
+        """Unknown if the file has been replaced since it was read."""
+        with contextlib.suppress(OSError):
+            debug_path = self.symbols.debug_path
+            if debug_path and FileIdentity.of(os.stat(self._source)) == self.identity:
+                return source_lines(debug_path, addresses)
+        return [UNKNOWN_LINE] * len(addresses)
 
     def name(self, symbol: int) -> Name:
         if symbol not in self._names:

@@ -1,41 +1,40 @@
 """Write a profile in another tool's format."""
 
 import argparse
-import importlib
-import os
 import sys
 
+from deepprof.api.formats import SUFFIXES, VALUES
 from deepprof.cli.arguments import add_profile, add_raw, say
 from deepprof.errors import DeepprofError
 
-_SUFFIXES = {"speedscope": ".speedscope.json"}
+_BINARY = ("pprof", "parquet")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add_profile(parser)
     add_raw(parser)
-    parser.add_argument("--format", required=True, type=str.lower, choices=_SUFFIXES)
-    parser.add_argument(
-        "-o", "--output", metavar="OUT", help="- for stdout (default: named after the profile)"
-    )
+    add("--format", required=True, type=str.lower, choices=SUFFIXES)
+    add("-o", "--output", metavar="OUT", help="- for stdout (default: named after the profile)")
+    add("--value", type=str.lower, choices=VALUES, default="time", help="what folded counts")
+    add("--table", type=str.lower, metavar="NAME", help="one Parquet table, not a folder of all")
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from deepprof.profile import atomic
-    from deepprof.profile.correction import uncorrected
-    from deepprof.profile.file import load
+    from deepprof.api.profile import load
 
-    profile = load(arguments.file)
-    profile = uncorrected(profile) if arguments.raw else profile
-    write = importlib.import_module(f"deepprof.export.{arguments.format}").write
-    output = arguments.output
-    if output in ("-", "/dev/stdout"):
-        write(profile, sys.stdout.buffer)
+    profile, kind = load(arguments.file), arguments.format
+    profile = profile.raw() if arguments.raw else profile
+    options = {"value": arguments.value, "table": arguments.table}
+    if arguments.output in ("-", "/dev/stdout"):
+        if kind in _BINARY and sys.stdout.isatty():
+            raise DeepprofError(f"{kind} is not text", "send it to a pipe, or give -o a file")
+        if kind == "parquet" and not arguments.table:
+            say("writing the table of nodes; --table chooses another")
+        profile.export(kind, sys.stdout.buffer, **options)
         return 0
-    output = output or arguments.file.removesuffix(".deepprof") + _SUFFIXES[arguments.format]
-    if os.path.exists(output) and os.path.samefile(output, arguments.file):
-        raise DeepprofError(f"{output} is the profile itself", "give -o another name")
-    with atomic.replacing(output) as stream:
-        write(profile, stream)
+    stem = arguments.file.removesuffix(".deepprof") + f".{arguments.table}" * bool(arguments.table)
+    output = arguments.output or stem + SUFFIXES[kind]
+    profile.export(kind, output, **options)
     say(f"wrote {output}")
     return 0

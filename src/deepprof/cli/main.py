@@ -7,14 +7,32 @@ import sys
 from collections.abc import Sequence
 
 from deepprof import __version__
-from deepprof.cli import doctor, export, flags, overhead, report, run, symbols
+from deepprof.cli import (
+    diff,
+    doctor,
+    explain,
+    export,
+    flags,
+    merge,
+    overhead,
+    report,
+    run,
+    sql,
+    symbols,
+    view,
+)
 from deepprof.cli.arguments import Parser, say
 from deepprof.errors import DeepprofError, LaunchError
 
 _COMMANDS = {
     "run": run,
     "report": report,
+    "explain": explain,
+    "diff": diff,
+    "view": view,
     "export": export,
+    "merge": merge,
+    "sql": sql,
     "overhead": overhead,
     "symbols": symbols,
     "doctor": doctor,

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepprof.profile import tree
-from deepprof.profile.model import LAYOUTS, Keep, Kept, Table, Tables
+from deepprof.profile.model import ALONG_TIMELINES, LAYOUTS, Keep, Kept, Table, Tables
 
 _COMBINE = {"min_ns": np.minimum, "max_ns": np.maximum}
 
@@ -25,7 +25,7 @@ def _grouped(rows: Table, key: NDArray[Any], same: Sequence[str]) -> Table:
     return groups
 
 
-def _by_node_and(rows: Table, column: str) -> Table:
+def by_node_and(rows: Table, column: str) -> Table:
     return _grouped(rows, tree.integers(rows["node"]) << 32 | rows[column], ("node", column))
 
 
@@ -37,8 +37,9 @@ def _highest(group: NDArray[Any], rank: NDArray[Any], count: int) -> NDArray[np.
     return chosen
 
 
-def _select(timelines: Table, calls: Table, keep: Keep) -> tuple[Table, Table]:
-    """Each part kept its own best; of those, keeps the best overall."""
+def _select(joined: dict[str, Table], keep: Keep) -> dict[str, Table]:
+    """Each part kept its own best timelines; of those, keeps the best overall."""
+    timelines = joined["timelines"]
     for reason, count, column in (
         (Kept.SLOWEST, keep.slowest, "duration_ns"),
         (Kept.SAMPLE, keep.sample, "sample_rank"),
@@ -48,7 +49,10 @@ def _select(timelines: Table, calls: Table, keep: Keep) -> tuple[Table, Table]:
         beaten = ~_highest(timelines["node"][rivals], timelines[column][rivals], count)
         timelines["kept_as"][rivals[beaten]] -= int(reason)
     kept = timelines["kept_as"] != 0
-    return timelines[kept], calls[np.repeat(kept, timelines["call_count"])]
+    return {"timelines": timelines[kept]} | {
+        name: joined[name][np.repeat(kept, timelines[count])]
+        for name, count in ALONG_TIMELINES.items()
+    }
 
 
 def merge(parts: Sequence[Tables], keep: Keep) -> Tables:
@@ -68,14 +72,13 @@ def merge(parts: Sequence[Tables], keep: Keep) -> Tables:
     nodes["parent"] = np.append(path, -1)[nodes["parent"]]
     for rows in joined.values():
         rows["node"] = path[rows["node"]]
-    timelines, calls = _select(joined["timelines"], joined["calls"], keep)
     return Tables(
         nodes=_grouped(nodes, path, ("parent", "function")),
-        cells=_by_node_and(joined["cells"], "band"),
-        histogram=_by_node_and(joined["histogram"], "bucket"),
-        timelines=timelines,
-        calls=calls,
+        cells=by_node_and(joined["cells"], "band"),
+        histogram=by_node_and(joined["histogram"], "bucket"),
+        waits=by_node_and(joined["waits"], "band"),
         open_calls=joined["open_calls"],
+        **_select(joined, keep),
     )
 
 
@@ -87,12 +90,19 @@ def restrict(tables: Tables, kept: NDArray[np.bool_]) -> Tables:
     nodes = tables.nodes[kept]
     nodes["parent"] = number[nodes["parent"]]
 
-    timelines = tables.timelines.copy()
-    owner = np.repeat(np.arange(len(timelines)), timelines["call_count"])
-    call_kept = kept[tables.calls["node"]] & kept[timelines["node"]][owner]
-    timelines["call_count"] = np.bincount(owner[call_kept], minlength=len(timelines))
-    changed = tables.by_name() | {"timelines": timelines, "calls": tables.calls[call_kept]}
+    changed = tables.by_name()
     del changed["nodes"]
+    nearest = tree.nearest_marked(tables.nodes["parent"], kept)
+    for name in ("waits", "switches"):
+        changed[name] = changed[name].copy()
+        changed[name]["node"] = nearest[changed[name]["node"]]
+    changed["waits"] = by_node_and(changed["waits"], "band")
+    timelines = changed["timelines"] = tables.timelines.copy()
+    for name, count in ALONG_TIMELINES.items():
+        owner = np.repeat(np.arange(len(timelines)), timelines[count])
+        stays = kept[changed[name]["node"]] & kept[timelines["node"]][owner]
+        timelines[count] = np.bincount(owner[stays], minlength=len(timelines))
+        changed[name] = changed[name][stays]
     for name, rows in changed.items():
         changed[name] = left = rows[kept[rows["node"]]]
         left["node"] = number[left["node"]]

@@ -1,6 +1,7 @@
 """What a profile holds. docs/format.md describes each table and field."""
 
 import enum
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -17,20 +18,32 @@ def _layout(narrow: str, wide: str) -> np.dtype[np.void]:
 NODE = _layout("parent function", "calls total_ns overhead_ns untimed inferred")
 CELL = _layout("node band", "calls total_ns overhead_ns")
 BUCKET = _layout("node bucket", "count recorded min_ns max_ns")
-TIMELINE = _layout(
-    "node pid tid kept_as", "start_ns duration_ns shortest_ns sample_rank call_count"
+WAIT = _layout("node band", "blocked_ns preempted_ns")
+TIMELINE = np.dtype(
+    [
+        *_layout(
+            "node pid tid kept_as cpu part",
+            "start_ns duration_ns shortest_ns sample_rank call_count switch_count",
+        ).descr,
+        ("thread_name", "S16"),
+    ]
 )
 CALL = _layout("node", "start_ns duration_ns")
-OPEN_CALL = _layout("node pid tid", "elapsed_ns")
+SWITCH = _layout("node preempted cpu", "start_ns duration_ns")
+OPEN_CALL = _layout("node pid tid part", "elapsed_ns")
 
 LAYOUTS = {
     "nodes": NODE,
     "cells": CELL,
+    "waits": WAIT,
     "histogram": BUCKET,
     "timelines": TIMELINE,
     "calls": CALL,
+    "switches": SWITCH,
     "open_calls": OPEN_CALL,
 }
+ALONG_TIMELINES = {"calls": "call_count", "switches": "switch_count"}
+"""Tables that hold each timeline's rows in turn, and the column that says how many."""
 
 
 def table(layout: np.dtype[np.void], **columns: Any) -> Table:
@@ -62,13 +75,15 @@ class Keep:
 
 @dataclass(frozen=True)
 class Tables:
-    """The measurements. `calls` holds each timeline's calls, one timeline after another."""
+    """The measurements."""
 
     nodes: Table = field(default_factory=lambda: table(NODE))
     cells: Table = field(default_factory=lambda: table(CELL))
+    waits: Table = field(default_factory=lambda: table(WAIT))
     histogram: Table = field(default_factory=lambda: table(BUCKET))
     timelines: Table = field(default_factory=lambda: table(TIMELINE))
     calls: Table = field(default_factory=lambda: table(CALL))
+    switches: Table = field(default_factory=lambda: table(SWITCH))
     open_calls: Table = field(default_factory=lambda: table(OPEN_CALL))
 
     def by_name(self) -> dict[str, Table]:
@@ -81,6 +96,16 @@ def invocation_counts(tables: Tables) -> NDArray[np.int64]:
     counts = np.array(tables.nodes["calls"] * (tables.nodes["parent"] < 0), np.int64)
     np.add.at(counts, rows["node"], rows["count"] - rows["recorded"])
     return counts
+
+
+def each_timeline(tables: Tables) -> Iterator[tuple[np.void, Table, Table]]:
+    """With its calls and its switches."""
+    calls = switches = 0
+    for row in tables.timelines:
+        own_calls = tables.calls[calls : calls + row["call_count"]]
+        own_switches = tables.switches[switches : switches + row["switch_count"]]
+        yield row, own_calls, own_switches
+        calls, switches = calls + len(own_calls), switches + len(own_switches)
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +123,9 @@ class Function:
     """-1 for a label, under which calls past a limit are gathered."""
     address: int = 0
     xray_id: int = 0
+    file: str = ""
+    """Of its source; empty without debug information."""
+    line: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +136,7 @@ class Process:
     threads: int
     invocations: int
     switchings: int
+    part: int = 0
 
 
 @dataclass(frozen=True)
@@ -138,6 +167,8 @@ class Run:
     clock: str
     keep: Keep
     costs: Costs
+    waits_seen: float = 0.0
+    """The share of the invocations whose context switches are known."""
 
 
 @dataclass(frozen=True)
@@ -150,3 +181,8 @@ class Profile:
     processes: list[Process]
     warnings: list[str]
     tables: Tables
+    parts: list[Run] = field(default_factory=list)
+    """The runs that a merged profile was made of. Rows name theirs as `part`."""
+
+    def run_of(self, part: int) -> Run:
+        return self.parts[part] if self.parts else self.run

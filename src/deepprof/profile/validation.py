@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepprof.profile import correction, histogram, tree
-from deepprof.profile.model import Profile, Tables
+from deepprof.profile.model import ALONG_TIMELINES, Profile, Tables
 
 # Sums of a column then fit in 64 bits.
 _LARGEST_SUM = 2.0**62
+_SUMMED = {"calls", "count", "inferred", "blocked_ns", "preempted_ns", *ALONG_TIMELINES.values()}
 
 
 def _require(condition: object, fault: str) -> None:
@@ -55,15 +56,16 @@ def check_tables(tables: Tables, function_count: int) -> None:
     _require(_within(nodes["function"], 0, function_count), "a node has no function")
     for name, rows in tables.by_name().items():
         _require(rows is nodes or _within(rows["node"], 0, len(nodes)), f"{name} lack their nodes")
-        for column in (
-            set(rows.dtype.names or ()) - {"parent"} - ({"overhead_ns"} if rows is nodes else set())
-        ):
+        unchecked = {"parent", "thread_name", "cpu"} | ({"overhead_ns"} if rows is nodes else set())
+        for column in set(rows.dtype.names or ()) - unchecked:
             _require((rows[column] >= 0).all(), f"{column} in {name} is negative")
-        for column in {"calls", "count", "inferred", "call_count"} & set(rows.dtype.names or ()):
+        for column in _SUMMED & set(rows.dtype.names or ()):
             _require(rows[column].sum(dtype=float) < _LARGEST_SUM, f"{name} count too much")
-    _require(_within(tables.cells["band"], 0, histogram.BANDS), "a band is out of range")
+    for rows in (tables.cells, tables.waits):
+        _require(_within(rows["band"], 0, histogram.BANDS), "a band is out of range")
     _require(_within(tables.histogram["bucket"], 0, histogram.BUCKETS), "a bucket is out of range")
-    _require(tables.timelines["call_count"].sum() == len(tables.calls), "timelines lack calls")
+    for name, count in ALONG_TIMELINES.items():
+        _require(tables.timelines[count].sum() == len(getattr(tables, name)), f"{name} are missing")
     _require(
         nodes["total_ns"][parent < 0].sum(dtype=float) < _LARGEST_SUM, "its times are too long"
     )
@@ -83,6 +85,9 @@ def checked_profile(document: dict[str, Any], tables: Tables) -> Profile:
     functions = profile.functions
     _require(all(-1 <= f.module < len(profile.modules) for f in functions), "a module is missing")
     _require(all(0 <= root < len(functions) for root in profile.roots), "a root has no function")
+    numbered = [process.part for process in profile.processes]
+    for parts in (tables.timelines["part"], tables.open_calls["part"], np.array(numbered)):
+        _require(_within(parts, 0, len(profile.parts) or 1), "a merged run is missing")
     check_tables(tables, len(functions))
     _check_corrections(tables)
     return profile

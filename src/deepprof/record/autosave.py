@@ -7,8 +7,10 @@ from collections.abc import Callable
 from deepprof.record.recording import Recording
 
 _TICK_SECONDS = 0.25
+# The rings of context switches and marks are read more often, aiming to find them this full.
+_SHORTEST_PAUSE, _LONGEST_PAUSE, _WANTED_FILL = 0.004, 0.05, 0.2
 SAVE_SECONDS = 3.0
-# A large profile is saved less often, so that saving takes at most this share of a core.
+# A large profile is saved less often, so that it takes at most this share of a core.
 _LARGEST_SHARE = 0.1
 
 
@@ -23,11 +25,26 @@ class Autosave(threading.Thread):
         self._recording, self._say, self._progress = recording, say, progress
         self._stopping = threading.Event()
         self._complained = False
+        self._pause = _SHORTEST_PAUSE
+
+    def _await_tick(self) -> bool:
+        """False once the run is over."""
+        collector, due = self._recording.collector, time.monotonic() + _TICK_SECONDS
+        while collector.waits and time.monotonic() + self._pause < due:
+            if self._stopping.wait(self._pause):
+                return False
+            with self._recording.lock:
+                before = time.thread_time()
+                collector.follow_waits()
+                cost = time.thread_time() - before
+            wanted = self._pause * _WANTED_FILL / max(collector.waits.fill, _WANTED_FILL / 2)
+            self._pause = max(min(wanted, _LONGEST_PAUSE), _SHORTEST_PAUSE, cost / _LARGEST_SHARE)
+        return not self._stopping.wait(max(due - time.monotonic(), 0))
 
     def run(self) -> None:
         collector, started = self._recording.collector, time.monotonic()
         due = started + SAVE_SECONDS
-        while not self._stopping.wait(_TICK_SECONDS):
+        while self._await_tick():
             with self._recording.lock:
                 self._recording.catch_up()
                 if self._progress:

@@ -31,6 +31,8 @@ _TINY_NS = 250
 # The rest of --max-overhead is for what is not charged: the root's own timing, and cold caches.
 _BUDGET_FOR_HOOKS = 0.5
 _UNLIMITED_DEPTH = 2**32 - 1
+# Leaving the CPU and coming back takes longer than this.
+_LONG_NS = 4_000
 
 
 def _futex(word: Any, operation: int, value: int, timeout: Any = ffi.NULL) -> None:
@@ -71,6 +73,7 @@ def _settings(options: Options, clock: Clock, costs: Costs) -> dict[str, int]:
         "keep_all": keep.all,
         "follow_children": options.follow_children,
         "deepprof_pid": os.getpid(),
+        "long_ticks": round(_LONG_NS / clock.ns_per_tick),
     }
 
 
@@ -104,6 +107,10 @@ class Channel:
         """Puts data on pages of its own and gives its offset, or 0 if there is no room."""
         at = int(runtime.deepprof_reserve(self.header, len(data)))
         return at if at and os.pwrite(self.descriptor, data, at) == len(data) else 0
+
+    def write(self, at: int, data: bytes) -> None:
+        if self.header_bytes <= at <= self.size - len(data):
+            os.pwrite(self.descriptor, data, at)
 
     def free(self, at: int, size: int) -> None:
         inside = self.header_bytes <= at <= self.size - size

@@ -29,11 +29,11 @@ def counter_is_reliable() -> bool:
         return False
 
 
-def _reading() -> tuple[int, int]:
+def _reading(tries: int = 50) -> tuple[int, int]:
     """The counter and CLOCK_MONOTONIC at one moment: the try that was disturbed least."""
     counter, now = runtime.deepprof_counter, time.monotonic_ns
-    tries = [(now(), counter(), now()) for _ in range(50)]
-    before, ticks, after = min(tries, key=lambda three: three[2] - three[0])
+    readings = [(now(), counter(), now()) for _ in range(tries)]
+    before, ticks, after = min(readings, key=lambda three: three[2] - three[0])
     return ticks, (before + after) // 2
 
 
@@ -54,6 +54,10 @@ class Clock:
 
     def ticks(self) -> int:
         return int(runtime.deepprof_counter()) if self.use_counter else time.monotonic_ns()
+
+    def reading(self) -> tuple[int, int]:
+        """Ticks and CLOCK_MONOTONIC at one moment."""
+        return _reading(tries=5) if self.use_counter else (now := time.monotonic_ns(), now)
 
     def ns(self, ticks: Any) -> NDArray[np.int64]:
         """Rounded down, so that children still fit in their parent."""

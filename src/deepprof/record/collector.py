@@ -1,7 +1,8 @@
 """Gathering the recorders of all processes into one set of tables, at any moment."""
 
+import contextlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +16,7 @@ from deepprof.record.clock import Clock
 from deepprof.record.decode import Decoder, count_invocations
 from deepprof.record.functions import FunctionTable
 from deepprof.record.options import Options
+from deepprof.record.waits import RecorderWaits, Waits
 from deepprof.text import printable
 
 # Parts are folded together when they reach this many, which bounds the memory they take.
@@ -52,6 +54,7 @@ class Collector:
     ) -> None:
         self.functions = FunctionTable(loaded)
         self.any_process = False
+        self.waits: Waits | None = None
         self._channel, self._options, self._clock, self._loaded = channel, options, clock, loaded
         self._decoder = Decoder(clock, costs, self.functions)
         self._followed: list[Followed] = []
@@ -105,25 +108,34 @@ class Collector:
         arena = self._arena()
         return [int(arena.record("dp_process", p.at)["runtime_base"]) for p in self._followed]
 
+    def _recorders(self, arena: Arena) -> Iterator[tuple[int, Any]]:
+        for process in self._followed:
+            with contextlib.suppress(CorruptError):  # it is reported with the profile
+                newest = arena.record("dp_process", process.at)["newest_recorder"]
+                yield from arena.chain("dp_recorder", newest)
+
     def invocations(self) -> int:
         arena, count = self._arena(), sum(p.invocations for p in self._done.processes)
-        try:
-            for process in self._followed:
-                newest = arena.record("dp_process", process.at)["newest_recorder"]
-                count += sum(
-                    count_invocations(arena, r) for _, r in arena.chain("dp_recorder", newest)
-                )
-        except CorruptError:
-            pass  # reported with the profile
+        with contextlib.suppress(CorruptError):
+            count += sum(count_invocations(arena, r) for _, r in self._recorders(arena))
         return count
+
+    def follow_waits(self) -> None:
+        """Surveys the processes too."""
+        now, arena = self._clock.ticks(), self._arena()
+        self.survey()
+        if self.waits:
+            self.waits.catch_up(arena, now, self._recorders(arena))
 
     def _read(self, arena: Arena, process: Followed, into: Harvest) -> Any:
         record = arena.record("dp_process", process.at)
         ended = int(record["stopped"]) or (process.last_seen if process.ended else None)
         threads = invocations = 0
         for at, recorder in arena.chain("dp_recorder", record["newest_recorder"]):
+            known = self.waits.recorders if self.waits else {}
+            waits = (known.pop if process.ended else known.get)(at, RecorderWaits())
             try:
-                part = self._decoder.decode(arena, at, process.pid, ended, into.tally)
+                part = self._decoder.decode(arena, at, process.pid, ended, waits, into.tally)
             except CorruptError:
                 into.tally["corrupt"] += 1
                 continue

@@ -16,6 +16,7 @@ from deepprof.record.estimates import estimate, estimate_cells
 from deepprof.record.functions import FunctionTable
 from deepprof.record.layout import runtime
 from deepprof.record.timelines import read_timelines
+from deepprof.record.waits import RecorderWaits
 
 PAST_DEPTH = "(past the depth limit)"
 PAST_PATHS = "(past the path limit)"
@@ -62,7 +63,13 @@ class Decoder:
     functions: FunctionTable
 
     def decode(
-        self, arena: Arena, at: int, pid: int, ended: int | None, tally: Counter[str]
+        self,
+        arena: Arena,
+        at: int,
+        pid: int,
+        ended: int | None,
+        waits: RecorderWaits,
+        tally: Counter[str],
     ) -> Tables:
         """The recorder at offset `at`.
 
@@ -72,13 +79,14 @@ class Decoder:
         # Nodes are read last: the others may name a node only after it exists.
         bands = arena.items("dp_band", recorder["newest_bands"])
         pages = arena.items("dp_cells", recorder["newest_cells"])
-        timelines, calls = read_timelines(arena, recorder, self.clock, pid)
+        timelines, calls, switches = read_timelines(arena, recorder, self.clock, pid, waits)
+        by_band = waits.by_band()
         raw = arena.items("dp_node", arena.record("dp_recorder", at)["newest_nodes"])
         if len(raw) < 2:
             return Tables()
         nodes, kept = self._nodes(raw, tally)
         is_root = kept & (nodes["parent"] < 0)
-        if (timelines["node"] >= len(raw)).any() or (calls["node"] >= len(raw)).any():
+        if any((rows["node"] >= len(raw)).any() for rows in (timelines, calls, switches, by_band)):
             raise CorruptError
 
         finished = _histogram(bands, is_root)
@@ -105,6 +113,8 @@ class Decoder:
             histogram=buckets,
             timelines=timelines,
             calls=calls,
+            switches=switches,
+            waits=by_band,
             open_calls=open_calls,
         )
         return restrict(tables, kept)

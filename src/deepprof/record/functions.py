@@ -1,6 +1,7 @@
 """Giving the runtime's functions, which are a module and an offset, their numbers and names."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,16 @@ class FunctionTable:
         self._module_numbers: dict[Module, int] = {}
         self._numbers: dict[tuple[Module, int] | str, int] = {}
         self._by_key: dict[int, int] = {}
+
+    def located(self) -> list[Function]:
+        """With their files and lines, for the modules that have debug information."""
+        functions = list(self.functions)
+        for module, number in self._module_numbers.items():
+            own = [index for index, function in enumerate(functions) if function.module == number]
+            places = module.source_lines([functions[index].address for index in own])
+            for index, (file, line) in zip(own, places, strict=True):
+                functions[index] = replace(functions[index], file=file, line=line)
+        return functions
 
     def label(self, text: str) -> int:
         if text not in self._numbers:

@@ -66,6 +66,16 @@ def _open(event: Event, pid: int, cpu: int) -> int:
     return descriptor
 
 
+def _usable_cpus() -> list[int]:
+    """All that the program can move to, which may be more than deepprof was started on."""
+    own = os.sched_getaffinity(0)
+    try:
+        os.sched_setaffinity(0, range(max(os.sysconf("SC_NPROCESSORS_CONF"), max(own) + 1)))
+        return sorted(os.sched_getaffinity(0))
+    finally:
+        os.sched_setaffinity(0, own)
+
+
 class Rings:
     """One for each CPU, since the kernel shares no other kind among threads. They have to be made
     before the process starts any thread or child. Raises OSError where the kernel refuses."""
@@ -75,7 +85,7 @@ class Rings:
         self._descriptors: list[int] = []
         self._rings: dict[int, mmap.mmap] = {}
         try:
-            for cpu in sorted(os.sched_getaffinity(0)):
+            for cpu in _usable_cpus():
                 self._descriptors.append(_open(event, pid, cpu))
                 self._rings[cpu] = mmap.mmap(self._descriptors[-1], mmap.PAGESIZE + self._room)
         except OSError:

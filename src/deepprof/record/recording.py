@@ -19,10 +19,16 @@ from deepprof.record.hook_samples import HookSamples
 from deepprof.record.options import Options
 from deepprof.record.plans import PlanServer
 from deepprof.record.selection import Selection
+from deepprof.record.switches import Switches
+from deepprof.record.waits import Waits
 from deepprof.text import printable
 
 # What a bystander pays for sleds that are on, as a share of what a recorded call does.
 _BYSTANDER_SHARE = 0.1
+NO_SWITCHES = (
+    "the kernel does not give out context switches ({reason}), so waiting will look like working\n"
+    "  to tell them apart, set kernel.perf_event_paranoid to 2 or less, and allow perf_event_open"
+)
 _STILL_RUNNING = "this was saved while the program was running, and lacks whatever came after"
 
 
@@ -50,7 +56,7 @@ class Recording:
         self.collector = Collector(channel, options, clock, costs, self.plans.modules)
         self.lock = threading.Lock()
         self._command, self._options, self._selection = command, options, selection
-        self._channel, self._clock, self._costs = channel, clock, costs
+        self._channel, self._clock, self._costs, self._say = channel, clock, costs, say
         self._started = datetime.now(UTC).isoformat(timespec="seconds")
         self._saved = False
         self._samples: HookSamples | None = None
@@ -58,14 +64,21 @@ class Recording:
 
     def observe(self, pid: int) -> None:
         """Asks the kernel for its records, before the process has started any thread or child."""
+        try:
+            self.collector.waits = Waits(Switches(pid, self._clock), self._channel, self._clock)
+        except ProcessLookupError:
+            return
+        except OSError as error:
+            self._say(NO_SWITCHES.format(reason=error.strerror))
         # With only some invocations recorded, the samples would also hold the others' hooks.
         if not self._options.times_roots_alone:
             with contextlib.suppress(OSError):
                 self._samples = HookSamples(pid)
 
     def close(self) -> None:
-        if self._samples:
-            self._samples.close()
+        for source in (self._samples, self.collector.waits):
+            if source:
+                source.close()
 
     def _follow_sleds(self) -> None:
         if samples := self._samples:
@@ -73,7 +86,7 @@ class Recording:
 
     def catch_up(self) -> None:
         """Takes what ended processes have left, so that their memory is freed."""
-        self.collector.survey()
+        self.collector.follow_waits()
         self._follow_sleds()
         if self._samples:
             self._samples.drain(self.collector.runtime_bases())
@@ -135,9 +148,10 @@ class Recording:
                 clock=self._clock.name,
                 keep=self._options.keep,
                 costs=costs,
+                waits_seen=self.collector.waits.seen if self.collector.waits else 0.0,
             ),
             modules=list(functions.modules),
-            functions=list(functions.functions),
+            functions=functions.located() if ending else list(functions.functions),
             roots=roots,
             processes=harvest.processes,
             warnings=["\n".join(map(printable, text.split("\n"))) for text in warnings],

@@ -1,17 +1,42 @@
 """Reading the timelines that one recorder has kept."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from deepprof.profile.model import CALL, TIMELINE, Kept, Table, table
+from deepprof.profile.model import CALL, SWITCH, TIMELINE, Kept, Table, table
 from deepprof.record.arena import Arena, CorruptError
 from deepprof.record.clock import Clock
 from deepprof.record.layout import runtime, struct
+from deepprof.record.waits import RecorderWaits
 
 _REASONS = np.zeros(runtime.DP_KEEP_KINDS, np.int32)
 for _reason in Kept:
     _REASONS[getattr(runtime, f"DP_KEEP_{_reason.name}")] = _reason
+
+
+class Timelines(NamedTuple):
+    timelines: Table
+    calls: Table
+    switches: Table
+
+
+def _switches(timelines: Table, opened: Table, waits: RecorderWaits, clock: Clock) -> Table:
+    """Also fills in the timelines' counts of them, and the CPUs that they began on."""
+    placed, order = waits.along(opened), np.argsort(opened)
+    owner = order[np.searchsorted(opened[order], placed["opened"])]
+    in_turn = np.lexsort((placed["start"], owner))
+    placed, owner = placed[in_turn], owner[in_turn]
+    timelines["switch_count"] = np.bincount(owner, minlength=len(timelines))
+    switched, first = np.unique(owner, return_index=True)
+    timelines["cpu"][switched] = placed["was_on"][first]
+    start = clock.ns(placed["start"])
+    return table(
+        SWITCH,
+        start_ns=start,
+        duration_ns=clock.ns(placed["start"] + placed["ticks"]) - start,
+        **{column: placed[column] for column in ("node", "preempted", "cpu")},
+    )
 
 
 def _read_calls(arena: Arena, records: Table) -> Table:
@@ -22,8 +47,10 @@ def _read_calls(arena: Arena, records: Table) -> Table:
     )
 
 
-def read_timelines(arena: Arena, recorder: Any, clock: Clock, pid: int) -> tuple[Table, Table]:
-    """The timelines, and their calls in the order that they began."""
+def read_timelines(
+    arena: Arena, recorder: Any, clock: Clock, pid: int, waits: RecorderWaits
+) -> Timelines:
+    """Calls and switches are in the order that they began."""
     every = arena.items("dp_timeline", recorder["newest_timelines"])
     if (every["keep"] >= len(_REASONS)).any():
         raise CorruptError
@@ -41,6 +68,8 @@ def read_timelines(arena: Arena, recorder: Any, clock: Clock, pid: int) -> tuple
         duration_ns=clock.ns(records["ticks"]),
         shortest_ns=clock.ns(records["shortest"]),
         call_count=records["call_count"],
+        cpu=np.maximum(records["cpu"].astype(np.int32), -1),
+        thread_name=np.frombuffer(records["thread_name"].tobytes(), "S16"),
     )
     reasons = _REASONS[every["keep"][places]]
     np.bitwise_or.at(timelines["kept_as"], group, reasons)
@@ -65,4 +94,6 @@ def read_timelines(arena: Arena, recorder: Any, clock: Clock, pid: int) -> tuple
     if len(again) < len(every):
         raise CorruptError
     steady = again["serial"][places[first]] == records["serial"]
-    return timelines[steady], calls[order[steady[owner]]]
+    timelines = timelines[steady]
+    switches = _switches(timelines, records["opened"][steady].astype(np.int64), waits, clock)
+    return Timelines(timelines, calls[order[steady[owner]]], switches)

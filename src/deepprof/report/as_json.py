@@ -16,6 +16,7 @@ from deepprof.analysis.summary import (
 from deepprof.profile import histogram
 from deepprof.profile.model import Function, Kept, Profile, Table
 from deepprof.report.measures import SORT_COLUMNS, is_mostly_overhead
+from deepprof.text import decoded
 
 Row = dict[str, Any]
 _BATCH = 20_000
@@ -99,7 +100,8 @@ def _functions(profile: Profile, sort: str) -> Iterator[Row]:
     for function, _, figures in _totals(profile, function_totals(profile.tables.nodes), sort):
         module = profile.modules[function.module].path if function.module >= 0 else None
         place = {"symbol": function.symbol, "module": module, "address": function.address}
-        yield _identity(function) | figures | place
+        source = {"file": function.file, "line": function.line}
+        yield _identity(function) | figures | place | source
 
 
 def _callers(profile: Profile, functions: Sequence[int], sort: str) -> Iterator[Row]:
@@ -116,6 +118,7 @@ def _rows(rows: Table) -> list[Row]:
 def _timelines(profile: Profile) -> Iterator[Row]:
     for row in _rows(profile.tables.timelines):
         del row["sample_rank"]
+        row["thread_name"] = decoded(row["thread_name"])
         yield row | {"kept_as": [str(r.name).lower() for r in Kept if r & row["kept_as"]]}
 
 

@@ -1,0 +1,76 @@
+"""What `explain` finds. Times are corrected, and are means for one invocation unless they bound."""
+
+import enum
+from dataclasses import dataclass, field
+
+
+class Kind(enum.StrEnum):
+    ONLY_WHEN_SLOW = "runs only in slow calls"
+    MORE_OFTEN = "called more often"
+    SLOWER = "slower per call"
+
+
+class Verdict(enum.StrEnum):
+    EXPLAINED = "explained"
+    TOO_FEW = "too few invocations"
+    NO_TAIL = "no real tail"
+
+
+@dataclass(frozen=True)
+class Group:
+    """Invocations of one root whose durations lie in a range: one band, or several."""
+
+    from_ns: int
+    below_ns: int
+    invocations: int
+    mean_ns: int
+    running_ns: int | None
+    """These three add up to the mean. They are None if the kernel did not tell."""
+    blocked_ns: int | None
+    preempted_ns: int | None
+
+
+@dataclass(frozen=True)
+class Cause:
+    path: str
+    node: int
+    kind: Kind
+    excess_ns: int
+    """What it adds to a slow invocation."""
+    share: float
+    """Of all that a slow invocation takes above a typical one."""
+    blocked_ns: int
+    """The part of `excess_ns` that is waiting."""
+    slow_calls: float
+    typical_calls: float
+    detail: str
+    """The figures behind the kind, in words."""
+    file: str
+    line: int
+
+
+@dataclass(frozen=True)
+class RootExplanation:
+    name: str
+    node: int
+    verdict: Verdict
+    summary: str
+    bands: list[Group]
+    """The histogram of the recorded invocations, without its empty bands."""
+    slow: Group | None = None
+    typical: Group | None = None
+    excess_ns: int = 0
+    causes: list[Cause] = field(default_factory=list)
+    """Largest first."""
+    preempted_share: float = 0.0
+    """The part of the excess in which another thread had the CPU. No path is blamed for it."""
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Explanation:
+    roots: list[RootExplanation]
+    """The roots that took most time first."""
+    causes: list[Cause]
+    """Of all the roots, largest first."""
+    notes: list[str]

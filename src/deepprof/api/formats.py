@@ -1,0 +1,11 @@
+"""The formats that a profile can be exported in."""
+
+SUFFIXES = {
+    "speedscope": ".speedscope.json",
+    "chrome": ".trace.json",
+    "folded": ".folded",
+    "pprof": ".pb.gz",
+    "parquet": ".parquet",
+    "html": ".html",
+}
+VALUES = ("time", "calls")

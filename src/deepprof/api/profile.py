@@ -1,0 +1,114 @@
+"""Opening profiles, and asking them questions."""
+
+import importlib
+import os
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from deepprof.analysis.explain import explain
+from deepprof.analysis.explanation import Explanation
+from deepprof.api import formats, views
+from deepprof.errors import DeepprofError
+from deepprof.profile import atomic, correction, file, model
+
+if TYPE_CHECKING:
+    from deepprof.analysis.diff import Diff
+
+Path = str | os.PathLike[str]
+
+
+class Profile:
+    """Every method raises DeepprofError for bad input."""
+
+    def __init__(self, data: model.Profile, path: str = "") -> None:
+        self.data = data
+        """The file's own tables, which docs/format.md describes."""
+        self.path = path
+        self._forest = views.Forest(data)
+
+    def __repr__(self) -> str:
+        return f"Profile({self.path!r}, roots={[root.name for root in self.roots]})"
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.data.warnings
+
+    @cached_property
+    def roots(self) -> list[views.Root]:
+        """The one that took most time first."""
+        return views.roots(self._forest)
+
+    @property
+    def tree(self) -> views.Node:
+        """That of the root that took most time."""
+        if not self.roots or self.roots[0].tree is None:
+            raise DeepprofError("the profile holds no calls", "its warnings say why")
+        return self.roots[0].tree
+
+    @cached_property
+    def timelines(self) -> list[views.Timeline]:
+        """The slowest first."""
+        return views.timelines(self._forest)
+
+    def raw(self) -> "Profile":
+        """The same, with the hooks' own cost left in its times."""
+        return Profile(correction.uncorrected(self.data), self.path)
+
+    def explain(self, slow: str = "p99") -> Explanation:
+        """`slow` is a percentile, or a duration such as "5ms"."""
+        return explain(self.data, slow)
+
+    def diff(self, new: "Profile") -> "Diff":
+        """What changed from this profile to `new`."""
+        from deepprof.analysis.diff import diff
+
+        return diff(self.data, new.data)
+
+    def save(self, path: Path) -> None:
+        file.save(self.data, os.fspath(path))
+
+    def export(
+        self, format: str, output: Path | BinaryIO, *, value: str = "time", table: str | None = None
+    ) -> None:
+        """`value` is for the folded format. Parquet makes a folder, unless `table` names one."""
+        if format not in formats.SUFFIXES:
+            raise DeepprofError(f"no format is called '{format}'", ", ".join(formats.SUFFIXES))
+        if value not in formats.VALUES or (value != "time" and format != "folded"):
+            raise DeepprofError(
+                f"{format} cannot count by '{value}'", "folded counts time or calls"
+            )
+        if table is not None and format != "parquet":
+            raise DeepprofError(f"{format} has no tables", "only parquet takes a table")
+        module = importlib.import_module(f"deepprof.export.{format}")
+        options = {"folded": [value], "parquet": [table or "nodes"]}.get(format, [])
+        if not isinstance(output, str | os.PathLike):
+            module.write(self.data, output, *options)
+            return
+        path = os.fspath(output)
+        if os.path.exists(path) and os.path.exists(self.path) and os.path.samefile(path, self.path):
+            raise DeepprofError(f"{path} is the profile itself", "give -o another name")
+        if format == "parquet" and table is None:
+            module.write_folder(self.data, path)
+            return
+        with atomic.replacing(path) as stream:
+            module.write(self.data, stream, *options)
+
+
+def load(path: Path) -> Profile:
+    return Profile(file.load(os.fspath(path)), os.fspath(path))
+
+
+def merge(paths: Iterable[Path]) -> Profile:
+    """The files are read one at a time, and their order does not matter."""
+    from deepprof.analysis.fleet import merge_files
+
+    return Profile(merge_files([os.fspath(path) for path in paths]))
+
+
+def sql(query: str, *profiles: Profile | Path) -> list[dict[str, Any]]:
+    """The rows of a query over the tables of all these profiles."""
+    from deepprof.analysis.sql import run_query
+
+    opened = (item if isinstance(item, Profile) else load(item) for item in profiles)
+    return run_query(query, ((profile.path, profile.data) for profile in opened)).records()

@@ -1,0 +1,194 @@
+"""A profile's trees and timelines as objects, made when they are asked for."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from deepprof.analysis.summary import measures, root_summaries
+from deepprof.profile import model, tree
+from deepprof.text import decoded
+
+
+class Forest:
+    """What the nodes of one profile share."""
+
+    def __init__(self, profile: model.Profile) -> None:
+        self.profile, self.nodes = profile, profile.tables.nodes
+
+    @cached_property
+    def measures(self) -> model.Table:
+        return measures(self.nodes)
+
+    @cached_property
+    def _by_parent(self) -> tuple[tree.Integers, tree.Integers]:
+        order = np.lexsort((-self.measures["total_ns"], self.nodes["parent"]))
+        return order, tree.integers(self.nodes["parent"][order])
+
+    def children(self, node: int) -> list[int]:
+        order, parents = self._by_parent
+        found: list[int] = order[slice(*np.searchsorted(parents, (node, node + 1)))].tolist()
+        return found
+
+
+@dataclass(frozen=True, repr=False)
+class Node:
+    """One path, over all recorded invocations. `id` is the same as in `report --json`."""
+
+    id: int
+    _forest: Forest
+
+    def __repr__(self) -> str:
+        return f"Node({self.name!r}, calls={self.calls}, total_ns={self.total_ns})"
+
+    @property
+    def function(self) -> model.Function:
+        return self._forest.profile.functions[int(self._forest.nodes["function"][self.id])]
+
+    @property
+    def name(self) -> str:
+        return self.function.name
+
+    @property
+    def path(self) -> str:
+        names, node = [self.name], self.parent
+        while node:
+            names.append(node.name)
+            node = node.parent
+        return ";".join(reversed(names))
+
+    @property
+    def calls(self) -> int:
+        return int(self._forest.measures["calls"][self.id])
+
+    @property
+    def total_ns(self) -> int:
+        return int(self._forest.measures["total_ns"][self.id])
+
+    @property
+    def self_ns(self) -> int:
+        return int(self._forest.measures["self_ns"][self.id])
+
+    @property
+    def estimated(self) -> bool:
+        """Whether only a sample of its calls was timed."""
+        return bool(self._forest.measures["untimed"][self.id])
+
+    @property
+    def parent(self) -> "Node | None":
+        parent = int(self._forest.nodes["parent"][self.id])
+        return Node(parent, self._forest) if parent >= 0 else None
+
+    @property
+    def children(self) -> "list[Node]":
+        """The one that took most time first."""
+        return [Node(child, self._forest) for child in self._forest.children(self.id)]
+
+    def walk(self) -> "Iterator[Node]":
+        """Itself and all under it, depth first."""
+        waiting = [self]
+        while waiting:
+            node = waiting.pop()
+            yield node
+            waiting += reversed(node.children)
+
+
+@dataclass(frozen=True)
+class Root:
+    name: str
+    invocations: int
+    recorded: int
+    mean_ns: int
+    min_ns: int
+    p50_ns: int
+    p90_ns: int
+    p99_ns: int
+    max_ns: int
+    tree: Node | None
+    """None if it was never invoked."""
+
+
+def roots(forest: Forest) -> list[Root]:
+    return [
+        Root(
+            root.function.name,
+            root.invocations,
+            root.recorded,
+            *root.spread,
+            None if root.node is None else Node(root.node, forest),
+        )
+        for root in root_summaries(forest.profile)
+    ]
+
+
+@dataclass(frozen=True)
+class Call:
+    node: Node
+    start_ns: int
+    """From the start of its timeline."""
+    duration_ns: int
+
+
+@dataclass(frozen=True)
+class Wait:
+    """A time off the CPU: pre-empted, or else blocked."""
+
+    node: Node
+    preempted: bool
+    cpu: int
+    """Where the thread went on."""
+    start_ns: int
+    duration_ns: int
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """A kept invocation. Its times are raw."""
+
+    root: Node
+    host: str
+    pid: int
+    tid: int
+    thread_name: str
+    cpu: int
+    kept_as: list[str]
+    start_ns: int
+    """From the start of the run."""
+    duration_ns: int
+    _calls: model.Table = field(repr=False, compare=False)
+    _switches: model.Table = field(repr=False, compare=False)
+    _forest: Forest = field(repr=False)
+
+    @property
+    def calls(self) -> list[Call]:
+        """The timed ones, in the order that they began."""
+        return [Call(Node(node, self._forest), *times) for node, *times in self._calls.tolist()]
+
+    @property
+    def waits(self) -> list[Wait]:
+        return [
+            Wait(Node(node, self._forest), bool(preempted), *rest)
+            for node, preempted, *rest in self._switches.tolist()
+        ]
+
+
+def timelines(forest: Forest) -> list[Timeline]:
+    found = [
+        Timeline(
+            Node(int(row["node"]), forest),
+            forest.profile.run_of(int(row["part"])).host,
+            int(row["pid"]),
+            int(row["tid"]),
+            decoded(row["thread_name"]),
+            int(row["cpu"]),
+            [str(reason.name).lower() for reason in model.Kept if reason & int(row["kept_as"])],
+            int(row["start_ns"]),
+            int(row["duration_ns"]),
+            calls,
+            switches,
+            forest,
+        )
+        for row, calls, switches in model.each_timeline(forest.profile.tables)
+    ]
+    return sorted(found, key=lambda timeline: -timeline.duration_ns)
