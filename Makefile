@@ -13,6 +13,8 @@ demo: needs-demo .venv/installed
 	@mkdir -p build
 	$$(scripts/find-clang) -O2 -g $$($(BIN)/deepprof flags) -pthread examples/server.cpp -o build/server
 	$(BIN)/deepprof run --root Foo::bar -- build/server
+	@echo
+	$(BIN)/deepprof explain
 
 test: needs-test .venv/installed-test .cache/speedscope/package.json
 	$(BIN)/pytest -n auto $(PYTEST_ARGS)

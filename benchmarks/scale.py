@@ -100,6 +100,9 @@ def targets() -> Iterator[Target]:
     seconds, size = _seconds_and_bytes(DEEPPROF, "report", profile)
     yield Target("`report` on a million paths", seconds, 2, unit=" s")
     yield Target("its memory", size / 1e6, 500, unit=" MB")
+    for command in (("explain", profile), ("diff", profile, profile)):
+        seconds, _ = _seconds_and_bytes(DEEPPROF, *command)
+        yield Target(f"`{command[0]}` on a million paths", seconds, 3, unit=" s")
 
     yield Target("`deepprof --help`", _seconds_and_bytes(DEEPPROF, "--help")[0], 0.15, unit=" s")
     example = compile_program("../../examples/server.cpp", "-g")

@@ -1,21 +1,29 @@
 """deepprof and its peers on the same workloads, and the targets that rest on those figures."""
 
+import statistics
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 from benchmarks import tools
 from benchmarks.results import Target
-from benchmarks.tools import Tool, Workload, attempt, best_of
+from benchmarks.tools import Tool, Workload, attempt, best_of, in_turn
 
 OURS = (tools.BUDGET, tools.ADAPTIVE, tools.TIMING_ALL)
 PEERS = (tools.PERF, tools.UFTRACE, tools.FLIGHT_RECORDER, tools.PROFILING, tools.BASIC)
 TOOLS = (tools.SLEDS_OFF, *OURS, tools.NO_LINGER, *PEERS)
 PROGRAMS = (tools.SQLITE, tools.LEVELDB, tools.INTERPRETER)
-_ROUNDS, _ROUNDS_OF_SLOW_TOOLS = 15, 3
+_ROUNDS, _ROUNDS_OF_SLOW_TOOLS = 21, 3
 
 
 def _rounds(tool: Tool) -> int:
     return _ROUNDS if tool.shrink == 1 else _ROUNDS_OF_SLOW_TOOLS
+
+
+def _median_ratio(results: list[Any], references: list[Any]) -> float:
+    """The machine's speed drifts, so each run is compared with the reference of its own round."""
+    pairs = zip(results, references, strict=True)
+    return statistics.median(result["seconds"] / plain["seconds"] for result, plain in pairs)
 
 
 def slowdowns(
@@ -28,9 +36,9 @@ def slowdowns(
         runs = [
             partial(attempt, workload, tool, shrink) for tool in (reference, *dict(group).values())
         ]
-        plain, *results = best_of(_rounds(group[0][1]), *runs)
-        for (place, _), result in zip(group, results, strict=True):
-            found[place] = result and result["seconds"] / plain["seconds"]
+        plain, *results = in_turn(_rounds(group[0][1]), *runs)
+        for (place, _), own in zip(group, results, strict=True):
+            found[place] = _median_ratio(own, plain) if all(own) else None
     return [found[place] for place in range(len(chosen))]
 
 

@@ -116,12 +116,18 @@ def profile_in(folder: Path) -> Any:
     return report(folder / "profile.deepprof")
 
 
-def best_of(rounds: int, *runs: Callable[[], dict[str, Any] | None]) -> list[dict[str, Any] | None]:
-    """Runs each in turn, and keeps the least of every figure: noise here only ever adds time."""
+def in_turn(rounds: int, *runs: Callable[[], dict[str, Any] | None]) -> list[list[Any]]:
+    """For each of the runs, its result in each round. One that has crashed is not tried again."""
     results: list[list[Any]] = [[] for _ in runs]
     for _ in range(rounds):
         for own, run in zip(results, runs, strict=True):
             own.append(run() if all(own) else None)
+    return results
+
+
+def best_of(rounds: int, *runs: Callable[[], dict[str, Any] | None]) -> list[dict[str, Any] | None]:
+    """Keeps the least of every figure: in a tight loop, noise only ever adds time."""
+    results = in_turn(rounds, *runs)
     return [
         {key: min(result[key] for result in own) for key in own[0] if key != "left"}
         if all(own)

@@ -10,7 +10,7 @@ from benchmarks.results import Target
 from benchmarks.tools import Workload, attempt, profile_in
 from benchmarks.workshop import CACHE, DEEPPROF, compile_program, report, run
 
-_ROUNDS = 7
+_ROUNDS = 15
 _UNIT_NS = {"ns": 1, "us": 1e3, "ms": 1e6, "s": 1e9, "m": 6e10}
 
 

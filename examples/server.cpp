@@ -38,7 +38,7 @@ public:
 
   STEP void insert(uint32_t key) {
     buffer.push_back(key);
-    if (buffer.size() == 1000)
+    if (buffer.size() == 250)
       compact();
   }
 

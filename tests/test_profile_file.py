@@ -67,7 +67,9 @@ def test_the_sample_of_each_version_opens_whole():
     report = Report.of(SAMPLE)
     assert report.paths == {"root": 30, "root;step": 30, "root;step;leaf": 60}
     assert sum(band["invocations"] for band in report.root["bands"]) == 29
-    assert sorted(timeline["call_count"] for timeline in report["timelines"]) == [4, 4, 4]
+    assert sorted(timeline["call_count"] for timeline in report["timelines"]) == [4, 4]
+    assert sorted(timeline["switch_count"] for timeline in report["timelines"]) == [0, 1]
+    assert {function["file"] for function in report["functions"]} == {"/srv/sample.cpp"}
     assert [call["name"] for call in report["open_calls"]] == ["root", "step"]
     assert report["run"]["ending"] == "was killed by SIGABRT"
     assert report.warns("1 invocation had not returned")

@@ -1,5 +1,6 @@
 """Why slow invocations are slow: their bands' trees against those of the typical ones."""
 
+import itertools
 import math
 from dataclasses import replace
 from typing import NamedTuple
@@ -23,6 +24,8 @@ _TYPICAL_BANDS_ABOVE = 2
 # A real tail adds at least this share of a typical invocation's time to the slow ones.
 _SMALLEST_TAIL = 0.5
 _MOST_CAUSES = 8
+_LARGE_SHARE = 0.2
+_ALIKE = 1.5
 
 
 class _Split(NamedTuple):
@@ -138,12 +141,21 @@ class _Explainer:
             line=function.line,
         )
 
-    def _notes(self, blamed: list[Blamed], invocations: int) -> list[str]:
+    def _notes(self, blamed: list[Blamed], whole: float, invocations: int) -> list[str]:
         notes = []
+        slower = [cause for cause in blamed if cause.kind == Kind.SLOWER]
+        working = [c for c in slower if 2 * c.blocked_ns < c.slow_ns - c.typical_ns]
+        ratios = sorted(c.slow_ns / c.typical_ns for c in working if c.typical_ns > 0)
+        if any(high < _ALIKE * low for low, high in itertools.pairwise(ratios)):
+            notes.append(
+                "paths that are slower by the same factor point outside the program: "
+                "to interrupts, a hypervisor, or cold caches"
+            )
         if invocations < _FEW_SLOW:
             notes.append(f"this rests on {counted(invocations, 'slow invocation')}")
         sampled = set(self._parent[self._folded.nodes["untimed"] > 0].tolist())
-        unsure = [c.node for c in blamed[:2] if c.kind == Kind.SLOWER and c.node in sampled]
+        large = [c for c in slower if c.slow_ns - c.typical_ns >= _LARGE_SHARE * whole]
+        unsure = [cause.node for cause in large if cause.node in sampled]
         notes += [
             f"what {self._name(node)} calls was timed on a sample, so its time may be theirs: "
             "record with --timing all to tell"
@@ -186,7 +198,7 @@ class _Explainer:
             ),
             causes=[self._cause(cause, whole, slow.invocations) for cause in blamed],
             preempted_share=preempted / whole,
-            notes=self._notes(blamed, slow.invocations),
+            notes=self._notes(blamed, whole, slow.invocations),
         )
 
 

@@ -29,15 +29,15 @@ class Autosave(threading.Thread):
 
     def _await_tick(self) -> bool:
         """False once the run is over."""
-        collector, due = self._recording.collector, time.monotonic() + _TICK_SECONDS
-        while collector.waits and time.monotonic() + self._pause < due:
+        due = time.monotonic() + _TICK_SECONDS
+        while time.monotonic() + self._pause < due:
             if self._stopping.wait(self._pause):
                 return False
             with self._recording.lock:
                 before = time.thread_time()
-                collector.follow_waits()
+                fill = self._recording.read_rings()
                 cost = time.thread_time() - before
-            wanted = self._pause * _WANTED_FILL / max(collector.waits.fill, _WANTED_FILL / 2)
+            wanted = self._pause * _WANTED_FILL / max(fill, _WANTED_FILL / 2)
             self._pause = max(min(wanted, _LONGEST_PAUSE), _SHORTEST_PAUSE, cost / _LARGEST_SHARE)
         return not self._stopping.wait(max(due - time.monotonic(), 0))
 

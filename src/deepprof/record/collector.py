@@ -13,7 +13,7 @@ from deepprof.record import liveness
 from deepprof.record.arena import Arena, CorruptError
 from deepprof.record.channel import Channel
 from deepprof.record.clock import Clock
-from deepprof.record.decode import Decoder, count_invocations
+from deepprof.record.decode import Decoder, Glance, glance
 from deepprof.record.functions import FunctionTable
 from deepprof.record.options import Options
 from deepprof.record.waits import RecorderWaits, Waits
@@ -114,11 +114,18 @@ class Collector:
                 newest = arena.record("dp_process", process.at)["newest_recorder"]
                 yield from arena.chain("dp_recorder", newest)
 
-    def invocations(self) -> int:
-        arena, count = self._arena(), sum(p.invocations for p in self._done.processes)
+    def _glances(self) -> Iterator[Glance]:
+        arena = self._arena()
         with contextlib.suppress(CorruptError):
-            count += sum(count_invocations(arena, r) for _, r in self._recorders(arena))
-        return count
+            yield from (glance(arena, recorder) for _, recorder in self._recorders(arena))
+
+    def invocations(self) -> int:
+        done = sum(process.invocations for process in self._done.processes)
+        return done + sum(seen.invocations for seen in self._glances())
+
+    def typical_ns(self) -> int:
+        """What the running processes' invocations would take, were each its thread's median."""
+        return sum(seen.invocations * seen.median_ns for seen in self._glances())
 
     def follow_waits(self) -> None:
         """Surveys the processes too."""

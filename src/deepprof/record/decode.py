@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,9 +35,16 @@ def _counts(values: NDArray[Any]) -> NDArray[np.int64]:
     return values.astype(np.int64)
 
 
-def count_invocations(arena: Arena, recorder: Any) -> int:
-    """The finished ones: a quick look, for the status line."""
-    return int(_counts(arena.items("dp_band", recorder["newest_bands"])["buckets"]).sum())
+class Glance(NamedTuple):
+    invocations: int
+    median_ns: int
+
+
+def glance(arena: Arena, recorder: Any) -> Glance:
+    """A quick look at the finished invocations."""
+    bands = arena.items("dp_band", recorder["newest_bands"])
+    counts = _counts(bands["buckets"]).sum(axis=1)
+    return Glance(int(counts.sum()), histogram.percentile(bands["min_ns"], counts, 0.5))
 
 
 def _histogram(bands: Table, is_root: NDArray[np.bool_]) -> Table:

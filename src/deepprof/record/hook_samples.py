@@ -2,7 +2,8 @@
 
 A tight loop does not tell that: in real code the hooks miss caches and mispredict branches, or else
 hide behind the program's own stalls. The kernel's timer samples show both as they are. In a virtual
-machine they slow every thread by some percent, so they are taken only while they are of use.
+machine each takes some 20 us, which would put a tail of our own making on short invocations. So
+they are taken only while they are of use.
 """
 
 import threading
@@ -19,9 +20,12 @@ _PERIOD_NS = 500_000
 _CPU_CLOCK, _SAMPLE_IP = 0, 1
 _RING_PAGES = 32
 _USER_SAMPLE = header_word(kind=9, misc=2, size=16)
-_FEWEST_SAMPLES, _ENOUGH_SAMPLES = 100, 2_000
+_FEWEST_SAMPLES, _ENOUGH_SAMPLES = 100, 1_000
 # Switching on takes a moment, in which samples are missed. So it is not done for every burst.
 _IDLE_SECONDS = 2.0
+# Hooks that take less than this share of the time need no better measure than the calibration.
+_SMALL_SHARE = 0.15
+_SHORTEST_LOOK_NS = 30_000_000
 
 
 class HookSamples:
@@ -31,8 +35,10 @@ class HookSamples:
         event = Event(_CPU_CLOCK, _PERIOD_NS, _SAMPLE_IP, Flag.DISABLED)
         self._rings = Rings(event, pid, _RING_PAGES)
         self._lock = threading.Lock()
-        self._whole, self._on = True, False
-        self._count = 0
+        self._whole, self._on, self._resting = True, False, False
+        self._count = self._modelled_before = 0
+        self.scale: float | None = None
+        """The hooks' cost against the calibrated one, as of the last `compare`."""
         self._busy_at = 0.0
         # Work that is off the recorder's clock has a section of its own, which is left out.
         with ElfFile(RUNTIME_PATH) as runtime:
@@ -46,6 +52,7 @@ class HookSamples:
             if sleds_on:
                 self._busy_at = time.monotonic()
             wanted = sleds_on or (self._on and time.monotonic() < self._busy_at + _IDLE_SECONDS)
+            wanted &= not self._resting
             if wanted != self._on:
                 self._rings.switch(wanted)
             self._on = wanted
@@ -59,19 +66,33 @@ class HookSamples:
             self._count += int((places[:, None] - starts < self._size).any(axis=1).sum())
 
     @property
-    def finished(self) -> bool:
-        """Whether more samples would tell nothing new."""
-        return not self._whole or self._count >= _ENOUGH_SAMPLES
+    def on_trial(self) -> bool:
+        """Whether it is still to be seen if sampling is worth what it does to the program."""
+        return self._on and not self._modelled_before and self._count < _FEWEST_SAMPLES
 
-    @property
-    def hooks_ns(self) -> float | None:
-        """The time spent in hooks so far, if enough is known to tell.
+    def judge(self, typical_ns: float) -> None:
+        """`typical_ns` is the time of the invocations so far, were each a typical one."""
+        small = self._count * _PERIOD_NS < _SMALL_SHARE * typical_ns
+        if self.on_trial and small and typical_ns >= _SHORTEST_LOOK_NS:
+            self._resting = True
+            self.follow(sleds_on=False)
+
+    def compare(self, modelled_ns: int, raw_ns: int, orderly: bool) -> None:
+        """With the calibrated cost of the calls so far, and the time of their invocations.
 
         The sleds and their stubs are not counted. That about offsets the program's own work that
         goes on while a hook runs.
         """
-        usable = self._whole and self._count >= _FEWEST_SAMPLES
-        return self._count * _PERIOD_NS if usable else None
+        if self._resting and modelled_ns > 2 * _SMALL_SHARE * raw_ns:
+            self._resting, self._count, self._modelled_before = False, 0, modelled_ns
+        modelled_ns -= self._modelled_before
+        usable = orderly and self._whole and self._count >= _FEWEST_SAMPLES and modelled_ns > 0
+        self.scale = self._count * _PERIOD_NS / modelled_ns if usable else None
+
+    @property
+    def finished(self) -> bool:
+        """Whether more samples would tell nothing new."""
+        return not self._whole or self._count >= _ENOUGH_SAMPLES
 
     def close(self) -> None:
         with self._lock:

@@ -84,12 +84,19 @@ class Recording:
         if samples := self._samples:
             samples.follow(self._channel.header.watchers > 0)
 
+    def read_rings(self) -> float:
+        """Takes the kernel's records and the runtime's marks. Gives how full their room was."""
+        self.collector.follow_waits()
+        if samples := self._samples:
+            samples.drain(self.collector.runtime_bases())
+            if samples.on_trial:
+                samples.judge(self.collector.typical_ns())
+        self._follow_sleds()
+        return self.collector.waits.fill if self.collector.waits else 0.0
+
     def catch_up(self) -> None:
         """Takes what ended processes have left, so that their memory is freed."""
-        self.collector.follow_waits()
-        self._follow_sleds()
-        if self._samples:
-            self._samples.drain(self.collector.runtime_bases())
+        self.read_rings()
         self.collector.harvest_ended()
 
     def problems(self) -> list[str]:
@@ -101,9 +108,9 @@ class Recording:
         sleds_stay_on = self._options.max_overhead is None and self._options.linger_ns > 0
         scale = correction.measured_scale(tables, self._costs, _BYSTANDER_SHARE * sleds_stay_on)
         if samples := self._samples:
-            modelled = int(tables.nodes["overhead_ns"][tables.nodes["parent"] < 0].sum())
-            sampled = samples.hooks_ns if orderly else None
-            self._sampled_scale = sampled / modelled if sampled and modelled else None
+            roots = tables.nodes[tables.nodes["parent"] < 0]
+            samples.compare(int(roots["overhead_ns"].sum()), int(roots["total_ns"].sum()), orderly)
+            self._sampled_scale = samples.scale
             if samples.finished:
                 samples.close()
                 self._samples = None

@@ -1,0 +1,236 @@
+"""Causes are planted in real programs, and in made-up trees, and `explain` has to name them."""
+
+import json
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from harness import TESTS
+from hypothesis import given
+from hypothesis import strategies as st
+from strategies import profiles
+
+from deepprof.analysis.explain import explain
+from deepprof.analysis.explanation import Kind, Verdict
+from deepprof.profile import file, histogram
+from deepprof.profile.merge import merge
+from deepprof.profile.model import BUCKET, CELL, NODE, WAIT, Function, Keep, Tables, table
+
+# Each planted cause adds most of a second, which is far more than a busy machine's noise.
+PLANTED = """
+INLINE void work(long ns) {
+  timespec now;
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  for (long start = now.tv_sec * 1000000000L + now.tv_nsec;
+       now.tv_sec * 1000000000L + now.tv_nsec < start + ns;)
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+}
+pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+volatile int held;
+NO_SLEDS void *hold(void *) {
+  pthread_mutex_lock(&mutex);
+  held = 1;
+  usleep(30000);
+  pthread_mutex_unlock(&mutex);
+  return 0;
+}
+FN void parse() { work(5000); }
+FN void rebuild() { work(20000000); }
+FN void lookup(bool miss) { if (miss) rebuild(); GO_ON; }
+FN void visit() { work(10000); }
+FN void scan(int rows) { while (rows--) visit(); GO_ON; }
+FN void take_lock() { pthread_mutex_lock(&mutex); pthread_mutex_unlock(&mutex); GO_ON; }
+FN void commit() { take_lock(); GO_ON; }
+FN void root(bool miss, int rows) { parse(); lookup(miss); scan(rows); commit(); GO_ON; }
+int main(int, char **argv) {
+  for (int i = 0; i < 6000; i++) {
+    // The first thousands are quick, so that the tiny functions are by then timed on a sample.
+    int turn = i < 3000 ? -1 : i % 100;
+    pthread_t holder;
+    bool locked = strstr(argv[1], "lock") && turn == 70;
+    if (locked)
+      held = 0, pthread_create(&holder, 0, hold, 0), EVENTUALLY(held);
+    root(strstr(argv[1], "branch") && turn == 10, strstr(argv[1], "loop") && turn == 40 ? 2000 : 2);
+    if (locked)
+      pthread_join(holder, 0);
+  }
+}
+"""
+CAUSES = {
+    "branch": ("root;lookup;rebuild", "runs only in slow calls"),
+    "loop": ("root;scan;visit", "called more often"),
+    "lock": ("root;commit;take_lock", "slower per call"),
+}
+
+
+@pytest.fixture(scope="module")
+def planted(shared_bench):
+    return shared_bench.build(PLANTED, "-g", "-w")
+
+
+@pytest.mark.parametrize("names", ["branch", "loop", "lock", "branch loop", "branch lock"])
+def test_planted_causes_are_named(shared_bench, planted, names):
+    shared_bench.profile(planted, names, same_output=False)
+    found = json.loads(shared_bench.deepprof("explain", "--json").stdout)
+    expected = {CAUSES[name] for name in names.split()}
+    largest = found["causes"][: len(expected)]
+    assert {(cause["path"], cause["kind"]) for cause in largest} == expected
+    for cause in largest:
+        assert (2 * cause["blocked_ns"] > cause["excess_ns"]) == ("take_lock" in cause["path"])
+
+    text = shared_bench.deepprof("explain", "--slow", "10 MS").stdout
+    for path, kind in expected:
+        line = 2 + next(
+            number
+            for number, code in enumerate(PLANTED.split("\n"))
+            if code.startswith(f"FN void {path.rpartition(';')[2]}(")
+        )
+        assert f"{path.replace(';', ' > ')} (program.cpp:{line})" in text
+        assert kind in text
+
+
+def test_a_bad_limit_is_refused(bench):
+    sample = TESTS / "samples" / "version-1.deepprof"
+    for limit in ("99", "p100", "p5", "fast"):
+        assert "such as p99" in bench.refusal("explain", sample, "--slow", limit, status=2)
+
+
+def made_of(*kinds, waits=()):
+    """Each kind of invocation is a count, and for each path its calls and its own time."""
+    names, parts = {}, []
+    for count, paths in kinds:
+        place = {path: number for number, path in enumerate(paths)}
+        parent = [place.get(path.rpartition(";")[0], -1) for path in paths]
+        function = [names.setdefault(path.rpartition(";")[2], len(names)) for path in paths]
+        total = [
+            sum(ns for below, (_, ns) in paths.items() if f"{below};".startswith(f"{path};"))
+            for path in paths
+        ]
+        bucket = histogram.bucket_of(total[0])
+        band = bucket // histogram.BAND_BUCKETS
+        sums = {
+            "calls": [count * n for n, _ in paths.values()],
+            "total_ns": np.array(total) * count,
+        }
+        hit = [(place[path], ns * count) for path, ns in waits if paths.get(path, (0, 0))[1] > ns]
+        parts.append(
+            Tables(
+                nodes=table(NODE, parent=parent, function=function, **sums),
+                cells=table(CELL, node=range(len(paths)), band=band, **sums),
+                histogram=table(BUCKET, node=[0], bucket=bucket, count=count, recorded=count),
+                waits=table(
+                    WAIT, node=[n for n, _ in hit], band=band, preempted_ns=[ns for _, ns in hit]
+                ),
+            )
+        )
+    sample = file.load(str(TESTS / "samples" / "version-1.deepprof"))
+    functions = [Function(name, name) for name in names]
+    return replace(sample, functions=functions, roots=[0], tables=merge(parts, Keep()))
+
+
+USUAL = {"r": (1, 100), "r;a": (1, 400), "r;a;x": (3, 300), "r;b": (1, 200)}
+
+
+def causes(*kinds, slow="p99", **options):
+    found = explain(made_of((9900, USUAL), *kinds, **options), slow).causes
+    return [(cause.path, cause.kind, cause.excess_ns) for cause in found]
+
+
+def test_the_blame_goes_to_the_deepest_path_that_has_nearly_all():
+    rare = {"r;b;load": (1, 100), "r;b;load;read": (1, 100), "r;b;load;read;copy": (1, 50_000)}
+    assert causes((100, USUAL | rare)) == [("r;b;load;read;copy", Kind.ONLY_WHEN_SLOW, 50_000)]
+
+
+def test_the_parts_of_a_rare_call_are_one_cause():
+    rare = {"r;b;load": (1, 0), "r;b;load;read": (1, 30_000), "r;b;load;sort": (1, 20_000)}
+    assert causes((100, USUAL | rare)) == [("r;b;load", Kind.ONLY_WHEN_SLOW, 50_000)]
+
+
+def test_alternatives_under_a_rare_call_are_two_causes():
+    read = {"r;b;load": (1, 0), "r;b;load;read": (1, 60_000)}
+    sort = {"r;b;load": (1, 0), "r;b;load;sort": (1, 40_000)}
+    assert causes((50, USUAL | read), (50, USUAL | sort)) == [
+        ("r;b;load;read", Kind.ONLY_WHEN_SLOW, 30_000),
+        ("r;b;load;sort", Kind.ONLY_WHEN_SLOW, 20_000),
+    ]
+
+
+def test_a_caller_and_its_callee_can_both_be_causes():
+    both = {"r;a": (1, 30_400), "r;a;x": (3, 20_300)}
+    assert causes((100, USUAL | both)) == [
+        ("r;a", Kind.SLOWER, 30_000),
+        ("r;a;x", Kind.SLOWER, 20_000),
+    ]
+
+
+def test_a_loop_is_not_a_cause_beside_the_calls_that_it_makes():
+    longer = {"r;a": (1, 10_400), "r;a;x": (300, 30_000)}
+    assert causes((100, USUAL | longer)) == [("r;a;x", Kind.MORE_OFTEN, 39_700)]
+
+
+def test_a_deeper_recursion_is_one_cause():
+    def descent(levels):
+        return {"r" + ";f" * level: (1, 100) for level in range(levels + 1)}
+
+    [cause] = explain(made_of((990, descent(5)), (10, descent(500)))).causes
+    assert (cause.path, cause.kind, cause.excess_ns) == ("r;f", Kind.MORE_OFTEN, 49_500)
+
+
+def test_a_cause_in_more_than_the_slowest_percent_still_runs_only_there():
+    kinds = [(300, USUAL | {"r;b;load": (1, ns)}) for ns in (20_000, 40_000, 80_000)]
+    assert causes(*kinds) == [("r;b;load", Kind.ONLY_WHEN_SLOW, 80_000)]
+    assert causes(*kinds, slow="30us") == [("r;b;load", Kind.ONLY_WHEN_SLOW, 60_000)]
+
+
+def test_a_preemption_is_not_blamed_on_the_function_that_it_hit():
+    hit, rare = {"r;a;x": (3, 900_300)}, {"r;b;load": (1, 100_000)}
+    profile = made_of(
+        (9900, USUAL), (50, USUAL | hit), (50, USUAL | rare), waits=[("r;a;x", 900_000)]
+    )
+    [root] = explain(profile).roots
+    assert [(cause.path, cause.share) for cause in root.causes] == [("r;b;load", 0.1)]
+    assert root.preempted_share == 0.9
+    assert (root.slow.running_ns, root.slow.preempted_ns) == (51_000, 450_000)
+
+
+@pytest.mark.parametrize(
+    ("kinds", "slow", "verdict"),
+    [
+        ([(1000, USUAL)], "p99", Verdict.NO_TAIL),
+        ([(990, USUAL), (10, USUAL | {"r": (1, 400)})], "p99", Verdict.NO_TAIL),
+        ([(99_999, USUAL), (1, USUAL | {"r": (1, 9000)})], "p99", Verdict.NO_TAIL),
+        ([(990, USUAL), (10, USUAL | {"r": (1, 9000)})], "1s", Verdict.NO_TAIL),
+        ([(990, USUAL), (10, USUAL | {"r": (1, 9000)})], "1ns", Verdict.TOO_FEW),
+        ([(40, USUAL), (5, USUAL | {"r": (1, 9000)})], "p99", Verdict.TOO_FEW),
+        ([(40, USUAL), (5, USUAL | {"r": (1, 9000)})], "p90", Verdict.EXPLAINED),
+    ],
+)
+def test_verdicts(kinds, slow, verdict):
+    [root] = explain(made_of(*kinds), slow).roots
+    assert root.verdict == verdict
+    assert bool(root.causes) == (verdict == Verdict.EXPLAINED)
+    assert verdict == Verdict.EXPLAINED or root.summary.startswith(verdict)
+
+
+@given(st.data())
+def test_any_one_path_that_slows_down_is_found(data):
+    paths = {"r": (1, 500)}
+    for number in range(data.draw(st.integers(0, 12))):
+        caller = data.draw(st.sampled_from(list(paths)))
+        paths[f"{caller};f{number}"] = (
+            data.draw(st.integers(1, 9)),
+            data.draw(st.integers(1, 999)),
+        )
+    path, count = data.draw(st.sampled_from(list(paths))), data.draw(st.integers(1, 100))
+    slower = paths | {path: (paths[path][0], paths[path][1] + 10**6)}
+    [cause] = explain(made_of((1000, paths), (count, slower))).causes
+    assert (cause.path, cause.kind, cause.excess_ns, cause.share) == (path, Kind.SLOWER, 10**6, 1)
+
+
+@given(profiles(), st.sampled_from(["p50", "p99", "1ns", "100us"]))
+def test_shares_never_exceed_the_whole(profile, slow):
+    for root in explain(profile, slow).roots:
+        assert sum(cause.share for cause in root.causes) + root.preempted_share < 1.0001
+        assert all(cause.share > 0 for cause in root.causes)
+        assert max(Counter(cause.node for cause in root.causes).values(), default=1) == 1
