@@ -42,6 +42,7 @@ class Comparison:
     def __init__(self, parent: tree.Integers, slow: Means, typical: Means) -> None:
         self._parent, self.slow, self.typical = parent, slow, typical
         self.excess = slow.ns - typical.ns
+        self.own_excess = self.excess - np.bincount(parent + 1, self.excess, len(parent) + 1)[1:]
         self._blocked = slow.blocked_ns - typical.blocked_ns
 
     def _kind(self, node: int, slow_ns: float, typical_ns: float) -> Kind:

@@ -119,9 +119,12 @@ class _Explainer:
             words = f"{_calls(slow)} calls in a slow invocation, {_calls(typical)} in a typical one"
         else:
             words = f"{each} a call, against {duration(max(blamed.typical_ns, 0) / (typical or 1))}"
+        excess = blamed.slow_ns - blamed.typical_ns
+        if blamed.kind == Kind.SLOWER and 2 * self._comparison.own_excess[blamed.node] < excess:
+            words += ", spread thinly over what it calls"
         if blamed.origin != blamed.node:
             words += f"; that begins at {self._name(blamed.origin)}"
-        waiting = min(blamed.blocked_ns / (blamed.slow_ns - blamed.typical_ns), 1)
+        waiting = min(blamed.blocked_ns / excess, 1)
         return words + f"; {waiting:.0%} of it blocked" * bool(waiting >= SMALLEST_SHARE)
 
     def _cause(self, blamed: Blamed, whole: float, invocations: int) -> Cause:

@@ -13,7 +13,7 @@ from deepprof.binary.elf import ElfFile, FileIdentity, Records
 from deepprof.binary.names import Name, demangle
 from deepprof.binary.sites import SITE, SiteKind
 from deepprof.binary.sleds import read_sleds
-from deepprof.binary.source_lines import UNKNOWN_LINE, source_lines
+from deepprof.binary.source_lines import Place, source_lines
 from deepprof.binary.symbols import Symbols, read_imports, read_symbols
 from deepprof.text import printable
 
@@ -62,13 +62,15 @@ class Module:
         """For each symbol."""
         return np.isin(self.symbols.addresses, self.sleds["function"])
 
-    def source_lines(self, addresses: Sequence[int]) -> list[tuple[str, int]]:
-        """Unknown if the file has been replaced since it was read."""
+    def source_lines(self, addresses: Sequence[int]) -> dict[int, Place]:
+        """Of the functions at these addresses; none if the file has since been replaced."""
         with contextlib.suppress(OSError):
             debug_path = self.symbols.debug_path
             if debug_path and FileIdentity.of(os.stat(self._source)) == self.identity:
-                return source_lines(debug_path, addresses)
-        return [UNKNOWN_LINE] * len(addresses)
+                symbols = self.symbols_at(np.array(addresses, np.int64))
+                sizes = np.append(self.symbols.sizes, 0)[symbols].tolist()
+                return source_lines(debug_path, dict(zip(addresses, sizes, strict=True)))
+        return {}
 
     def name(self, symbol: int) -> Name:
         if symbol not in self._names:

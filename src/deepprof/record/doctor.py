@@ -1,6 +1,7 @@
 """Whether a program and its roots can be profiled on this machine, without running it."""
 
 import mmap
+import os
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
@@ -18,6 +19,7 @@ from deepprof.record.clock import Clock
 from deepprof.record.layout import RUNTIME_PATH, ffi, libc
 from deepprof.record.options import Options
 from deepprof.record.selection import Choice, Selection
+from deepprof.record.switches import NO_SWITCHES, Switches
 from deepprof.text import counted
 
 # Functions that the compiler and the C library add.
@@ -58,6 +60,11 @@ def check_machine() -> Iterator[Finding]:
         yield Finding("problem", str(error))
     except OSError as error:
         yield Finding("problem", f"shared memory is out of reach ({error.strerror}): mount /proc")
+    try:
+        Switches(os.getpid(), clock).close()
+        yield Finding("ok", "the kernel gives out context switches")
+    except OSError as error:
+        yield Finding("note", NO_SWITCHES.format(reason=error.strerror))
     if _code_can_be_patched():
         yield Finding("ok", "code can be patched")
     else:

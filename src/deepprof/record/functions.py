@@ -33,7 +33,8 @@ class FunctionTable:
         for module, number in self._module_numbers.items():
             own = [index for index, function in enumerate(functions) if function.module == number]
             places = module.source_lines([functions[index].address for index in own])
-            for index, (file, line) in zip(own, places, strict=True):
+            for index in own:
+                file, line = places.get(functions[index].address, ("", 0))
                 functions[index] = replace(functions[index], file=file, line=line)
         return functions
 

@@ -23,8 +23,8 @@ _USER_SAMPLE = header_word(kind=9, misc=2, size=16)
 _FEWEST_SAMPLES, _ENOUGH_SAMPLES = 100, 1_000
 # Switching on takes a moment, in which samples are missed. So it is not done for every burst.
 _IDLE_SECONDS = 2.0
-# Hooks that take less than this share of the time need no better measure than the calibration.
-_SMALL_SHARE = 0.15
+# Hooks that take a small share of the time need no better measure than the calibration.
+_SMALL_SHARE, _LARGE_SHARE = 0.2, 0.3
 _SHORTEST_LOOK_NS = 30_000_000
 
 
@@ -83,7 +83,7 @@ class HookSamples:
         The sleds and their stubs are not counted. That about offsets the program's own work that
         goes on while a hook runs.
         """
-        if self._resting and modelled_ns > 2 * _SMALL_SHARE * raw_ns:
+        if self._resting and modelled_ns > _LARGE_SHARE * raw_ns:
             self._resting, self._count, self._modelled_before = False, 0, modelled_ns
         modelled_ns -= self._modelled_before
         usable = orderly and self._whole and self._count >= _FEWEST_SAMPLES and modelled_ns > 0

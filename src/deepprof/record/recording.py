@@ -19,16 +19,12 @@ from deepprof.record.hook_samples import HookSamples
 from deepprof.record.options import Options
 from deepprof.record.plans import PlanServer
 from deepprof.record.selection import Selection
-from deepprof.record.switches import Switches
+from deepprof.record.switches import NO_SWITCHES, Switches
 from deepprof.record.waits import Waits
 from deepprof.text import printable
 
 # What a bystander pays for sleds that are on, as a share of what a recorded call does.
 _BYSTANDER_SHARE = 0.1
-NO_SWITCHES = (
-    "the kernel does not give out context switches ({reason}), so waiting will look like working\n"
-    "  to tell them apart, set kernel.perf_event_paranoid to 2 or less, and allow perf_event_open"
-)
 _STILL_RUNNING = "this was saved while the program was running, and lacks whatever came after"
 
 

@@ -6,6 +6,11 @@ from deepprof.profile.model import Table, table
 from deepprof.record.clock import Clock
 from deepprof.record.perf_rings import Drained, Event, Flag, Rings, header_word
 
+NO_SWITCHES = (
+    "the kernel does not give out context switches ({reason}), so waiting will look like working\n"
+    "  to tell them apart, set kernel.perf_event_paranoid to 2 or less, and allow perf_event_open"
+)
+
 # The times are ticks. An absence is from one record that is `out` to the thread's next.
 _RECORD = np.dtype([(name, "i8") for name in ("tid", "at", "out", "preempted", "cpu")])
 ABSENCE = np.dtype([(name, "i8") for name in ("tid", "left", "back", "preempted", "was_on", "cpu")])
