@@ -53,16 +53,17 @@ def _first_statements(path: str, sizes: Mapping[int, int]) -> Iterator[tuple[int
         start: [start + offset for offset in _PROBES if offset < max(size, 1)]
         for start, size in sizes.items()
     }
-    places, address = dict[int, Place | None](), -1
+    places, address = dict[int, Place](), -1
     for text in _ask(["addr2line", "-a", "-i", "-e", path], itertools.chain(*probes.values())):
         if re.fullmatch(r"0x[0-9a-f]+", text):
             address = int(text, 16)
-        elif text:
-            place = re.fullmatch(r"(.+):([1-9]\d{0,8})( \(discriminator \d+\))?", text)
-            places[address] = (place[1], int(place[2])) if place else None
+        elif place := re.fullmatch(r"(.+):(?:(\d{1,9})|\?)( \(discriminator \d+\))?", text):
+            places[address] = (place[1], int(place[2] or 0))
     for start, own in probes.items():
-        if first := next(filter(None, map(places.get, own)), None):
-            yield start, first
+        # Some versions cannot follow clang's inlined calls outward, and name another file.
+        found = [places[address] for address in own if address in places]
+        if lines := [place for place in found if place[1] and place[0] == found[0][0]]:
+            yield start, lines[0]
 
 
 def source_lines(path: str, sizes: Mapping[int, int]) -> dict[int, Place]:
