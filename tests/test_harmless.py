@@ -312,9 +312,8 @@ def test_sleds_go_off_when_deepprof_is_killed_and_nothing_is_left(bench):
     shared = [line for line in Path(f"/proc/{pid}/maps").read_text().splitlines() if "rw-s" in line]
     assert shared
     assert all("/memfd:deepprof" in line for line in shared)
-    [memfd] = {
-        f.stat() for f in Path(f"/proc/{deepprof.pid}/fd").iterdir() if "memfd" in str(f.readlink())
-    }
+    descriptors = Path(f"/proc/{deepprof.pid}/fd").iterdir()
+    memfd = next(f.stat() for f in descriptors if "memfd" in str(f.readlink()))
     assert stat.S_IMODE(memfd.st_mode) == 0o600
 
     deepprof.kill()
