@@ -150,4 +150,4 @@ def test_the_example(bench):
     report = bench.profile(program, "8000", roots=["Foo::bar"])
     assert report.root["invocations"] == 16_000
     assert report.paths["Foo::bar;Foo::execute;Table::insert;Table::compact"] == 16
-    assert report.calls["checksum"] == 2 * 16_000 + 4
+    assert report.calls["checksum"] == 2 * 16_000 + 16

@@ -33,6 +33,11 @@ def duration(ns: float) -> str:
     return f"{value:,.{decimals}f} {unit}"
 
 
+def to_the_second(moment: str) -> str:
+    """An ISO 8601 time without its fraction."""
+    return re.sub(r"\.\d+", "", moment)
+
+
 def counted(count: int, noun: str, plural: str | None = None) -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 

@@ -1,7 +1,6 @@
 """Writing a file so that its name always holds either the old contents or all of the new."""
 
 import contextlib
-import io
 import os
 import secrets
 from collections.abc import Iterator
@@ -62,7 +61,8 @@ def check_writable(path: str) -> None:
 @contextlib.contextmanager
 def replacing(path: str, keep_old: bool = False) -> Iterator[BinaryIO]:
     if path == os.devnull:
-        yield io.BytesIO()
+        with open(path, "wb") as nowhere:
+            yield nowhere
         return
     with _drafting(path) as (stream, draft, named):
         yield stream

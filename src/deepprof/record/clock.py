@@ -2,6 +2,7 @@
 
 import os
 import time
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,11 @@ class Clock:
             time.sleep(_CALIBRATION_SECONDS)
             ticks, ns = _reading()
             self.ns_per_tick = (ns - first_ns) / (ticks - first_ticks)
-        self.origin = self.ticks()
+        self.start_run()
+
+    def start_run(self) -> None:
+        """Timelines count from here."""
+        self.origin, self.started = self.ticks(), datetime.now(UTC)
 
     @property
     def name(self) -> str:

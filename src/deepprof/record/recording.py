@@ -5,7 +5,6 @@ import platform
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 from deepprof.errors import DeepprofError
@@ -53,7 +52,6 @@ class Recording:
         self.lock = threading.Lock()
         self._command, self._options, self._selection = command, options, selection
         self._channel, self._clock, self._costs, self._say = channel, clock, costs, say
-        self._started = datetime.now(UTC).isoformat(timespec="seconds")
         self._saved = False
         self._samples: HookSamples | None = None
         self._sampled_scale: float | None = None
@@ -144,7 +142,7 @@ class Recording:
             run=Run(
                 command=[printable(word) for word in self._command],
                 host=printable(platform.node()),
-                started=self._started,
+                started=self._clock.started.isoformat(timespec="microseconds"),
                 duration_ns=int(self._clock.ns(now - self._clock.origin)),
                 cpu_ns=ending.cpu_ns if ending else 0,
                 ending=ending.words if ending else "",

@@ -122,7 +122,8 @@ def run(
     with open_channel(options, clock, costs) as channel, ExitStack() as observed:
         recording = Recording(command, options, selection, channel, clock, costs, say)
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
-        clock.origin, cpu_before = clock.ticks(), _children_cpu_ns()
+        cpu_before = _children_cpu_ns()
+        clock.start_run()
         program = launch(path, command, environment, channel, mask)
         recording.observe(program.pid)
         observed.callback(recording.close)

@@ -11,7 +11,7 @@ from deepprof.profile.model import Profile, Table
 from deepprof.report import measures
 from deepprof.report.call_tree import SUMMARY, CallTree, Folding
 from deepprof.report.screen import Screen
-from deepprof.text import counted, duration
+from deepprof.text import counted, duration, to_the_second
 
 _ROOTS_IN_SUMMARY = 3
 _OPEN_THREADS_SHOWN = 8
@@ -99,7 +99,7 @@ def _show_heading(screen: Screen, profile: Profile) -> None:
     screen.paragraph(("", ""), shlex.join(run.command))
     screen.paragraph(
         ("", ""),
-        f"{duration(run.duration_ns)} on {run.host}, {run.started}; "
+        f"{duration(run.duration_ns)} on {run.host}, {to_the_second(run.started)}; "
         f"{counted(int(profile.tables.nodes['calls'].sum()), 'call')} in {where}",
     )
 
