@@ -1,0 +1,12 @@
+"""One page that holds a profile and the code to show it, and needs no network."""
+
+from typing import BinaryIO
+
+from deepprof.export.html.assembly import write_page
+from deepprof.export.html.contents import contents
+from deepprof.export.html.packing import packed
+from deepprof.profile.model import Profile
+
+
+def write(profile: Profile, stream: BinaryIO) -> None:
+    write_page(stream, packed(*contents(profile)))

@@ -1,0 +1,54 @@
+"""Joining the files in page/ into one."""
+
+import base64
+import hashlib
+from collections.abc import Iterable
+from importlib import resources
+from string import Template
+from typing import BinaryIO
+
+_STYLES = ("base.css", "overview.css", "views.css")
+# They become one module, and so share their top-level names.
+_SCRIPTS = (
+    "text.js",
+    "dom.js",
+    "unpack.js",
+    "theme.js",
+    "tree.js",
+    "frames.js",
+    "painter.js",
+    "chart.js",
+    "gestures.js",
+    "search.js",
+    "heading.js",
+    "histogram.js",
+    "explanation.js",
+    "flame.js",
+    "functions.js",
+    "waits.js",
+    "timelines.js",
+    "main.js",
+)
+
+
+def _joined(names: Iterable[str]) -> str:
+    folder = resources.files("deepprof.export.html") / "page"
+    return "\n".join((folder / name).read_text("utf-8") for name in names)
+
+
+def _allowed(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+
+def write_page(stream: BinaryIO, data: bytes) -> None:
+    """The data goes in as base64, so nothing from the profile is ever parsed as HTML."""
+    style, script = _joined(_STYLES), _joined(_SCRIPTS)
+    policy = (
+        f"default-src 'none'; script-src {_allowed(script)}; style-src {_allowed(style)}; "
+        "img-src data:; base-uri 'none'; form-action 'none'"
+    )
+    before, after = (
+        Template(part).substitute(policy=policy, style=style, script=script).encode()
+        for part in _joined(["index.html"]).split("$data")
+    )
+    stream.writelines((before, base64.b64encode(data), after))

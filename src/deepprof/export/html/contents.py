@@ -1,0 +1,130 @@
+"""All that the page shows: facts, which go as JSON, and tables of numbers."""
+
+import shlex
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from deepprof.analysis.bands import Bands
+from deepprof.analysis.explain import explain
+from deepprof.analysis.explanation import Group, RootExplanation
+from deepprof.analysis.naming import distinct_names, short_name
+from deepprof.analysis.summary import RootSummary, root_summaries
+from deepprof.export.html.packing import Columns
+from deepprof.export.html.paths import Paths
+from deepprof.export.html.timelines import timelines
+from deepprof.profile.model import Profile
+from deepprof.text import counted, duration, printable
+
+Facts = dict[str, Any]
+
+
+def _range_of(group: Group | None, bands: list[Group]) -> tuple[int, int] | None:
+    """The first and the last of the bands that make up the group."""
+    if group is None:
+        return None
+    first = min(range(len(bands)), key=lambda place: abs(bands[place].from_ns - group.from_ns))
+    reached = np.cumsum([band.invocations for band in bands[first:]])
+    return first, min(first + int(np.searchsorted(reached, group.invocations)), len(bands) - 1)
+
+
+def _explanation(profile: Profile, found: RootExplanation, paths: Paths) -> Facts:
+    return {
+        "summary": printable(found.summary),
+        "slow": _range_of(found.slow, found.bands),
+        "typical": _range_of(found.typical, found.bands),
+        "excess_ns": found.excess_ns,
+        "preempted_share": float(found.preempted_share),
+        "notes": [printable(note) for note in found.notes],
+        "causes": [
+            {
+                "node": int(paths.place[cause.node]),
+                "function": int(profile.tables.nodes["function"][cause.node]),
+                "kind": cause.kind,
+                "excess_ns": cause.excess_ns,
+                "share": float(cause.share),
+                "detail": printable(cause.detail),
+            }
+            for cause in found.causes
+        ],
+    }
+
+
+def _root(root: RootSummary, found: RootExplanation, bands: Bands, paths: Paths) -> Facts:
+    numbers = bands.of_root(found.node)[0].tolist()
+    return {
+        "node": int(paths.place[found.node]),
+        "invocations": root.invocations,
+        "recorded": root.recorded,
+        "overhead": 1 - root.total_ns / root.raw_total_ns if root.raw_total_ns else 0,
+        "spread": root.spread._asdict(),
+        "bands": [asdict(band) | {"band": n} for n, band in zip(numbers, found.bands, strict=True)],
+    }
+
+
+def _heading(profile: Profile) -> Facts:
+    run, processes = profile.run, profile.processes
+    where = counted(sum(process.threads for process in processes), "thread")
+    if (count := len({(process.part, process.pid) for process in processes})) > 1:
+        where += f" of {count:,} processes"
+    figures = [
+        f"merged from {counted(len(profile.parts), 'run')}" * bool(profile.parts),
+        f"{duration(run.duration_ns)} on {run.host}",
+        run.started,
+        f"{counted(int(profile.tables.nodes['calls'].sum()), 'call')} in {where}",
+        run.ending or "still running" * (not profile.parts),
+    ]
+    return {
+        "command": printable(shlex.join(run.command)),
+        "figures": [printable(figure) for figure in figures if figure],
+        "corrected": bool(run.costs.timed_ns or profile.tables.nodes["overhead_ns"].any()),
+        "cost_measured": run.costs.scale_measured,
+    }
+
+
+def _notes(profile: Profile, roots: list[RootSummary], paths: Paths, shown: int) -> list[str]:
+    """What is not on the page."""
+    tables = profile.tables
+    notes = [f"{short_name(r.function)} has no invocations" for r in roots if r.node is None]
+    if paths.folded:
+        notes.append(
+            f"the smallest {paths.folded:,} of {len(tables.nodes):,} paths are folded into their "
+            "parents, where they count as self time; deepprof report --all shows every path"
+        )
+    if shown < len(tables.timelines):
+        notes.append(
+            f"the page has room for {shown:,} of {len(tables.timelines):,} kept timelines; "
+            "deepprof export --format chrome writes them all"
+        )
+    if len(tables.open_calls):
+        notes.append(
+            f"{counted(len(tables.open_calls), 'call')} had not returned; "
+            "deepprof report lists them"
+        )
+    return [printable(note) for note in notes]
+
+
+def contents(profile: Profile) -> tuple[Facts, dict[str, Columns]]:
+    explanation, bands, roots = explain(profile), Bands(profile), root_summaries(profile)
+    paths = Paths(profile.tables, [cause.node for cause in explanation.causes])
+    kept, along = timelines(profile, paths.place)
+    summaries, functions = {root.node: root for root in roots}, profile.functions
+    names = distinct_names(functions, range(len(functions)))
+    facts = {
+        "heading": _heading(profile),
+        "warnings": ["\n".join(map(printable, text.split("\n"))) for text in profile.warnings],
+        "notes": _notes(profile, roots, paths, len(kept)),
+        "explanation_notes": [printable(note) for note in explanation.notes],
+        "roots": [
+            _root(summaries[found.node], found, bands, paths)
+            | {"explanation": _explanation(profile, found, paths)}
+            for found in explanation.roots
+        ],
+        "timelines": kept,
+        "names": [printable(name) for name in names.values()],
+        "signatures": [printable(function.signature) for function in functions],
+        "files": [printable(function.file) for function in functions],
+        "lines": [function.line for function in functions],
+    }
+    return facts, paths.tables() | along

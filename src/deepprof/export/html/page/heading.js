@@ -1,0 +1,42 @@
+// The run, its warnings, and the chosen root's figures.
+
+function showRun({ heading, warnings, notes }) {
+  document.title = `${heading.command || "profile"} · deepprof`;
+  byId("command").textContent = heading.command;
+  byId("figures").textContent = heading.figures.join(" · ");
+  const notice = (kind, label) => (text) =>
+    element("li", { class: `notice ${kind}` }, element("b", {}, `${label}: `), text);
+  const notices = [...warnings.map(notice("warning", "Warning")), ...notes.map(notice("", "Note"))];
+  fill(byId("notices"), notices).hidden = !notices.length;
+}
+
+function offerRoots({ facts, nodes }, choose) {
+  const select = byId("roots");
+  const label = (root) =>
+    `${facts.names[nodes.function[root.node]]} (${duration(nodes.total[root.node])})`;
+  fill(
+    select,
+    facts.roots.map((root) => element("option", {}, label(root))),
+  );
+  select.addEventListener("change", () => choose(facts.roots[select.selectedIndex]));
+  byId("root-choice").hidden = facts.roots.length < 2;
+}
+
+function correctionOf(heading, { overhead }) {
+  if (!heading.corrected) return "Times are raw: they include the hooks' own cost.";
+  const unsure = overhead > 0.1 && !heading.cost_measured ? ", as measured in a tight loop" : "";
+  return `Times leave out the hooks' own cost, ${percent(overhead, 0)} of the raw time${unsure}.`;
+}
+
+function showRoot({ facts, nodes }, root) {
+  byId("root-name").textContent = facts.names[nodes.function[root.node]];
+  byId("correction").textContent = correctionOf(facts.heading, root);
+  const tile = (label, value) =>
+    element("div", {}, element("dt", {}, label), element("dd", {}, value));
+  const times = ["mean", "min", "p50", "p90", "p99", "max"];
+  fill(byId("spread"), [
+    tile("invocations", whole(root.invocations)),
+    root.recorded !== root.invocations && tile("recorded", whole(root.recorded)),
+    ...times.map((name) => tile(name, duration(root.spread[`${name}_ns`]))),
+  ]);
+}

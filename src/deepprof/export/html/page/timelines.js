@@ -1,0 +1,124 @@
+// The list of kept invocations, and the chosen one's calls in time.
+
+function rowsOf(table, first, count) {
+  const columns = Object.entries(table);
+  return Object.fromEntries(
+    columns.map(([name, all]) => [name, all.subarray(first, first + count)]),
+  );
+}
+
+/** The root's own call is added if it is missing. */
+function framesOfCalls(calls, timeline, rootFunction) {
+  const skipped = calls.depth[0] === 0 ? 1 : 0;
+  const afterRoot = (first, rest) => {
+    const column = new Float64Array(1 + rest.length - skipped).fill(first, 0, 1);
+    column.set(rest.subarray(skipped), 1);
+    return column;
+  };
+  const [start, width] = [
+    afterRoot(0, calls.start),
+    afterRoot(timeline.duration_ns, calls.duration),
+  ];
+  const [depth, fn] = [afterRoot(0, calls.depth), afterRoot(rootFunction, calls.function)];
+  // A call that was not timed is missing, so a deeper call need not lie in the one before.
+  const holds = (outer, inner) => !outer || start[inner] < start[outer] + width[outer];
+  return new Frames({ start, width, depth, function: fn, ...linked(depth, holds) });
+}
+
+class Timelines {
+  constructor(data) {
+    const { facts } = data;
+    this.data = data;
+    let [calls, switches] = [0, 0];
+    for (const timeline of facts.timelines) {
+      timeline.calls = rowsOf(data.calls, calls, timeline.call_count);
+      const own = (timeline.switches = rowsOf(data.switches, switches, timeline.switch_count));
+      calls += timeline.call_count;
+      switches += timeline.switch_count;
+      const off = [0, 0];
+      own.duration.forEach((ns, i) => (off[own.preempted[i] ? 1 : 0] += ns));
+      timeline.times = [Math.max(timeline.duration_ns - off[0] - off[1], 0), ...off];
+    }
+    const overlay = (this.lane = new WaitLane(facts));
+    const [box, reset] = [byId("timeline"), byId("timeline-reset")];
+    this.chart = new Chart({
+      box,
+      reset,
+      facts,
+      overlay,
+      describe: (call) => this.#describe(call),
+    });
+    onKeys(box, { w: () => overlay.step(this.chart, 1), W: () => overlay.step(this.chart, -1) });
+  }
+
+  /** `bands` holds the numbers of the first and the last, or is null. */
+  show(root, bands) {
+    const own = this.data.facts.timelines.filter((timeline) => timeline.root === root.node);
+    const listed = own.filter(({ band }) => !bands || (band >= bands[0] && band <= bands[1]));
+    const kept = counted(own.length, "kept invocation");
+    byId("timelines-scope").textContent = bands
+      ? `${listed.length} of ${kept} in this range`
+      : kept;
+    byId("timelines").hidden = byId("timeline-reset").hidden = !listed.length;
+    byId("no-timelines").hidden = listed.length > 0;
+    byId("no-timelines").textContent =
+      `No timeline was kept ${own.length ? "in this range" : "for this root"}.`;
+    fill(
+      byId("kept"),
+      listed.map((timeline) => (timeline.item ??= this.#item(timeline))),
+    );
+    if (!listed.length) return;
+    if (!listed.includes(this.chosen)) {
+      byId("kept").scrollTop = 0;
+      this.#choose(listed[0]);
+    }
+    this.chosen.item.control.checked = true;
+  }
+
+  #item(timeline) {
+    const input = element("input", { type: "radio", name: "kept" });
+    input.addEventListener("change", () => this.#choose(timeline));
+    const stripes = timeline.waits_known ? stateStripes(timeline.times) : [];
+    return element(
+      "label",
+      {},
+      input,
+      element("b", {}, duration(timeline.duration_ns)),
+      element("span", { class: "split" }, ...stripes),
+      quiet(timeline.kept_as[0]),
+    );
+  }
+
+  #choose(timeline) {
+    this.chosen = timeline;
+    const cpus = [...new Set([timeline.cpu, ...timeline.switches.cpu])].filter((cpu) => cpu >= 0);
+    const shortest = timeline.shortest_ns;
+    showDetails(
+      byId("timeline-facts"),
+      [
+        element("code", {}, timeline.thread),
+        quiet(`thread ${timeline.tid} of process ${timeline.pid}`),
+        timeline.host && quiet(`on ${timeline.host}`),
+        quiet(cpus.length ? `CPU ${cpus.join(", ")}` : "CPU unknown"),
+        quiet(`${duration(timeline.start_ns)} into the run`),
+      ],
+      [
+        ...(timeline.waits_known ? stateFigures(timeline.times) : [quiet("Waiting is not known.")]),
+        shortest && quiet(`without calls under ${duration(shortest)}`),
+      ],
+    );
+    this.lane.show(timeline, timeline.switches);
+    this.chart.show(
+      framesOfCalls(timeline.calls, timeline, this.data.nodes.function[timeline.root]),
+    );
+  }
+
+  #describe(call) {
+    const { start, width, function: fn } = this.chart.frames;
+    showDetails(byId("timeline-details"), functionLine(this.data.facts, fn[call]), [
+      figure(percent(width[call] / (width[0] || 1)), ""),
+      figure(duration(width[call]), "long"),
+      figure(duration(start[call]), "after the start"),
+    ]);
+  }
+}

@@ -1,0 +1,117 @@
+// One root's tree, and its sums over a range of bands. Nodes are in depth-first order.
+
+function firstRows(counts) {
+  const first = new Int32Array(counts.length + 1);
+  for (let i = 0; i < counts.length; i++) first[i + 1] = first[i] + counts[i];
+  return first;
+}
+
+/** Each node's parent, and where its subtree ends. `holds` can deny that a node lies in another. */
+function linked(depth, holds = () => true) {
+  const parent = new Int32Array(depth.length);
+  const end = new Int32Array(depth.length).fill(depth.length);
+  for (let node = 0; node < depth.length; node++) {
+    let above = node - 1;
+    for (
+      ;
+      above >= 0 && (depth[above] >= depth[node] || !holds(above, node));
+      above = parent[above]
+    ) {
+      end[above] = node;
+    }
+    parent[node] = above;
+  }
+  return { parent, end };
+}
+
+class Tree {
+  constructor(data, first) {
+    const { nodes } = data;
+    const next = nodes.depth.indexOf(0, first + 1);
+    this.size = (next < 0 ? nodes.depth.length : next) - first;
+    this.first = first;
+    this.data = data;
+    for (const name of ["depth", "function", "calls", "total", "marks", "folded"]) {
+      this[name] = nodes[name].subarray(first, first + this.size);
+    }
+    this.rows = { cells: firstRows(nodes.cells), waits: firstRows(nodes.waits) };
+    Object.assign(this, linked(this.depth));
+  }
+
+  #sum(table, column, [low, high]) {
+    const { band, [column]: values } = this.data[table];
+    const rows = this.rows[table].subarray(this.first);
+    const sums = new Float64Array(this.size);
+    for (let node = 0; node < this.size; node++) {
+      for (let row = rows[node]; row < rows[node + 1]; row++) {
+        if (band[row] >= low && band[row] <= high) sums[node] += values[row];
+      }
+    }
+    return sums;
+  }
+
+  #ofChildren(values) {
+    const sums = new Float64Array(this.size);
+    for (let node = 1; node < this.size; node++) sums[this.parent[node]] += values[node];
+    return sums;
+  }
+
+  #addUpward(values) {
+    for (let node = this.size - 1; node > 0; node--) values[this.parent[node]] += values[node];
+    return values;
+  }
+
+  #covering(values) {
+    const total = values.slice();
+    const below = new Float64Array(this.size);
+    for (let node = this.size - 1; node >= 0; node--) {
+      total[node] = Math.max(total[node], below[node]);
+      if (node) below[this.parent[node]] += total[node];
+    }
+    return total;
+  }
+
+  /** As `tree.fitted` in Python: measured times stand, and estimates share the room that is left. */
+  #fitted(wanted) {
+    const least = wanted.slice();
+    for (let node = 0; node < this.size; node++)
+      if (this.marks[node] & Mark.untimed) least[node] = 0;
+    const [total, extra] = [this.#covering(least), this.#covering(wanted)];
+    for (let node = 0; node < this.size; node++) {
+      extra[node] = wanted[node] > least[node] ? Math.max(extra[node] - total[node], 0) : 0;
+    }
+    const [leastBelow, extraBelow] = [this.#ofChildren(total), this.#ofChildren(extra)];
+    for (let node = 1; node < this.size; node++) {
+      if (!extra[node]) continue;
+      const above = this.parent[node];
+      const room = (total[above] - leastBelow[above]) / extraBelow[above];
+      total[node] += Math.trunc(extra[node] * clamp(room, 0, 1));
+    }
+    return this.#covering(total);
+  }
+
+  /** `bands` holds the numbers of the first and the last. Null takes in open invocations too. */
+  sums(bands) {
+    const total = bands ? this.#fitted(this.#sum("cells", "total", bands)) : this.total;
+    const self = this.#ofChildren(total);
+    for (let node = 0; node < this.size; node++) self[node] = total[node] - self[node];
+    const waited = (column) => this.#addUpward(this.#sum("waits", column, bands ?? [0, Infinity]));
+    const calls = bands ? this.#sum("cells", "calls", bands) : this.calls;
+    return { calls, total, self, blocked: waited("blocked"), preempted: waited("preempted") };
+  }
+
+  /** The sums for each function. Time inside a recursive call counts once. */
+  byFunction(sums) {
+    const zeros = () => new Float64Array(this.data.facts.names.length);
+    const [calls, total, self, coveredUntil] = [zeros(), zeros(), zeros(), zeros()];
+    for (let node = 0; node < this.size; node++) {
+      const fn = this.function[node];
+      calls[fn] += sums.calls[node];
+      self[fn] += sums.self[node];
+      if (node < coveredUntil[fn]) continue;
+      total[fn] += sums.total[node];
+      coveredUntil[fn] = this.end[node];
+    }
+    return { calls, total, self };
+  }
+}
