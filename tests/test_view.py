@@ -184,6 +184,27 @@ def test_pointing_zooming_and_searching(small):
     assert small["matched"].text_content() == "30.0% matched, in 1 path"
 
 
+def test_the_wheel_zooms_a_timeline_and_dragging_pans(small):
+    def at(across):
+        small["timeline"].hover(position={"x": box["width"] * across, "y": 68})
+        return small.frame("timeline")
+
+    small["timeline"].scroll_into_view_if_needed()
+    box = small["timeline"].bounding_box()
+    assert (at(0.9), at(0.2)) == ("left", "right")
+    small.page.keyboard.down("Control")
+    for _ in range(2):
+        small.page.mouse.wheel(0, -100)
+    small.page.keyboard.up("Control")
+    small.page.wait_for_selector("#timeline-reset:enabled")
+    assert at(0.3) == "right"
+    at(0.95)
+    small.page.mouse.down()
+    at(0.05)
+    small.page.mouse.up()
+    assert at(0.3) == "left"
+
+
 def test_the_keyboard_alone_reaches_everything(small):
     def tab_to(name):
         for _ in range(20):
@@ -195,7 +216,7 @@ def test_the_keyboard_alone_reaches_everything(small):
 
     tab_to("bands")
     small.press("End")
-    assert small["scope"].text_content().startswith("1 invocation of 98.3 us to")
+    assert small["scope"].text_content().startswith("1 invocation from 98.3 us to")
     small.press("Escape")
     assert small["scope"].text_content() == "1 invocation"
 
@@ -241,11 +262,16 @@ def test_dark_follows_the_system_and_the_button_and_a_narrow_window_fits(small):
 def test_names_stay_text(browser, tmp_path):
     text = "</script><img src=x onerror=alert(1)><!-- $data ${alert(2)} &amp;"
     profile = made_up([-1, 0, -1], [0, 1, 1], [text, f"\x1b\u202e{text}"], text=text)
+    profile = replace(profile, parts=[profile.run] * 2)
     with opened(browser, tmp_path / "page.html", profile) as view:
         assert set(view.functions()) == {text, f"\\x1b\\u202e{text}"}
-        for name in ("root-name", "command", "figures", "notices", "roots", "flame-details"):
+        for name in ("root-name", "command", "figures", "notices", "roots", "timeline-facts"):
             assert text in view[name].text_content()
-        assert text[:16] in view["timeline-facts"].text_content()
+        assert (view.frame(), view["timeline-facts"].locator("code").text_content()) == (
+            text,
+            text[:16],
+        )
+        assert "merged from 2 runs" in view["figures"].text_content()
         assert view.page.locator("img").count() == 0
         policy = view.page.locator("meta[http-equiv]").get_attribute("content")
         assert policy.startswith("default-src 'none'")

@@ -8,11 +8,11 @@ class Frames {
     this.rows = this.rowsWith(0);
   }
 
-  /** How many rows there are, down to the last frame that has this share of the width. */
+  /** How many rows there are, down to the last frame that has over this share of the width. */
   rowsWith(share) {
     let rows = 1;
     for (let i = 0; i < this.size; i++) {
-      if (this.width[i] >= share * this.width[0]) rows = Math.max(rows, this.depth[i] + 1);
+      if (this.width[i] > share * this.width[0]) rows = Math.max(rows, this.depth[i] + 1);
     }
     return rows;
   }

@@ -38,7 +38,7 @@ class Page {
     const sampled = this.root.recorded < this.root.invocations;
     const invocations = counted(this.sums.calls[0], sampled ? "recorded invocation" : "invocation");
     const all = this.sums.calls[0] > 1 ? `all ${invocations}` : invocations;
-    this.scope = range ? `${invocations} of ${limitsOf(within)}` : all;
+    this.scope = range ? `${invocations} from ${limitsOf(within)}` : all;
     byId("scope").textContent = this.scope;
     markCause(null);
     this.histogram.mark(range);

@@ -63,7 +63,10 @@ function paintFrame(scene, i, box) {
   const [[x, y, w], fn] = [box, frames.function[i]];
   const searched = matches && (matches[fn] ? palette.match : palette.faded);
   context.fillStyle = searched || palette.frames[hues[fn]];
+  // What is wider than the view is not drawn to scale.
+  if (!matches && frames.width[i] * scene.scale > scene.width + 1) context.globalAlpha = 0.5;
   context.fillRect(x, y, w - 1, ROW - 1);
+  context.globalAlpha = 1;
   if (frames.marks?.[i] & ESTIMATED_TOTAL && w > 8) {
     context.fillStyle = scene.hatch;
     context.fillRect(x, y, w - 1, ROW - 1);

@@ -57,7 +57,7 @@ class Timelines {
     const listed = own.filter(({ band }) => !bands || (band >= bands[0] && band <= bands[1]));
     const kept = counted(own.length, "kept invocation");
     byId("timelines-scope").textContent = bands
-      ? `${listed.length} of ${kept} in this range`
+      ? `${whole(listed.length)} of ${kept} in this range`
       : kept;
     byId("timelines").hidden = byId("timeline-reset").hidden = !listed.length;
     byId("no-timelines").hidden = listed.length > 0;
