@@ -25,11 +25,10 @@ function element(tag, { style = {}, onclick, ...attributes } = {}, ...children) 
 const quiet = (text) => text && element("span", { class: "quiet" }, text);
 const figure = (value, label) => element("span", {}, element("b", {}, value), ` ${label} `);
 
+/** The spaces keep the parts apart for a screen reader, and when they are copied. */
 function showDetails(box, ...lines) {
-  fill(
-    box,
-    lines.map((line) => element("p", {}, ...line)),
-  );
+  const paragraph = (parts) => element("p", {}, ...parts.flatMap((part) => [part, " "]));
+  fill(box, lines.map(paragraph));
 }
 
 /** `times` are those running, blocked and pre-empted. */
