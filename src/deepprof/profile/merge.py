@@ -1,6 +1,7 @@
 """Adding up tables that number their functions alike: those of threads, and of processes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -30,33 +31,46 @@ def by_node_and(rows: Table, column: str) -> Table:
 
 
 def _highest(group: NDArray[Any], rank: NDArray[Any], count: int) -> NDArray[np.bool_]:
-    """Marks the `count` highest ranks of each group."""
+    """Marks the `count` highest ranks of each group. Of equal ones, the first wins."""
     order = np.lexsort((-rank, group))
     chosen = np.zeros(len(group), np.bool_)
     chosen[order] = np.arange(len(order)) - np.searchsorted(group[order], group[order]) < count
     return chosen
 
 
-def _select(joined: dict[str, Table], keep: Keep) -> dict[str, Table]:
-    """Each part kept its own best timelines; of those, keeps the best overall."""
-    timelines = joined["timelines"]
-    for reason, count, column in (
-        (Kept.SLOWEST, keep.slowest, "duration_ns"),
-        (Kept.SAMPLE, keep.sample, "sample_rank"),
-        (Kept.LAST, keep.last, "start_ns"),
+def with_timelines(tables: Tables, chosen: NDArray[Any]) -> Tables:
+    """With just these rows of `timelines`, in this order."""
+    changed = {"timelines": tables.timelines[chosen]}
+    for name, column in ALONG_TIMELINES.items():
+        counts = tables.timelines[column]
+        shifts = np.cumsum(counts)[chosen] - np.cumsum(counts[chosen])
+        rows = np.repeat(shifts, counts[chosen])
+        changed[name] = getattr(tables, name)[rows + np.arange(len(rows))]
+    return replace(tables, **changed)
+
+
+def with_best_timelines(tables: Tables, keep: Keep, origins: tree.Integers | int = 0) -> Tables:
+    """Each part kept its own best; these are the best overall. Starts count from `origins`."""
+    timelines = tables.timelines.copy()
+    for reason, count, rank in (
+        (Kept.SLOWEST, keep.slowest, timelines["duration_ns"]),
+        (Kept.SAMPLE, keep.sample, timelines["sample_rank"]),
+        (Kept.LAST, keep.last, timelines["start_ns"] + origins),
     ):
         rivals = np.flatnonzero(timelines["kept_as"] & int(reason))
-        beaten = ~_highest(timelines["node"][rivals], timelines[column][rivals], count)
+        beaten = ~_highest(timelines["node"][rivals], rank[rivals], count)
         timelines["kept_as"][rivals[beaten]] -= int(reason)
-    kept = timelines["kept_as"] != 0
-    return {"timelines": timelines[kept]} | {
-        name: joined[name][np.repeat(kept, timelines[count])]
-        for name, count in ALONG_TIMELINES.items()
-    }
+    kept = np.flatnonzero(timelines["kept_as"])
+    return with_timelines(replace(tables, timelines=timelines), kept)
 
 
 def merge(parts: Sequence[Tables], keep: Keep) -> Tables:
-    """Equal paths become one node. The numbers do not depend on the order of the parts."""
+    """The numbers do not depend on the order of the parts."""
+    return with_best_timelines(added(parts), keep)
+
+
+def added(parts: Sequence[Tables]) -> Tables:
+    """Equal paths become one node. Every timeline stays."""
     if not parts:
         return Tables()
     firsts = np.cumsum([0] + [len(part.nodes) for part in parts])[:-1]
@@ -77,8 +91,7 @@ def merge(parts: Sequence[Tables], keep: Keep) -> Tables:
         cells=by_node_and(joined["cells"], "band"),
         histogram=by_node_and(joined["histogram"], "bucket"),
         waits=by_node_and(joined["waits"], "band"),
-        open_calls=joined["open_calls"],
-        **_select(joined, keep),
+        **{name: joined[name] for name in ("timelines", *ALONG_TIMELINES, "open_calls")},
     )
 
 
