@@ -1,0 +1,107 @@
+"""An embedded DuckDB that holds the tables of some profiles."""
+
+import contextlib
+import tempfile
+from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any, TypeVar
+
+import duckdb
+import numpy as np
+import orjson
+
+from deepprof.analysis import sql_schema, sql_texts
+from deepprof.analysis.sql_numbers import Columns, Numbers
+from deepprof.analysis.sql_paths import PathTexts
+from deepprof.errors import DeepprofError
+from deepprof.profile import tree
+from deepprof.profile.model import Function, ModuleInfo, Profile
+from deepprof.text import decoded, printable
+
+T = TypeVar("T")
+_POLL_S = 0.05
+
+
+class Database(contextlib.ExitStack):
+    def __init__(self) -> None:
+        super().__init__()
+        self.scratch = self.enter_context(tempfile.TemporaryDirectory(prefix="deepprof-"))
+        settings: dict[str, Any] = {
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "temp_directory": f"{self.scratch}/spilled",
+        }
+        self.connection = self.enter_context(duckdb.connect(config=settings))
+        self.connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false")
+        self._worker = self.enter_context(ThreadPoolExecutor(1))
+        self._names = dict[tuple[Function, ModuleInfo | None], int]()
+
+    def interruptibly(self, work: Callable[[], T]) -> T:
+        """Leaves this thread free for Ctrl-C, which DuckDB would turn into errors of its own."""
+        future = self._worker.submit(work)
+        try:
+            while not wait([future], _POLL_S).done:
+                pass
+        finally:
+            while not future.done():
+                self.connection.interrupt()
+                wait([future], _POLL_S)
+        return future.result()
+
+    def fill(self, profiles: Iterable[tuple[str, Profile]], tables: Collection[str]) -> None:
+        """Each profile has a label, for the `profile` column."""
+        runs, paths, known = list[sql_texts.Row](), list[PathTexts](), dict[Any, str]()
+        # Other schemas are left out of SHOW TABLES.
+        self.connection.execute("create schema stored")
+        for source, (label, profile) in enumerate(profiles):
+            runs += sql_texts.run_rows(profile, source, printable(label))
+            if any("deepprof_path" in sql_schema.VIEWS[table] for table in tables):
+                paths.append(PathTexts(profile))
+            numbers, functions = Numbers(profile), self._numbered(profile)
+            for table in set(tables) & set(sql_schema.NUMBERED):
+                self._store(table, source, getattr(numbers, table)(), functions)
+        if not runs:
+            raise DeepprofError("there is no profile to query", "name at least one")
+
+        def path(source: int, node: int) -> str:
+            return paths[source].of(node, known)
+
+        whole, text = self.connection.type("BIGINT"), self.connection.type("VARCHAR")
+        self.connection.create_function("deepprof_path", path, [whole, whole], text)
+        names = [sql_texts.name_row(number, *key) for key, number in self._names.items()]
+        self._store_text("names", sql_schema.NAME, names)
+        self._store_text("runs", sql_schema.RUN, runs)
+        for table in tables:
+            self.connection.execute(f"create view {table} as {sql_schema.VIEWS[table]}")
+
+    def _numbered(self, profile: Profile) -> tree.Integers:
+        keys = ((f, sql_texts.module_of(profile, f)) for f in profile.functions)
+        return tree.integers([self._names.setdefault(key, len(self._names)) for key in keys])
+
+    def _store(self, table: str, source: int, columns: Columns, functions: tree.Integers) -> None:
+        columns = columns | {c: functions[columns[c]] for c in ("function", "root_function")}
+        columns.setdefault("part", np.full(len(columns["function"]), -1))
+        selected, parameters = f"{source}::bigint as source, *", []
+        if "thread_name" in columns:
+            names, columns["thread_name"] = np.unique(columns["thread_name"], return_inverse=True)
+            selected += """ replace (from_json(?, '["VARCHAR"]')[thread_name + 1] as thread_name)"""
+            parameters = [orjson.dumps([decoded(name) for name in names.tolist()]).decode()]
+        # DuckDB reads arrays of numbers by itself; for any text it would need pandas.
+        arrays = {
+            name: np.ascontiguousarray(values, np.int64 if values.dtype.kind == "i" else None)
+            for name, values in columns.items()
+        }
+        self.connection.register("arrays", arrays)
+        action = f"insert into stored.{table}" if source else f"create table stored.{table} as"
+        self._run(f"{action} select {selected} from arrays", parameters)
+        self.connection.unregister("arrays")
+
+    def _store_text(self, table: str, types: dict[str, str], rows: list[sql_texts.Row]) -> None:
+        self._run(
+            f"create table stored.{table} as select unnest(from_json(?, ?), max_depth := 2)",
+            [orjson.dumps(rows).decode(), orjson.dumps([types]).decode()],
+        )
+
+    def _run(self, statement: str, parameters: list[str]) -> None:
+        self.interruptibly(lambda: self.connection.execute(statement, parameters))

@@ -1,0 +1,81 @@
+"""The tables that docs/sql.md describes, as views.
+
+Each joins its stored numbers (n) to the text that they would otherwise repeat: the function (f),
+the root's function (r), and the profile or the run of a merged one (p).
+"""
+
+from deepprof.profile.model import Kept
+
+_KEPT_AS = " || ".join(
+    f"if((kept_as & {reason.value}) > 0, ['{str(reason.name).lower()}'], [])" for reason in Kept
+)
+_MEASURES = """calls, total_ns, self_ns, raw_total_ns, raw_self_ns,
+    untimed, untimed_callees, inferred, untimed > 0 as estimated"""
+_SPREAD = "mean_ns, min_ns, p50_ns, p90_ns, p99_ns, max_ns"
+_RAW_SPREAD = "raw_" + _SPREAD.replace(", ", ", raw_")
+_PATH = "deepprof_path(n.source, node) as path, path_hash"
+_PARENT_HASH = "if(parent < 0, null, parent_hash) as parent_hash"
+
+
+def _if_waits_seen(*columns: str) -> str:
+    return ", ".join(f"if(p.waits_seen > 0, {name}, null) as {name}" for name in columns)
+
+
+_NUMBERED = {
+    "roots": f"""nullif(node, -1) as node, f.name, invocations, recorded, total_ns, {_SPREAD},
+        raw_total_ns, {_RAW_SPREAD}, f.signature, if(node < 0, null, path_hash) as path_hash""",
+    "functions": f"""f.name, {_MEASURES},
+        f.signature, f.symbol, f.module, f.address, f.file, f.line""",
+    "nodes": f"""node as id, nullif(parent, -1) as parent, depth, f.name, {_MEASURES},
+        f.signature, r.name as root, {_PATH}, {_PARENT_HASH}""",
+    "bands": f"""band, from_ns, below_ns, invocations, node, nullif(parent, -1) as parent, depth,
+        f.name, calls, total_ns, self_ns, raw_total_ns, estimated,
+        {_if_waits_seen("blocked_ns", "preempted_ns", "self_blocked_ns", "self_preempted_ns")},
+        r.name as root, {_PATH}, {_PARENT_HASH}""",
+    "histogram": """node, f.name, bucket, band, from_ns, below_ns, middle_ns,
+        "count" as invocations, recorded, min_ns, max_ns, path_hash""",
+    "invocations": f"""id, node, f.name, start_ns, duration_ns,
+        {_if_waits_seen("blocked_ns", "preempted_ns")},
+        pid, tid, thread_name, nullif(cpu, -1) as cpu,
+        {_KEPT_AS} as kept_as, call_count, shortest_ns, n.part, path_hash""",
+    "calls": f"invocation, node, depth, f.name, start_ns, duration_ns, {_PATH}",
+    "waits": f"""invocation, node, f.name, start_ns, duration_ns, preempted > 0 as preempted,
+        nullif(cpu, -1) as cpu, {_PATH}""",
+}
+
+VIEWS = {
+    name: f"""
+        select {columns}, p.profile, p.host, p.started, r.build_id
+        from stored.{name} n
+        join stored.names f on f.number = n.function
+        join stored.names r on r.number = n.root_function
+        join stored.runs p on p.source = n.source and p.part = n.part
+        order by n.rowid"""
+    for name, columns in _NUMBERED.items()
+} | {
+    "runs": """
+        select part, command, run_ns as duration_ns, cpu_ns, ending, processes, threads,
+            invoked as invocations, waits_seen, profile, host, started, built as build_id
+        from stored.runs where part >= 0 order by rowid""",
+    "warnings": """
+        select unnest(warnings) as warning, profile, host, started, built as build_id
+        from stored.runs where part < 0""",
+}
+NUMBERED = tuple(_NUMBERED)
+TABLES = tuple(VIEWS)
+
+NAME = {
+    "number": "BIGINT",
+    **dict.fromkeys(("name", "signature", "symbol", "module", "build_id", "file"), "VARCHAR"),
+    "address": "UBIGINT",
+    "line": "BIGINT",
+}
+RUN = {
+    **dict.fromkeys(("source", "part", "processes", "threads", "invoked"), "BIGINT"),
+    **dict.fromkeys(("run_ns", "cpu_ns"), "BIGINT"),
+    **dict.fromkeys(("profile", "host", "built", "ending"), "VARCHAR"),
+    **dict.fromkeys(("command", "warnings"), "VARCHAR[]"),
+    "started": "TIMESTAMPTZ",
+    "waits_seen": "DOUBLE",
+}
+"""Part -1 is the profile as a whole."""
