@@ -111,7 +111,7 @@ def test_the_run_and_the_warnings_describe_all_the_parts(merged):
     )
     later = {"started": "2026-01-02T03:05:05+00:00", "costs": Costs(timed_ns=8.0)}
     second = replace(
-        flat("root()", host="a", command=["./app", "2"], **later),
+        flat("root()", host="a", command=["/bin/app", "2"], **later),
         processes=[Process(7, 1, "./app", 1, 100, 1)],
         warnings=["everywhere", "1,000 calls closed by inference"],
     )
@@ -120,7 +120,7 @@ def test_the_run_and_the_warnings_describe_all_the_parts(merged):
     assert [(p.part, p.invocations) for p in whole.processes] == [(0, 300), (1, 100)]
     assert whole.run == replace(
         first.run,
-        command=["./app", "..."],
+        command=["app", "..."],
         host="2 hosts",
         duration_ns=61 * 10**9,
         cpu_ns=10,

@@ -1,6 +1,7 @@
 """One description of many runs. It comes from the runs alone, however they were merged before."""
 
 import math
+import os
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
@@ -45,7 +46,10 @@ def common_keep(runs: Sequence[Run]) -> Keep:
 
 
 def _common_command(runs: Sequence[Run]) -> list[str]:
-    first, last = min(run.command for run in runs), max(run.command for run in runs)
+    commands = [run.command for run in runs]
+    if min(commands)[:1] != max(commands)[:1]:  # hosts install a program in different places
+        commands = [[*map(os.path.basename, words[:1]), *words[1:]] for words in commands]
+    first, last = min(commands), max(commands)
     shared = 0
     while shared < len(first) and first[shared] == last[shared]:
         shared += 1

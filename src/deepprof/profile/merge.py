@@ -45,7 +45,7 @@ def with_timelines(tables: Tables, chosen: NDArray[Any]) -> Tables:
         counts = tables.timelines[column]
         shifts = np.cumsum(counts)[chosen] - np.cumsum(counts[chosen])
         rows = np.repeat(shifts, counts[chosen])
-        changed[name] = getattr(tables, name)[rows + np.arange(len(rows))]
+        changed[name] = getattr(tables, name).take(rows + np.arange(len(rows)))
     return replace(tables, **changed)
 
 
