@@ -57,6 +57,13 @@ class Bands:
             *(split if self._waits_known else (None, None, None)),
         )
 
+    def most_with(self, node: int, first: int) -> int:
+        """At most this many invocations of the bands from `first` up have called the node."""
+        cells = self._tables.cells[self._tables.cells["node"] == node]
+        calls = tree.sums_by(cells["band"], cells["calls"], histogram.BANDS)
+        numbers, counts, _ = self.of_root(int(self.root_of[node]))
+        return int(np.minimum(calls[numbers], counts)[numbers >= first].sum())
+
     def tree_of(self, first: NDArray[Any], last: NDArray[Any]) -> RangeTree:
         """`first` and `last` are the bands to add up, for each node that is a root."""
         count, parent = len(self._parent), self._parent

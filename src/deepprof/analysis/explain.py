@@ -114,7 +114,10 @@ class _Explainer:
         each = duration(blamed.slow_ns / (slow or 1))
         if blamed.kind == Kind.ONLY_WHEN_SLOW:
             made = counted(round(slow * invocations), "call")
-            words = f"{made} of {each} in the {counted(invocations, 'slow invocation')}"
+            node = int(self._original[blamed.node])
+            most = self._bands.most_with(node, self._splits[self._root_of[blamed.node]].first_slow)
+            words = f"{made} of {each}"
+            words += f", in at most {most:,} of the slow invocations" * (2 * most < invocations)
         elif blamed.kind == Kind.MORE_OFTEN:
             words = f"{_calls(slow)} calls in a slow invocation, {_calls(typical)} in a typical one"
         else:

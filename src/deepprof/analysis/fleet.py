@@ -19,6 +19,7 @@ from deepprof.errors import DeepprofError
 from deepprof.profile import file, tree
 from deepprof.profile.merge import added, with_best_timelines
 from deepprof.profile.model import Process, Profile, Run, Tables
+from deepprof.profile.start_time import started_ns
 
 # Files wait to be added until they outweigh this and half the sum, so the work stays linear.
 _BATCH_BYTES = 8 << 20
@@ -99,7 +100,7 @@ def _size(tables: Tables) -> int:
 
 def _sum(parts: Iterable[Tables], runs: Sequence[Run]) -> Tables:
     keep = fleet_runs.common_keep(runs)
-    origins = tree.integers([fleet_runs.started_ns(run) or 0 for run in runs])
+    origins = tree.integers([started_ns(run) or 0 for run in runs])
 
     def folded(batch: list[Tables]) -> Tables:
         tables = with_distinct_timelines(added(batch))

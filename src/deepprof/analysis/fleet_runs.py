@@ -3,11 +3,11 @@
 import math
 import os
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
 
 import orjson
 
 from deepprof.profile.model import Costs, Keep, Process, Profile, Run
+from deepprof.profile.start_time import started_ns
 
 _LARGEST = 2**62
 
@@ -19,16 +19,6 @@ def runs_of(profile: Profile) -> list[Run]:
 def identity(run: Run) -> tuple[str, bytes]:
     """Sorts runs by their start."""
     return run.started, orjson.dumps(run)
-
-
-def started_ns(run: Run) -> int | None:
-    """Since 1970. None if the file's `started` is not such a time."""
-    try:
-        moment = datetime.fromisoformat(run.started)
-    except ValueError:
-        return None
-    ns = round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 10**6) * 1000
-    return ns if 0 <= ns < _LARGEST else None
 
 
 def _fewest(counts: Iterable[int]) -> int:

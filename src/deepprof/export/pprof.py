@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from deepprof.export.protobuf import field, message, varint
 from deepprof.export.stacks import Stacks
-from deepprof.export.start_time import started_ns
+from deepprof.profile.start_time import started_ns
 from deepprof.export.streaming import batched
 from deepprof.profile.model import Profile, invocation_counts
 from deepprof.text import printable

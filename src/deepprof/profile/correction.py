@@ -66,10 +66,12 @@ def _scaled(rows: Table, scale: float) -> tree.Integers:
 def settled(tables: Tables, scale: float) -> Tables:
     """With the overheads scaled, and cut back so that what remains of the times is still a tree."""
     nodes, cells = tables.nodes.copy(), tables.cells.copy()
-    wanted = tree.integers(nodes["total_ns"] - _scaled(nodes, scale))
+    modelled = _scaled(nodes, scale)
+    wanted = tree.integers(nodes["total_ns"] - modelled)
     true = tree.fitted(nodes["parent"], wanted * (nodes["untimed"] == 0), wanted)
     nodes["overhead_ns"] = nodes["total_ns"] - true
-    cells["overhead_ns"] = _scaled(cells, scale)
+    left = np.clip(nodes["overhead_ns"] / np.maximum(modelled, 1), 0, 1)
+    cells["overhead_ns"] = _scaled(cells, scale) * left[cells["node"]]
     return replace(tables, nodes=nodes, cells=cells)
 
 

@@ -44,13 +44,13 @@ def _show_title(screen: Screen, name: str, figures: str) -> None:
 
 def _show_open_calls(screen: Screen, profile: Profile) -> None:
     calls, functions = profile.tables.open_calls, profile.tables.nodes["function"]
-    threads = list(dict.fromkeys(calls[["pid", "tid"]].tolist()))
-    when = f"when the program {profile.run.ending}" if profile.run.ending else "at the time"
-    for pid, tid in threads[:_OPEN_THREADS_SHOWN]:
-        own = calls[(calls["pid"] == pid) & (calls["tid"] == tid)]
-        screen.paragraph(
-            ("", ""), f"open {when}, in thread {tid} of process {pid}, outermost first:"
-        )
+    threads = list(dict.fromkeys(calls[["pid", "tid", "part"]].tolist()))
+    for pid, tid, part in threads[:_OPEN_THREADS_SHOWN]:
+        own = calls[(calls["pid"] == pid) & (calls["tid"] == tid) & (calls["part"] == part)]
+        run = profile.run_of(part)
+        when = f"when the program {run.ending}" if run.ending else "at the time"
+        where = f"thread {tid} of process {pid}" + f" on {run.host}" * bool(profile.parts)
+        screen.paragraph(("", ""), f"open {when}, in {where}, outermost first:")
         half = _OPEN_CALLS_SHOWN // 2
         skipped = len(own) - 2 * half
         for place, call in enumerate(np.delete(own, np.s_[half:-half]) if skipped > 0 else own):
@@ -95,11 +95,12 @@ def _show_heading(screen: Screen, profile: Profile) -> None:
     run, processes = profile.run, profile.processes
     where = counted(sum(process.threads for process in processes), "thread")
     if len(processes) > 1:
-        where += f" of {len({process.pid for process in processes})} processes"
+        where += f" of {len({(process.part, process.pid) for process in processes}):,} processes"
+    runs = f"{counted(len(profile.parts), 'run')} over " * bool(profile.parts)
     screen.paragraph(("", ""), shlex.join(run.command))
     screen.paragraph(
         ("", ""),
-        f"{duration(run.duration_ns)} on {run.host}, {to_the_second(run.started)}; "
+        f"{runs}{duration(run.duration_ns)} on {run.host}, {to_the_second(run.started)}; "
         f"{counted(int(profile.tables.nodes['calls'].sum()), 'call')} in {where}",
     )
 

@@ -15,7 +15,7 @@ from deepprof.export.html.packing import Columns
 from deepprof.export.html.paths import Paths
 from deepprof.export.html.timelines import timelines
 from deepprof.profile.model import Profile
-from deepprof.text import counted, duration, printable
+from deepprof.text import counted, duration, printable, to_the_second
 
 Facts = dict[str, Any]
 
@@ -71,7 +71,7 @@ def _heading(profile: Profile) -> Facts:
     figures = [
         f"merged from {counted(len(profile.parts), 'run')}" * bool(profile.parts),
         f"{duration(run.duration_ns)} on {run.host}",
-        run.started,
+        to_the_second(run.started),
         f"{counted(int(profile.tables.nodes['calls'].sum()), 'call')} in {where}",
         run.ending or "still running" * (not profile.parts),
     ]
