@@ -1,7 +1,42 @@
 """Compare two profiles, path by path."""
 
 import argparse
+import sys
+
+from deepprof.cli.arguments import add_raw, percentage, say
+
+_FAILED_GATE = 1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    pass
+    parser.add_argument("old", metavar="OLD", help="the profile from before the change")
+    parser.add_argument("new", metavar="NEW", help="the profile from after it")
+    parser.add_argument(
+        "--fail-above",
+        type=percentage,
+        metavar="PCT",
+        help="exit with 1 if a root got slower by more than this, such as 10%%, beyond noise",
+    )
+    add_raw(parser)
+    parser.add_argument("--json", action="store_true", help="everything, for programs")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    import orjson
+
+    from deepprof.api.profile import load
+    from deepprof.report.diff import show_diff
+    from deepprof.report.screen import Screen
+
+    old, new = load(arguments.old), load(arguments.new)
+    diff = old.raw().diff(new.raw()) if arguments.raw else old.diff(new)
+    failures = diff.failures(arguments.fail_above) if arguments.fail_above else []
+    if arguments.json:
+        document = vars(diff) | {"failures": failures}
+        sys.stdout.buffer.write(orjson.dumps(document, option=orjson.OPT_APPEND_NEWLINE))
+    else:
+        show_diff(Screen(sys.stdout), diff)
+    sys.stdout.flush()
+    for failure in failures:
+        say(failure)
+    return _FAILED_GATE if failures else 0

@@ -1,0 +1,80 @@
+"""What each change adds to an invocation, on the machine as it was for the old profile."""
+
+import numpy as np
+
+from deepprof.analysis.count_changes import count_changes
+from deepprof.analysis.machine import machine
+from deepprof.analysis.pairing import Pairing
+from deepprof.analysis.samples import Floats, Sample, subtree_sums, sums_by
+from deepprof.analysis.time_changes import time_changes
+from deepprof.profile import tree
+
+# Time that moved to another name counts as the same time if it is within this share of itself.
+_MOVED_DRIFT = 0.35
+
+
+class Effects:
+    """Arrays have an item for each path. An effect is at the path where its change begins."""
+
+    def __init__(self, pairing: Pairing, old: Sample, new: Sample) -> None:
+        self.pairing, self.old, self.new = pairing, old, new
+        parent, self._count = pairing.parent, len(pairing.parent)
+        self._shared = shared = (old.calls > 0) & (new.calls > 0)
+        self.counts = counts = count_changes(parent, old, new)
+        self.machine = machine(pairing.label, old, new, counts.growth == 1)
+        old_rate = old.rate
+        self.base_ns = sums_by(pairing.root, old_rate * old.own_ns, self._count)
+        """At each root."""
+        self.rate = rate = old_rate * counts.growth * shared
+        self.times = times = time_changes(
+            pairing, old, new, rate, self.base_ns[pairing.root], self.machine
+        )
+        gaps, told = times.gap_ns, times.owner >= 0
+        self.time_ns = sums_by(times.owner[told], gaps[told], self._count)
+        self.count_ns = np.zeros(self._count)
+        """Of new and vanished paths too, whether certain or not."""
+        self.moved_ns = np.zeros(self._count)
+        """At a caller: what offsets its new and vanished callees."""
+        if counts.differs.any():
+            self._add_counts(old_rate, gaps * ~told)
+            self._add_moves(gaps * ~told)
+        certain_ns = self.count_ns * counts.certain + self.time_ns + self.moved_ns
+        self.change_ns = sums_by(pairing.root, certain_ns, self._count)
+        """At each root."""
+
+    def _add_counts(self, old_rate: Floats, unproven: Floats) -> None:
+        old, new, counts, shared = self.old, self.new, self.counts, self._shared
+        new_ns = (new.own_ns - new.blocked_ns) / max(self.machine.factor, 1) + new.blocked_ns
+        added = (self.rate - old_rate) * old.own_ns + new.rate * new_ns * (old.calls == 0)
+        origin = tree.nearest_marked(
+            self.pairing.parent, counts.certain | (counts.differs & ~shared)
+        )
+        self.count_ns = sums_by(origin, added, self._count) * counts.differs
+        # The same work cut into more calls is no change, even if each is not provably shorter.
+        offset = sums_by(origin, unproven, self._count) * shared
+        self.count_ns += _against(self.count_ns, offset)
+
+        at = np.flatnonzero(counts.differs & shared & ~counts.certain)
+        callers = self.pairing.parent[at]
+        growth = new.calls[at] * old.calls[callers] / (old.calls[at] * new.calls[callers])
+        total_ns = subtree_sums(self.pairing.parent, old_rate * old.own_ns)
+        self.count_ns[at] = (growth - 1) * total_ns[at]
+
+    def _add_moves(self, unproven: Floats) -> None:
+        """A function that is renamed, or no longer inlined, brings a new path but no new time."""
+        parent = self.pairing.parent
+        at = np.flatnonzero(self.counts.certain & ~self._shared)
+        gained, lost = (
+            sums_by(parent[at], np.maximum(sign * self.count_ns[at], 0), self._count)
+            for sign in (1, -1)
+        )
+        own = _against(gained - lost, unproven)
+        told = self.time_ns * (self.time_ns * (gained - lost) < 0)
+        moved = np.minimum(gained + np.maximum(own + told, 0), lost - np.minimum(own + told, 0))
+        left = gained - lost + own + told
+        self.moved_ns = own - left * (np.abs(left) < _MOVED_DRIFT * moved)
+
+
+def _against(change: Floats, offset: Floats) -> Floats:
+    """As much of `offset` as works against `change` without reversing it."""
+    return np.clip(offset, np.minimum(-change, 0), np.maximum(-change, 0))

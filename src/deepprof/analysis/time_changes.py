@@ -1,0 +1,144 @@
+"""Which paths take more or less time for each call than chance and the machine can explain."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from deepprof.analysis.count_changes import STANDARD_ERRORS
+from deepprof.analysis.machine import MOST_EXCUSED, Machine
+from deepprof.analysis.pairing import Pairing
+from deepprof.analysis.samples import Floats, Marks, Sample, ratio, subtree_sums, sums_by
+from deepprof.profile import tree
+
+# Between runs, the calm calls of the steadiest code may drift by this share of their time. Code
+# whose calls differ within a run drifts more, and so does any code when other functions have moved.
+_DRIFT, _PER_SCATTER, _PER_UNEVENNESS = 0.27, 2.0, 1.0
+# A mean drifts further, and most where it waits for something else.
+_MEAN_DRIFT, _WAITING_DRIFT = MOST_EXCUSED - 1, 1.5
+# Caches can slow a small part of a program far more than the whole. Only a stark change of a call
+# that is long enough to be timed every time counts at a smaller share of the root.
+_ROOT_DRIFT, _SMALLEST_SHARE, _STARK_TIMES, _STARK_NS = 0.05, 0.01, 3, 500
+# Where the calm calls have shifted, the mean need only bear them out.
+_SHIFTED_ERRORS = 2
+# The hooks' cost is known to within this share, and is at least this where times are raw.
+_HOOKS_ERROR, _LEAST_HOOKS_NS = 0.5, 10
+# So few calls cannot show that one of them met a pause of the virtual machine.
+_FEWEST_REACHED, _PAUSE_NS = 3, 10e6
+
+
+class TimeChanges(NamedTuple):
+    """For each path."""
+
+    gap_ns: Floats
+    """The change of its self time in an invocation, less the machine's part."""
+    owner: tree.Integers
+    """The path at which its change is reported, or -1 if that may be noise."""
+
+
+class _Evidence(NamedTuple):
+    """For each path, in one invocation. All of these add up over paths."""
+
+    gap_ns: Floats
+    drift_ns: Floats
+    variance: Floats
+    calm_gap_ns: Floats
+    calm_drift_ns: Floats
+    stark_ns: Floats
+
+    def holds(self, root_ns: Floats) -> Marks:
+        """Either all the calls have shifted, or their mean has moved a long way."""
+        size = np.abs(self.gap_ns)
+        floor = root_ns * np.where(size > self.stark_ns, _SMALLEST_SHARE, _ROOT_DRIFT)
+        calm = self.calm_gap_ns * np.sign(self.gap_ns)
+        shifted = (calm > self.calm_drift_ns) & (np.minimum(calm, size) > floor)
+        shifted &= 2 * size > self.calm_drift_ns
+        moved = size > np.maximum(self.drift_ns, floor)
+        errors = np.where(shifted, _SHIFTED_ERRORS, STANDARD_ERRORS)
+        return np.asarray((shifted | moved) & (size**2 > errors**2 * self.variance))
+
+    def holds_for_sums(self, add: Callable[[Floats], Floats], root_ns: Floats) -> Marks:
+        holds = np.abs(add(self.gap_ns)) > _SMALLEST_SHARE * root_ns
+        if holds.any():
+            holds[holds] = _Evidence(*(add(values)[holds] for values in self)).holds(root_ns[holds])
+        return holds
+
+
+def _gap(old_ns: Floats, new_ns: Floats, waiting: Floats, factor: float) -> Floats:
+    """Some code is not touched by what slows the rest, so anything up to `factor` is excused."""
+    plain = new_ns - old_ns
+    scaled = new_ns * (waiting + (1 - waiting) / factor) - old_ns
+    return np.clip(0, np.minimum(plain, scaled), np.maximum(plain, scaled))
+
+
+def _hooks_ns(parent: tree.Integers, old: Sample, new: Sample) -> Floats:
+    calls = np.maximum(old.calls + new.calls, 1)
+    hooked = 1 + sums_by(parent + 1, calls, len(parent) + 1)[1:] / calls
+    return np.maximum(np.maximum(old.hooks_ns, new.hooks_ns), _LEAST_HOOKS_NS * hooked)
+
+
+def _evidence(pairing: Pairing, old: Sample, new: Sample, rate: Floats, at: Machine) -> _Evidence:
+    waiting = ratio(new.blocked_ns, new.own_ns)
+    gap = _gap(old.own_ns, new.own_ns, waiting, at.factor)
+    calm_gap = _gap(old.calm_ns, new.calm_ns, waiting, at.factor)
+    lesser, calm = old.own_ns + np.minimum(gap, 0), old.calm_ns + np.minimum(calm_gap, 0)
+
+    doubt = _HOOKS_ERROR * _hooks_ns(pairing.parent, old, new)
+    slower = gap > 0  # a pause can only have added to the slower side
+    few = np.flatnonzero(np.where(slower, new.reached, old.reached) < _FEWEST_REACHED)
+    calls = np.maximum(np.where(slower[few], new.calls[few], old.calls[few]), 1)
+    doubt[few] += np.minimum(np.abs(gap[few]), _PAUSE_NS / calls)
+
+    scatter = np.minimum(ratio(old.scatter_ns, old.calm_ns), ratio(new.scatter_ns, new.calm_ns))
+    share = _DRIFT + _PER_SCATTER * scatter + _PER_UNEVENNESS * at.unevenness * (1 - waiting)
+    # A program that waits for another thread or a disk does so now at one place, now at another.
+    root_blocked_ns = np.minimum(
+        *(sums_by(pairing.root, s.blocked_ns * s.rate, len(rate))[pairing.root] for s in (old, new))
+    )
+    waited = np.clip(ratio((new.blocked_ns - old.blocked_ns) * gap, gap**2), 0, 1)
+    drift = _MEAN_DRIFT * lesser * rate * (1 - waited) + _WAITING_DRIFT * root_blocked_ns * waited
+    return _Evidence(
+        gap_ns=gap * rate,
+        drift_ns=drift + doubt * rate,
+        variance=(old.variance + new.variance) * rate**2,
+        calm_gap_ns=calm_gap * rate,
+        calm_drift_ns=(np.minimum(share, _MEAN_DRIFT) * calm + doubt) * rate,
+        stark_ns=(_STARK_TIMES * lesser + _STARK_NS) * rate,
+    )
+
+
+def _by_function(
+    pairing: Pairing, evidence: _Evidence, root_ns: Floats, among: Marks, owner: tree.Integers
+) -> None:
+    """A function on many paths may be too small to tell on each. Its largest path stands for it."""
+    tops = np.cumsum(pairing.parent < 0) - 1
+    group = tops[pairing.root] * len(pairing.functions) + pairing.label
+    if group.max() > 4 * len(group):
+        group = np.unique(group, return_inverse=True)[1]
+    count = int(group.max()) + 1
+    limits = np.zeros(count)
+    limits[group] = root_ns
+    holds = evidence.holds_for_sums(lambda values: sums_by(group, values * among, count), limits)
+    paths = np.flatnonzero(holds[group] & among)
+    paths = paths[np.argsort(np.abs(evidence.gap_ns[paths]))]
+    largest = np.zeros(count, np.int64)
+    np.maximum.at(largest, group[paths], np.arange(len(paths)))
+    owner[paths] = paths[largest[group[paths]]]
+
+
+def time_changes(
+    pairing: Pairing, old: Sample, new: Sample, rate: Floats, root_ns: Floats, at: Machine
+) -> TimeChanges:
+    """`rate` is the calls in an invocation, and 0 for a path that only one side has."""
+    parent, shared = pairing.parent, rate > 0
+    evidence = _evidence(pairing, old, new, rate, at)
+    alone = evidence.holds_for_sums(lambda values: values, root_ns)
+    owner = np.where(alone, np.arange(len(parent)), -1)
+    _by_function(pairing, evidence, root_ns, shared & (owner < 0), owner)
+
+    rest = shared & (owner < 0)
+    holds = evidence.holds_for_sums(lambda values: subtree_sums(parent, values * rest), root_ns)
+    if holds.any():
+        nearest = tree.nearest_marked(parent, holds)
+        owner = np.where(rest & holds[nearest], nearest, owner)
+    return TimeChanges(evidence.gap_ns, owner)

@@ -1,0 +1,109 @@
+"""`diff` for people: each root's verdict, its times, and then what changed under it."""
+
+import os
+
+from deepprof.analysis.difference import Change, Changes, Diff, RootDiff, Verdict
+from deepprof.report.screen import Piece, Screen
+from deepprof.text import counted, duration
+
+_MOST_CAUSES, _MOST_OTHERS = 8, 5
+_INDENT = 19
+_LONGEST_PATH = 12
+_NOTABLE = 0.05
+_STYLES = {Verdict.SLOWER: "bold red", Verdict.FASTER: "bold green", Verdict.UNCHANGED: "bold"}
+
+
+def _signed(ns: float) -> str:
+    return ("-" if ns < 0 else "+") + duration(abs(ns))
+
+
+def _percent(share: float) -> str:
+    return f"{share:+,.0%}" if abs(share) >= 0.0995 else f"{share:+.1%}"
+
+
+def _headline(root: RootDiff) -> str:
+    if root.verdict == Verdict.UNCHANGED:
+        moved = any(abs(cause.share) >= 0.01 for cause in root.causes.largest)
+        return "no change in all" if moved else "no change of time beyond noise"
+    return (
+        f"{_percent(root.change)[1:]} {root.verdict}, "
+        f"{_signed(root.change_ns)} on {duration(root.base_ns)} an invocation"
+    )
+
+
+def _show_times(screen: Screen, root: RootDiff) -> None:
+    sides = (root.old, root.new)
+    rows: list[list[Piece]] = [
+        [*((f"{side.invocations:,}", "") for side in sides), ("", ""), ("invocations", "")]
+    ]
+    if any(side.recorded < side.invocations for side in sides):
+        rows.append([*((f"{side.recorded:,}", "") for side in sides), ("", ""), ("recorded", "")])
+    for name, key in (("typical (p50)", "p50_ns"), ("mean", "mean_ns"), ("p99", "p99_ns")):
+        old, new = (getattr(side, key) for side in sides)
+        change = _percent(new / old - 1) if old else "-"
+        rows.append([(duration(old), ""), (duration(new), ""), (change, ""), (name, "")])
+    screen.table(("old", "new", "change", "(as measured, with noise)"), rows)
+
+
+def _shortened(path: str) -> str:
+    names = path.split(";")
+    if len(names) > _LONGEST_PATH + 1:
+        names[1:-_LONGEST_PATH] = ["…"]
+    return " > ".join(names)
+
+
+def _show_change(screen: Screen, change: Change) -> None:
+    lead = f"{_percent(change.share):>6}{_signed(change.change_ns):>11}  "
+    style = ("red" if change.change_ns > 0 else "green") if change.certain else "dim"
+    place = f" ({os.path.basename(change.file)}:{change.line})" * bool(change.line)
+    screen.paragraph((lead, style), _shortened(change.path) + place, indent=_INDENT)
+    doubt = "; may be chance, so not counted" * (not change.certain)
+    screen.paragraph((" " * _INDENT, ""), f"{change.kind}: {change.detail}{doubt}", indent=_INDENT)
+
+
+def _show_list(
+    screen: Screen, title: str, changes: Changes, most: int, shown: list[Change]
+) -> None:
+    """Adds to `shown`, and repeats nothing that is in it."""
+    fresh = [change for change in changes.largest if change not in shown]
+    if not fresh:
+        return
+    screen.line()
+    screen.line((f"{'other ' * (len(fresh) < len(changes.largest))}{title}:", "dim"))
+    for change in fresh[:most]:
+        _show_change(screen, change)
+    shown += fresh[:most]
+    if more := changes.left_out + len(fresh[most:]):
+        ns = changes.left_out_ns + sum(change.change_ns for change in fresh[most:])
+        screen.line(f"{_signed(ns):>17}  and {more:,} more")
+
+
+def _show_root(screen: Screen, root: RootDiff) -> None:
+    screen.paragraph((f"{root.name}: ", _STYLES[root.verdict]), _headline(root))
+    _show_times(screen, root)
+    shown: list[Change] = []
+    _show_list(screen, "what changed the time", root.causes, _MOST_CAUSES, shown)
+    listed_ns = root.causes.left_out_ns + sum(cause.change_ns for cause in root.causes.largest)
+    if abs(moved_ns := root.change_ns - listed_ns) >= max(_NOTABLE * root.base_ns, 20):
+        screen.line(f"{_signed(moved_ns):>17}  offsets these: time that only moved between paths")
+    _show_list(screen, "new paths", root.new_paths, _MOST_OTHERS, shown)
+    _show_list(screen, "vanished paths", root.vanished_paths, _MOST_OTHERS, shown)
+    _show_list(screen, "changed counts", root.changed_counts, _MOST_OTHERS, shown)
+
+
+def show_diff(screen: Screen, diff: Diff) -> None:
+    for place, root in enumerate(diff.roots):
+        if place:
+            screen.line()
+        _show_root(screen, root)
+    notes = [
+        f"only the {side} profile has finished invocations of {', '.join(names)}"
+        for side, names in (("old", diff.only_old), ("new", diff.only_new))
+        if names
+    ]
+    if diff.roots_left_out:
+        notes.append(f"left out: {counted(diff.roots_left_out, 'root')} that fared no worse")
+    if notes := notes + diff.notes:
+        screen.line()
+    for note in notes:
+        screen.paragraph(("note: ", "yellow"), note)
