@@ -11,7 +11,7 @@ STANDARD_ERRORS = 3.5
 # A count that is not the same in every call may depend on timing, and so drift with the machine:
 # most of all that of a rare path, or of one that waits.
 _DRIFT, _RARE_DRIFT, _WAITING_DRIFT = 1.05, 1.5, 2.0
-_RARE = 0.1
+_RARE, _POLLS = 0.1, 10
 # With fewer calls of the caller, a whole number of calls for each is no sign of a rule.
 _FEWEST_CALLERS = 5
 _LOG_UNIT = 2.0**-32
@@ -53,7 +53,8 @@ def _certain(parent: tree.Integers, old: Sample, new: Sample, at: tree.Integers)
     before, after = (side.calls[at] / side.calls[callers] for side in (old, new))
     low, high = np.minimum(before, after), np.maximum(before, after)
     (old_ns, old_caller_ns), (new_ns, new_caller_ns) = (
-        np.split(_call_ns(parent, side, side.own_ns, both), 2) for side in (old, new)
+        np.split(_call_ns(parent, side, side.own_ns + side.hooks_ns, both), 2)
+        for side in (old, new)
     )
     blocked_ns = sum(_call_ns(parent, side, side.blocked_ns, at) for side in (old, new))
     drift = np.where(low < _RARE, _RARE_DRIFT, _DRIFT)
@@ -64,8 +65,7 @@ def _certain(parent: tree.Integers, old: Sample, new: Sample, at: tree.Integers)
     clear = (whole & (high >= _RARE_DRIFT * low)) | _beyond_chance(old, new, at, callers)
     # A loop that polls until a deadline makes more calls on a faster machine, in the same time.
     expected = (after - before) * old_ns
-    fills_time = (np.abs(expected) > 0.05 * old_caller_ns) & (low > 0)
-    fills_time &= np.abs(new_caller_ns - old_caller_ns) < 0.25 * np.abs(expected)
+    fills_time = (low >= _POLLS) & (2 * np.abs(new_caller_ns - old_caller_ns) < np.abs(expected))
     return np.asarray((whole & enough) | (clear & (high > drift * low) & ~fills_time))
 
 

@@ -1,4 +1,4 @@
-"""What changed between two profiles, by path and for one invocation. docs/diff.md has the method."""
+"""What changed between two profiles, by path and per invocation. docs/diff.md has the method."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ import numpy as np
 from deepprof.analysis.change_list import ChangeList
 from deepprof.analysis.difference import Diff, RootDiff, RootTimes, Verdict
 from deepprof.analysis.effects import Effects
-from deepprof.analysis.machine import MOST_EXCUSED, Machine
+from deepprof.analysis.machine import Machine, Rerun
 from deepprof.analysis.naming import distinct_names
 from deepprof.analysis.pairing import Pairing, pair
 from deepprof.analysis.samples import Sample, sample
@@ -70,9 +70,9 @@ def _root(
 def _machine_notes(machine: Machine) -> list[str]:
     factor = machine.factor * machine.unexcused
     size = max(factor, 1 / factor)
-    shared = f"most functions ran {size:.2f}x {'slower' if factor > 1 else 'faster'} alike"
+    shared = f"the code as a whole ran {size:.2f}x {'slower' if factor > 1 else 'faster'}"
     if machine.unexcused != 1:
-        return [f"{shared}; past {MOST_EXCUSED}x that is not put down to the machine, and counts"]
+        return [f"{shared}; that is too much to put down to the machine, so it counts"]
     excuse = "that is put down to the machine, though compiler flags could do it too"
     return [f"{shared}, with the same counts; {excuse}"] * (size >= _NOTABLE_MACHINE)
 
@@ -109,7 +109,8 @@ def diff(old: Profile, new: Profile) -> Diff:
     if not len(common):
         raise _nothing_in_common(only_old, only_new)
 
-    effects = Effects(pairing, before, after)
+    spreads = ((old_roots[root].spread, new_roots[root].spread) for root in common.tolist())
+    effects = Effects(pairing, before, after, Rerun.of(old, new, spreads))
     changes, base_ns = ChangeList(effects), effects.base_ns[common]
     worst_first = common[
         np.lexsort((-base_ns, -effects.change_ns[common] / np.maximum(base_ns, 1)))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from deepprof.analysis.count_changes import count_changes
-from deepprof.analysis.machine import machine
+from deepprof.analysis.machine import Rerun, machine
 from deepprof.analysis.pairing import Pairing
 from deepprof.analysis.samples import Floats, Sample, subtree_sums, sums_by
 from deepprof.analysis.time_changes import time_changes
@@ -16,16 +16,18 @@ _MOVED_DRIFT = 0.35
 class Effects:
     """Arrays have an item for each path. An effect is at the path where its change begins."""
 
-    def __init__(self, pairing: Pairing, old: Sample, new: Sample) -> None:
+    def __init__(self, pairing: Pairing, old: Sample, new: Sample, rerun: Rerun) -> None:
         self.pairing, self.old, self.new = pairing, old, new
         parent, self._count = pairing.parent, len(pairing.parent)
         self._shared = shared = (old.calls > 0) & (new.calls > 0)
         self.counts = counts = count_changes(parent, old, new)
-        self.machine = machine(pairing.label, old, new, counts.growth == 1)
-        old_rate = old.rate
+        self.machine = machine(pairing.label, old, new, counts.growth == 1, rerun)
+        old_rate, new_rate = old.rate, new.rate
         self.base_ns = sums_by(pairing.root, old_rate * old.own_ns, self._count)
         """At each root."""
-        self.rate = rate = old_rate * counts.growth * shared
+        # A caller's change that is not certain may undo a callee's that is.
+        bounds = np.minimum(old_rate, new_rate), np.maximum(old_rate, new_rate)
+        self.rate = rate = np.clip(old_rate * counts.growth, *bounds) * shared
         self.times = times = time_changes(
             pairing, old, new, rate, self.base_ns[pairing.root], self.machine
         )

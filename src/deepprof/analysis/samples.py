@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from deepprof.analysis.band_forest import band_forest
 from deepprof.analysis.pairing import Pairing
-from deepprof.profile import histogram, tree
-from deepprof.profile.correction import true_ns
-from deepprof.profile.merge import by_node_and
-from deepprof.profile.model import Table, Tables
+from deepprof.profile import tree
+from deepprof.profile.model import Tables
 
 Floats = NDArray[np.float64]
 Marks = NDArray[np.bool_]
@@ -17,6 +16,7 @@ Marks = NDArray[np.bool_]
 # A stall takes this many times a path's mean, and this share of all its time. So few of them
 # could prove nothing, and would only hide what the other calls show.
 _STALL_TIMES, _STALL_SHARE, _MOST_STALLS = 3, 0.02, 6
+_CALM_TIMES, _TAIL_TIMES = 1.1, 8
 
 
 class Sample(NamedTuple):
@@ -38,9 +38,13 @@ class Sample(NamedTuple):
     variance: Floats
     """Of `own_ns`, which is a mean."""
     calm_ns: Floats
-    """The self time of the calls that take no longer than the mean. Noise only ever adds time."""
+    """The self time of the calls that are not clearly above the mean, as noise only adds time."""
     scatter_ns: Floats
     """How far those calls lie from `calm_ns`, on average."""
+    tail_ns: Floats
+    """The part of `own_ns` that is due to calls of many times `calm_ns`."""
+    preempted_ns: Floats
+    """At a root: in all its invocations, anywhere."""
 
     @property
     def rate(self) -> Floats:
@@ -49,7 +53,7 @@ class Sample(NamedTuple):
 
 def ratio(above: NDArray[Any], below: NDArray[Any]) -> Floats:
     """0 where it is not defined."""
-    return np.divide(above, below, out=np.zeros(len(above)), where=below > 0)
+    return np.asarray(np.divide(above, below, out=np.zeros(len(above)), where=below > 0))
 
 
 def sums_by(group: NDArray[Any], values: NDArray[Any], groups: int) -> Floats:
@@ -58,88 +62,83 @@ def sums_by(group: NDArray[Any], values: NDArray[Any], groups: int) -> Floats:
 
 def subtree_sums(parent: tree.Integers, values: Floats) -> Floats:
     """In fixed point, as the kernels take integers."""
-    unit = float(np.abs(values).sum()) / 2**60
-    return tree.subtree_sums(parent, values / unit) * unit if unit > 1e-300 else 0 * values
+    unit = max(float(np.abs(values).sum()), 1) / 2**60
+    return tree.subtree_sums(parent, values / unit).astype(np.float64) * unit
 
 
-def _key(node: NDArray[Any], band: NDArray[Any]) -> tree.Integers:
-    return tree.integers(node) * histogram.BANDS + band
+class _Cells(NamedTuple):
+    path: tree.Integers
+    calls: Floats
+    reached: Floats
+    own_ns: Floats
+    blocked_ns: Floats
 
 
-def _find(keys: tree.Integers, wanted: tree.Integers) -> tree.Integers:
-    """Places in the sorted `keys`, or -1."""
-    at = np.searchsorted(keys, wanted)
-    return np.where(np.append(keys, -1)[at] == wanted, at, -1)
+def _stalls(cells: _Cells, mean_ns: Floats, all_calls: Floats) -> Marks:
+    """The cells of the few calls that are far longer than all others of their path."""
+    path, calls, reached, own, _ = cells
+    long = own > _STALL_TIMES * mean_ns[path] * calls
+    stalls = long & (own > _STALL_SHARE * mean_ns[path] * all_calls[path] * reached)
+    if stalls.any():
+        size = ratio(*(sums_by(path, values * stalls, 0) for values in (own, reached)))
+        alike = long & (_STALL_TIMES * own > size[path] * reached)
+        stalls &= (sums_by(path, reached * alike, 0) <= _MOST_STALLS)[path]
+    return np.asarray(stalls)
 
 
-def _forest(tables: Tables) -> tuple[Table, tree.Integers, tree.Integers]:
-    """The cells as one forest, with a tree for each band: their keys and their parents."""
-    cells = tables.cells
-    keys = _key(cells["node"], cells["band"])
-    if (np.diff(keys) <= 0).any():
-        cells = by_node_and(cells, "band")
-        keys = _key(cells["node"], cells["band"])
-    callers = tree.integers(tables.nodes["parent"])[cells["node"]]
-    return cells, keys, np.where(callers < 0, -1, _find(keys, _key(callers, cells["band"])))
+def _add_spread(side: Sample, cells: _Cells, duration_ns: Floats) -> None:
+    """Fills in what only several cells of a path can show. `duration_ns` is each cell's band's."""
+    stays = ~_stalls(cells, side.own_ns, side.calls)
+    paths, path = np.unique(cells.path, return_inverse=True)
+    calls, own = cells.calls * stays, cells.own_ns * stays
 
+    def mean(values: Floats, over: Floats = calls) -> Floats:
+        return ratio(sums_by(path, values, 0), sums_by(path, over, 0))
 
-def _own_times(
-    tables: Tables, cells: Table, keys: tree.Integers, parent: tree.Integers, waits: Table
-) -> tuple[tree.Integers, tree.Integers]:
-    """For each cell, the self time on the CPU and the self time blocked."""
-    running, blocked = true_ns(cells), np.zeros(len(cells), np.int64)
-    if len(waits):
-        at = _find(keys, _key(waits["node"], waits["band"])) + 1
-        blocked, preempted = (
-            tree.sums_by(at, waits[column], len(cells) + 1)[1:]
-            for column in ("blocked_ns", "preempted_ns")
-        )
-        running -= tree.subtree_sums(parent, blocked + preempted)
-    running = np.maximum(running, 0)
-    # A call that was only counted has an estimate, which knows nothing of a slow callee.
-    measured = running * (tables.nodes["untimed"] == 0)[cells["node"]]
-    return tree.self_time(parent, tree.fitted(parent, measured, running)), blocked
+    side.own_ns[paths] = own_ns = mean(own)
+    side.blocked_ns[paths] = mean(cells.blocked_ns * stays)
+    off = own - own_ns[path] * calls
+    # All that a band has far above the mean may be one invocation's, which its duration bounds.
+    lump = np.where(2 * off > own, np.minimum(off, duration_ns), ratio(off, cells.reached))
+    side.variance[paths] = ratio(mean(off * lump), sums_by(path, calls, 0))
+    calm = own <= _CALM_TIMES * own_ns[path] * calls
+    side.calm_ns[paths] = calm_ns = mean(own * calm, calls * calm)
+    side.scatter_ns[paths] = mean(np.abs(own - calm_ns[path] * calls) * calm, calls * calm)
+    side.tail_ns[paths] = mean(own * (own > _TAIL_TIMES * calm_ns[path] * calls))
 
 
 def sample(tables: Tables, pairing: Pairing, place: tree.Integers, with_waits: bool) -> Sample:
-    cells, keys, parent = _forest(tables)
-    path, calls = place[cells["node"]], cells["calls"].astype(float)
-
-    def total(values: NDArray[Any]) -> Floats:
-        return sums_by(path, values, len(pairing.parent))
-
-    running, blocked = _own_times(
-        tables, cells, keys, parent, tables.waits[: None if with_waits else 0]
+    waits, count = tables.waits if with_waits else tables.waits[:0], len(pairing.parent)
+    rows, parent, running, blocked = band_forest(tables, waits)
+    path, calls = place[rows["node"]], rows["calls"].astype(float)
+    top = tree.nearest_marked(parent, parent < 0)
+    cells = _Cells(
+        path,
+        calls,
+        np.minimum(calls, calls[top]),
+        (running + blocked).astype(float),
+        blocked.astype(float),
     )
-    own = (running + blocked).astype(float)
-    reached = np.minimum(calls, calls[tree.nearest_marked(parent, parent < 0)])
-    all_calls, all_reached, all_own = total(calls), total(reached), total(own)
-
-    stalled = own > _STALL_TIMES * ratio(all_own, all_calls)[path] * calls
-    stalled &= own > _STALL_SHARE * all_own[path] * reached
-    kept_calls, kept = all_calls, calls
-    if stalled.any():
-        stays = ~stalled | (total(reached * stalled) > _MOST_STALLS)[path]
-        own, blocked, kept = own * stays, blocked * stays, calls * stays
-        all_own, kept_calls = total(own), total(kept)
-    each, weight = ratio(np.ones(len(kept_calls)), kept_calls), 1 / np.maximum(reached, 1)
-    mean = all_own * each
-    off = own - mean[path] * kept
-    calm = kept * (off <= 1e-9 * own)
-    calm_calls = total(calm)
-    calm_own = own * (calm > 0)
-    calm_ns = ratio(total(calm_own), calm_calls)
-    invocations = all_calls[pairing.root]
-    hooks = total(tree.self_time(parent, cells["overhead_ns"]))
-    return Sample(
+    all_calls = sums_by(path, calls, count)
+    each = ratio(np.ones(count), all_calls)
+    own_ns, invocations = sums_by(path, cells.own_ns, count) * each, all_calls[pairing.root]
+    squares = sums_by(path, ratio(calls**2, cells.reached), count)
+    hooks = sums_by(path, tree.self_time(parent, rows["overhead_ns"]), count)
+    side = Sample(
         invocations=invocations,
         calls=all_calls,
-        reached=all_reached,
-        clumping=ratio(total(calls**2 * weight), all_calls**2) - 1 / np.maximum(invocations, 1),
-        own_ns=mean,
-        blocked_ns=total(blocked) * each,
-        hooks_ns=ratio(np.maximum(hooks, 0), all_calls),
-        variance=total(off**2 * weight) * each**2,
-        calm_ns=calm_ns,
-        scatter_ns=ratio(total(np.abs(calm_own - calm_ns[path] * calm)), calm_calls),
+        reached=sums_by(path, cells.reached, count),
+        clumping=squares * each**2 - each[pairing.root],
+        own_ns=own_ns,
+        blocked_ns=sums_by(path, cells.blocked_ns, count) * each,
+        hooks_ns=np.maximum(hooks, 0) * each,
+        variance=np.zeros(count),
+        calm_ns=own_ns.copy(),
+        scatter_ns=np.zeros(count),
+        tail_ns=np.zeros(count),
+        preempted_ns=sums_by(pairing.root[place[waits["node"]]], waits["preempted_ns"], count),
     )
+    several = np.flatnonzero(np.bincount(path)[path] > 1)
+    duration_ns = ratio(rows["total_ns"][top[several]], calls[top[several]])
+    _add_spread(side, _Cells._make(column[several] for column in cells), duration_ns)
+    return side

@@ -13,16 +13,16 @@ from deepprof.profile import tree
 
 # Between runs, the calm calls of the steadiest code may drift by this share of their time. Code
 # whose calls differ within a run drifts more, and so does any code when other functions have moved.
-_DRIFT, _PER_SCATTER, _PER_UNEVENNESS = 0.27, 2.0, 1.0
-# A mean drifts further, and most where it waits for something else.
-_MEAN_DRIFT, _WAITING_DRIFT = MOST_EXCUSED - 1, 1.5
+_DRIFT, _PER_SCATTER, _PER_UNEVENNESS = 0.25, 2.0, 1.0
+# A mean drifts further, and most where it waits for something else. Interrupts make a tail.
+_MEAN_DRIFT, _WAITING_DRIFT, _TAIL_DRIFT = MOST_EXCUSED - 1, 1.5, 0.25
 # Caches can slow a small part of a program far more than the whole. Only a stark change of a call
 # that is long enough to be timed every time counts at a smaller share of the root.
 _ROOT_DRIFT, _SMALLEST_SHARE, _STARK_TIMES, _STARK_NS = 0.05, 0.01, 3, 500
 # Where the calm calls have shifted, the mean need only bear them out.
 _SHIFTED_ERRORS = 2
-# The hooks' cost is known to within this share, and is at least this where times are raw.
-_HOOKS_ERROR, _LEAST_HOOKS_NS = 0.5, 10
+# A change must exceed the hooks' own cost, which is taken to be at least this for a call.
+_LEAST_HOOKS_NS = 10
 # So few calls cannot show that one of them met a pause of the virtual machine.
 _FEWEST_REACHED, _PAUSE_NS = 3, 10e6
 
@@ -68,7 +68,7 @@ def _gap(old_ns: Floats, new_ns: Floats, waiting: Floats, factor: float) -> Floa
     """Some code is not touched by what slows the rest, so anything up to `factor` is excused."""
     plain = new_ns - old_ns
     scaled = new_ns * (waiting + (1 - waiting) / factor) - old_ns
-    return np.clip(0, np.minimum(plain, scaled), np.maximum(plain, scaled))
+    return np.asarray(np.clip(0, np.minimum(plain, scaled), np.maximum(plain, scaled)))
 
 
 def _hooks_ns(parent: tree.Integers, old: Sample, new: Sample) -> Floats:
@@ -77,13 +77,31 @@ def _hooks_ns(parent: tree.Integers, old: Sample, new: Sample) -> Floats:
     return np.maximum(np.maximum(old.hooks_ns, new.hooks_ns), _LEAST_HOOKS_NS * hooked)
 
 
+def _mean_drift(pairing: Pairing, old: Sample, new: Sample, rate: Floats, gap: Floats) -> Floats:
+    """In an invocation. It depends on whether the gap is in waiting, in a tail or in all calls."""
+    lesser, tail = old.own_ns + np.minimum(gap, 0), np.minimum(old.tail_ns, new.tail_ns)
+    waited, in_tail = (
+        np.clip(ratio(change * gap, gap**2), 0, 1)
+        for change in (new.blocked_ns - old.blocked_ns, new.tail_ns - old.tail_ns)
+    )
+    running = _MEAN_DRIFT * (lesser + in_tail * (tail - lesser)) + _TAIL_DRIFT * in_tail * lesser
+    # A program that waits for another thread or a disk does so now at one place, now at another.
+    blocked = np.minimum(
+        *(sums_by(pairing.root, s.blocked_ns * s.rate, len(rate))[pairing.root] for s in (old, new))
+    )
+    # And a thread that is pre-empted may hold a lock.
+    before, after = (ratio(s.preempted_ns, s.calls)[pairing.root] for s in (old, new))
+    waiting = _WAITING_DRIFT * blocked + np.where(gap > 0, after, before)
+    return running * rate * (1 - waited) + waiting * waited
+
+
 def _evidence(pairing: Pairing, old: Sample, new: Sample, rate: Floats, at: Machine) -> _Evidence:
     waiting = ratio(new.blocked_ns, new.own_ns)
     gap = _gap(old.own_ns, new.own_ns, waiting, at.factor)
     calm_gap = _gap(old.calm_ns, new.calm_ns, waiting, at.factor)
     lesser, calm = old.own_ns + np.minimum(gap, 0), old.calm_ns + np.minimum(calm_gap, 0)
 
-    doubt = _HOOKS_ERROR * _hooks_ns(pairing.parent, old, new)
+    doubt = _hooks_ns(pairing.parent, old, new) / min(at.factor, 1)
     slower = gap > 0  # a pause can only have added to the slower side
     few = np.flatnonzero(np.where(slower, new.reached, old.reached) < _FEWEST_REACHED)
     calls = np.maximum(np.where(slower[few], new.calls[few], old.calls[few]), 1)
@@ -91,12 +109,7 @@ def _evidence(pairing: Pairing, old: Sample, new: Sample, rate: Floats, at: Mach
 
     scatter = np.minimum(ratio(old.scatter_ns, old.calm_ns), ratio(new.scatter_ns, new.calm_ns))
     share = _DRIFT + _PER_SCATTER * scatter + _PER_UNEVENNESS * at.unevenness * (1 - waiting)
-    # A program that waits for another thread or a disk does so now at one place, now at another.
-    root_blocked_ns = np.minimum(
-        *(sums_by(pairing.root, s.blocked_ns * s.rate, len(rate))[pairing.root] for s in (old, new))
-    )
-    waited = np.clip(ratio((new.blocked_ns - old.blocked_ns) * gap, gap**2), 0, 1)
-    drift = _MEAN_DRIFT * lesser * rate * (1 - waited) + _WAITING_DRIFT * root_blocked_ns * waited
+    drift = _mean_drift(pairing, old, new, rate, gap)
     return _Evidence(
         gap_ns=gap * rate,
         drift_ns=drift + doubt * rate,

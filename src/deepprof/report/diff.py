@@ -1,5 +1,6 @@
 """`diff` for people: each root's verdict, its times, and then what changed under it."""
 
+import itertools
 import os
 
 from deepprof.analysis.difference import Change, Changes, Diff, RootDiff, Verdict
@@ -9,7 +10,7 @@ from deepprof.text import counted, duration
 _MOST_CAUSES, _MOST_OTHERS = 8, 5
 _INDENT = 19
 _LONGEST_PATH = 12
-_NOTABLE = 0.05
+_NOTABLE, _LARGE_DRIFT = 0.05, 0.1
 _STYLES = {Verdict.SLOWER: "bold red", Verdict.FASTER: "bold green", Verdict.UNCHANGED: "bold"}
 
 
@@ -18,7 +19,7 @@ def _signed(ns: float) -> str:
 
 
 def _percent(share: float) -> str:
-    return f"{share:+,.0%}" if abs(share) >= 0.0995 else f"{share:+.1%}"
+    return f"{share:+,.0%}" if abs(share) >= 0.0995 else f"{share:+z.1%}"
 
 
 def _headline(root: RootDiff) -> str:
@@ -46,7 +47,8 @@ def _show_times(screen: Screen, root: RootDiff) -> None:
 
 
 def _shortened(path: str) -> str:
-    names = path.split(";")
+    runs = [(name, len(list(run))) for name, run in itertools.groupby(path.split(";"))]
+    names = [name + f" ({count} deep)" * (count > 1) for name, count in runs]
     if len(names) > _LONGEST_PATH + 1:
         names[1:-_LONGEST_PATH] = ["…"]
     return " > ".join(names)
@@ -81,6 +83,10 @@ def _show_list(
 def _show_root(screen: Screen, root: RootDiff) -> None:
     screen.paragraph((f"{root.name}: ", _STYLES[root.verdict]), _headline(root))
     _show_times(screen, root)
+    drift = root.new.p50_ns / max(root.old.p50_ns, 1) - 1
+    if root.verdict == Verdict.UNCHANGED and abs(drift) >= _LARGE_DRIFT:
+        doubt = "may be real, but these two runs cannot tell it from the machine's drift"
+        screen.paragraph(("", ""), f"the typical time's {_percent(drift)} {doubt}")
     shown: list[Change] = []
     _show_list(screen, "what changed the time", root.causes, _MOST_CAUSES, shown)
     listed_ns = root.causes.left_out_ns + sum(cause.change_ns for cause in root.causes.largest)

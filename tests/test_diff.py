@@ -1,0 +1,421 @@
+"""The statistics on made-up profiles, whose noise is seeded; and the command on real programs."""
+
+import io
+import json
+from dataclasses import replace
+
+import numpy as np
+import orjson
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from strategies import KEEP, profiles
+
+from deepprof.analysis.diff import diff
+from deepprof.binary.names import demangle
+from deepprof.errors import DeepprofError
+from deepprof.profile import correction, histogram, model, tree
+from deepprof.profile.merge import by_node_and
+from deepprof.report.diff import show_diff
+from deepprof.report.screen import Screen
+
+GATE = 0.1
+SERVER = {
+    "root": (1, 500),
+    "root;parse": (1, 2000),
+    "root;hash": (1, 4000),
+    "root;item": (8, 300),
+    "root;item;copy": (8, 100),
+    "root;flush": (0.01, 200_000),
+}
+
+
+def function_of(symbol):
+    name = demangle(symbol)
+    return model.Function(name.short, name.signature, symbol)
+
+
+def profile_of(symbols, **tables):
+    run = model.Run(["app"], "host", "now", 5, 4, "ended", "clock", KEEP, model.Costs(), 1.0)
+    nodes = tables["nodes"]
+    roots = sorted(set(nodes["function"][nodes["parent"] < 0].tolist()))
+    functions = [function_of(symbol) for symbol in symbols]
+    return model.Profile(run, [], functions, roots, [], [], model.Tables(**tables))
+
+
+def made(paths=SERVER, count=2000, seed=0, slowdown=1.0, stalls=(), preempted=(), waits=()):
+    """A run of one root. Each path has its calls in an invocation, and the self time of each.
+
+    Calls under 1 are a chance. A time may be a function of the invocations' numbers. `stalls` and
+    `preempted` are pairs of a path and a time, which strike at random. The paths in `waits` block.
+    """
+    random, names = np.random.default_rng(seed), list(paths)
+    parent = np.array([names.index(p.rpartition(";")[0]) if ";" in p else -1 for p in names])
+    calls, own, away = (np.zeros((len(names), count), np.int64) for _ in range(3))
+    for node, (path, (rate, ns)) in enumerate(paths.items()):
+        calls[node] = random.random(count) < rate if rate < 1 else rate
+        speed = random.lognormal(0, 0.04, count) * (1 if path in waits else slowdown)
+        own[node] = calls[node] * speed * (ns(np.arange(count)) if callable(ns) else ns)
+    for strikes, times in ((stalls, own), (preempted, away)):
+        for path, ns in strikes:
+            times[names.index(path), random.choice(np.flatnonzero(calls[names.index(path)]))] += ns
+    total = own + away
+    for node in range(len(names) - 1, 0, -1):
+        total[parent[node]] += total[node]
+    bucket = np.array([histogram.bucket_of(ns) for ns in total[0].tolist()])
+    node, when = np.nonzero(calls)
+    place = {"node": node, "band": bucket[when] // histogram.BAND_BUCKETS}
+    blocked = own * np.isin(names, list(waits))[:, None]
+
+    def by_band(layout, **columns):
+        columns = {name: values[node, when] for name, values in columns.items()}
+        return by_node_and(model.table(layout, **place, **columns), "band")
+
+    symbols = sorted({path.rpartition(";")[2] for path in names}, key=lambda _: random.random())
+    function = [symbols.index(path.rpartition(";")[2]) for path in names]
+    ends = {"min_ns": total[0], "max_ns": total[0]}
+    return profile_of(
+        symbols,
+        nodes=model.table(
+            model.NODE, parent=parent, function=function, calls=calls.sum(1), total_ns=total.sum(1)
+        ),
+        cells=by_band(model.CELL, calls=calls, total_ns=total),
+        waits=by_band(model.WAIT, blocked_ns=blocked, preempted_ns=away),
+        histogram=by_node_and(
+            model.table(model.BUCKET, bucket=bucket, count=1, recorded=1, **ends), "bucket"
+        ),
+    )
+
+
+def one_invocation(symbols, parent, function, own_ns):
+    total = tree.subtree_sums(parent, own_ns)
+    return profile_of(
+        symbols,
+        nodes=model.table(model.NODE, parent=parent, function=function, calls=1, total_ns=total),
+        cells=model.table(model.CELL, node=np.arange(len(parent)), calls=1, total_ns=total),
+    )
+
+
+def listed(changes):
+    return [(change.path, change.kind) for change in changes.largest]
+
+
+def shown(found):
+    stream = io.TextIOWrapper(io.BytesIO(), "utf-8")
+    show_diff(Screen(stream), found)
+    stream.seek(0)
+    return stream.read()
+
+
+@settings(max_examples=40)
+@given(
+    st.integers(0, 10**6),
+    st.sampled_from([50, 300, 3000]),
+    st.sampled_from([50, 3000]),
+    st.floats(0.65, 1.55),
+    st.lists(st.tuples(st.sampled_from(list(SERVER)[:5]), st.integers(0, 10**8)), max_size=4),
+)
+def test_drift_pauses_preemptions_and_run_length_are_no_change(seed, first, second, drift, hits):
+    new = made(count=second, seed=seed + 1, slowdown=drift, stalls=hits, preempted=hits * 20)
+    found = diff(made(count=first, seed=seed), new)
+    assert (found.roots[0].verdict, found.failures(0.01)) == ("unchanged", [])
+    assert found.machine == pytest.approx(drift, rel=0.05)
+
+
+@pytest.mark.parametrize("drift", [1, 1.4])
+@pytest.mark.parametrize(
+    ("path", "planted", "kind", "ns"),
+    [
+        ("root;audit", (1, 3000), "new", 3000),
+        ("root;hash", (2, 4000), "called more often", 4000),
+        ("root;hash", (1, 6400), "slower per call", 2400),
+        ("root;item;copy", (8, 500), "slower per call", 3200),
+        ("root;flush", (0.01, 800_000), "slower per call", 6000),
+        ("root;flush", (0.05, 200_000), "called more often", 8000),
+    ],
+)
+def test_a_change_is_found_and_so_is_its_undoing(path, planted, kind, ns, drift):
+    old = made(count=10_000, stalls=[("root;hash", 10**8)])
+    new = made(SERVER | {path: planted}, count=5000, seed=1, slowdown=drift)
+    found = diff(old, new)
+    assert listed(found.roots[0].causes) == [(path, kind)]
+    assert found.roots[0].change_ns == pytest.approx(ns, rel=0.3)
+    [failure] = found.failures(GATE)
+    assert path in failure
+    assert found.failures(1.5) == []
+
+    [undone] = diff(new, old).roots
+    assert (undone.verdict, [cause.path for cause in undone.causes.largest]) == ("faster", [path])
+
+
+@pytest.mark.parametrize("count", [50, 5000])
+@pytest.mark.parametrize("waits", [(), ("root",)])
+def test_the_only_function_getting_slower_is_not_the_machine(count, waits):
+    old, drifted, slower = (
+        made({"root": (1, ns)}, count, seed=ns, waits=waits, stalls=[("root", 10**7)])
+        for ns in (100_000, 120_000, 150_000)
+    )
+    assert diff(old, slower).roots[0].change == pytest.approx(0.5, abs=0.1)
+    assert ("blocked" in diff(old, slower).roots[0].causes.largest[0].detail) == bool(waits)
+    assert diff(old, drifted).failures(GATE) == []
+    assert "may be real" in shown(diff(old, drifted))
+
+
+def test_a_rare_slow_branch_inside_a_function():
+    old, new = (
+        made({"root": (1, lambda i, ns=ns: np.where(i % 100, 100_000, ns))}, seed=ns)
+        for ns in (10**6, 6 * 10**6)
+    )
+    assert diff(old, new).roots[0].change == pytest.approx(0.46, abs=0.05)
+
+
+def test_a_uniform_slowdown_is_the_machine_until_it_is_too_large():
+    excused, counted = (diff(made(), made(seed=1, slowdown=factor)) for factor in (1.5, 2.2))
+    assert "1.50x slower" in excused.notes[0]
+    assert (excused.failures(GATE), counted.machine) == ([], 1)
+    assert counted.roots[0].change == pytest.approx(1.2, abs=0.1)
+    assert "too much to put down to the machine" in counted.notes[0]
+
+
+def test_a_rerun_is_excused_a_speed_that_the_old_run_saw_too():
+    def run(slow_every, build_id):
+        times = {"root": (1, lambda i: np.where(i % slow_every, 30_000, 60_000))}
+        return replace(made(times), modules=[model.ModuleInfo("app", build_id)])
+
+    assert not diff(run(6, "a"), run(1, "a")).failures(GATE)
+    assert diff(run(6, "a"), run(1, "b")).failures(GATE)
+    assert diff(run(1000, "a"), run(1, "a")).failures(GATE)
+
+
+def test_a_rerun_is_excused_more_if_many_functions_agree():
+    old, new = (
+        replace(made(slowdown=factor), modules=[model.ModuleInfo("app", "a")])
+        for factor in (1, 2.2)
+    )
+    assert not diff(old, new).failures(GATE)
+    assert diff(old, replace(new, run=replace(new.run, command=["app", "-x"]))).failures(GATE)
+
+
+def test_a_function_on_many_paths_is_one_cause_and_no_control():
+    def spread(ns):
+        paths = {"root": (1, 20_000)}
+        for i in range(40):
+            paths |= {f"root;f{i}": (1, 50), f"root;f{i};leaf": (1, ns)}
+        return made(paths, count=200, seed=ns)
+
+    [cause] = diff(spread(1000), spread(2000)).roots[0].causes.largest
+    assert cause.path.endswith(";leaf")
+    assert "40 of its paths" in cause.detail
+    assert cause.change_ns == pytest.approx(40_000, rel=0.05)
+
+
+def test_only_the_outermost_of_new_vanished_and_multiplied_paths_is_listed():
+    old = made(SERVER | {"root;log": (1, 50), "root;log;write": (1, 50)})
+    more = {"root;item": (9, 300), "root;item;copy": (9, 100)}
+    new = made(SERVER | more | {"root;hash;a": (1, 3000), "root;hash;a;b": (2, 900)}, count=700)
+    [root] = diff(old, new).roots
+    assert listed(root.new_paths) == [("root;hash;a", "new")]
+    assert root.new_paths.largest[0].change_ns == pytest.approx(4800, rel=0.05)
+    assert listed(root.vanished_paths) == [("root;log", "vanished")]
+    [count] = [change for change in root.changed_counts.largest if change.certain]
+    assert (count.path, count.old_calls, count.new_calls) == ("root;item", 8, 9)
+
+
+def test_a_path_too_rare_to_judge_is_shown_but_not_counted():
+    found = diff(made(), made(SERVER | {"root;rotate": (0.002, 10**7)}, seed=1))
+    [change] = found.roots[0].new_paths.largest
+    assert (change.path, change.certain, found.failures(GATE)) == ("root;rotate", False, [])
+    assert "may be chance" in shown(found)
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [
+        {"root": (1, 9000), "root;renamed": (1, 3500)},
+        {"root": (1, 9000), "root;part": (2, 1500)},
+        {"root": (1, 7200), "root;part": (1, 3000), "root;outlined": (1, 1800)},
+    ],
+)
+def test_time_that_only_moved_is_no_regression(changed):
+    old, new = made({"root": (1, 9000), "root;part": (1, 3000)}), made(changed, seed=1)
+    assert diff(old, new).roots[0].verdict == diff(new, old).roots[0].verdict == "unchanged"
+
+
+def test_polling_until_a_deadline_is_no_regression():
+    def polling(calls):
+        profile = made({"root": (1, 10), "root;poll": (calls, 50_000 / calls)})
+        profile.tables.cells["calls"][-1] += 1
+        return profile
+
+    [root] = diff(polling(1000), polling(1200)).roots
+    assert root.verdict == "unchanged"
+    assert not any(change.certain for change in root.changed_counts.largest)
+
+
+def test_waiting_that_comes_with_preemptions_is_excused():
+    def locking(wait_ns, **options):
+        lock = {"root;lock": (1, lambda i: np.where(i % 20, 50, wait_ns))}
+        return made(SERVER | lock, waits=["root;lock"], **options)
+
+    assert diff(locking(50), locking(200_000)).failures(GATE)
+    crowded = locking(200_000, preempted=[("root;hash", 10**6)] * 40)
+    assert not diff(locking(50), crowded).failures(GATE)
+
+
+def test_the_correction_may_differ_between_runs():
+    def corrected(scale):
+        profile = made({"root": (1, 2000), "root;tiny": (100, 25)})
+        for rows in (profile.tables.nodes, profile.tables.cells):
+            rows["overhead_ns"] = rows["calls"] * np.where(
+                rows["total_ns"] > 100 * rows["calls"], 1000, 5
+            )
+        return replace(profile, tables=correction.settled(profile.tables, scale))
+
+    [root] = diff(corrected(2), corrected(1)).roots
+    assert root.new.mean_ns > 1.3 * root.old.mean_ns
+    assert root.verdict == "unchanged"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "same"),
+    [
+        ("_ZL4worki.llvm.123", "_ZL4worki.llvm.98765", True),
+        ("work.part.0", "work", True),
+        ("work.cold.1", "work.cold.2", True),
+        ("_ZZ4mainENK3$_0clEv", "_ZZ4mainENK3$_1clEv", True),
+        ("_ZZ3foovENKUlvE_clEv", "_ZZ3foovENKUlvE0_clEv", True),
+        ("_Z4worki", "_Z4workd", False),
+        ("work.cold", "work", False),
+        ("work1", "work2", False),
+    ],
+)
+def test_functions_are_matched_by_name(old, new, same):
+    sides = (made({"root": (1, 100), f"root;{name}": (1, 100)}, 20) for name in (old, new))
+    [root] = diff(*sides).roots
+    assert len(root.new_paths.largest) == len(root.vanished_paths.largest) == (not same)
+
+
+def test_roots_that_one_side_has():
+    def rooted(*symbols):
+        count = len(symbols)
+        return one_invocation(symbols, np.full(count, -1), np.arange(count), np.full(count, 99))
+
+    found = diff(rooted("gone", "_Z3bari"), rooted("_Z3baril", "fresh"))
+    assert ([r.name for r in found.roots], found.only_old, found.only_new) == (
+        ["bar"],
+        ["gone"],
+        ["fresh"],
+    )
+    for other in (rooted("other"), rooted()):
+        with pytest.raises(DeepprofError, match=r"(?s)no root in common.*gone"):
+            diff(rooted("gone"), other)
+    many = rooted(*(f"root{i}" for i in range(80)))
+    assert (len(diff(many, many).roots), diff(many, many).roots_left_out) == (50, 30)
+
+
+def test_the_output_is_bounded_for_deep_and_wide_trees():
+    depth, width = 20_000, 500
+    parent = np.concatenate([np.arange(depth) - 1, np.full(width, depth - 1)])
+    function = np.concatenate([np.arange(depth) % 2, 2 + np.arange(width)])
+    symbols = ["even", "odd", *(f"\x1b[31m{i}" for i in range(width))]
+    old, new = (
+        one_invocation(symbols, parent[:n], function[:n], np.full(n, 1000))
+        for n in (depth, depth + width)
+    )
+    found = diff(old, new)
+    paths, text = found.roots[0].new_paths, shown(found)
+    assert (len(paths.largest), paths.left_out, paths.left_out_ns) == (20, 480, 480_000)
+    assert paths.largest[0].path.startswith("even;… 19,936 more;")
+    assert len(orjson.dumps(found)) < 20_000
+    assert len(text.splitlines()) < 40
+    assert "more" in text
+    assert "\x1b" not in text
+
+
+@settings(max_examples=60)
+@given(profiles(), profiles(), st.booleans())
+def test_any_two_profiles_give_an_answer_or_a_refusal(old, new, same_names):
+    new = replace(new, functions=old.functions) if same_names else new
+    try:
+        itself, found = diff(old, old), diff(old, new)
+    except DeepprofError as error:
+        assert "no root in common" in str(error)
+        return
+    assert {(root.change, len(root.new_paths.largest)) for root in itself.roots} == {(0, 0)}
+    assert all(np.isfinite(root.change) for root in found.roots)
+    assert json.loads(orjson.dumps(found))["roots"]
+    assert shown(found)
+
+
+PROGRAM = """
+INLINE void spin(long ns) { for (long end = now_ns() + ns; now_ns() < end;) continue; }
+#if CHANGED
+FN void audit() { spin(2000000); }
+#else
+LEAF(legacy)
+#endif
+FN void item() { GO_ON; }
+FN void nap() { usleep(CHANGED ? 20000 : 100); GO_ON; }
+FN void root() {
+  for (int i = 0; i < (CHANGED ? 7 : 3); i++) item();
+  nap();
+#if CHANGED
+  audit();
+#else
+  legacy();
+#endif
+  GO_ON;
+}
+int main(int, char **words) { for (int i = atoi(words[1]); i--;) root(); }
+"""
+
+
+@pytest.fixture(scope="module")
+def recorded(shared_bench):
+    old, new = (shared_bench.build(PROGRAM, f"-DCHANGED={i}", name=f"build{i}") for i in (0, 1))
+    for name, *command in (
+        ("old", "--root", "root", "--", old, 200),
+        ("sampled", "--root", "root", "--sample", "1/4", "--", old, 600),
+        ("new", "--root", "root", "--", new, 40),
+        ("other", "--root", "nap", "--", old, 1),
+    ):
+        assert shared_bench.deepprof("run", "-o", name, *command).returncode == 0
+    return shared_bench
+
+
+def test_the_gate_fails_a_real_regression_and_says_why(recorded):
+    done = recorded.deepprof("diff", "old", "new", "--fail-above", "10%", "--json")
+    document = json.loads(done.stdout)
+    assert (done.returncode, done.stderr) == (1, f"deepprof: {document['failures'][0]}\n")
+    [root] = document["roots"]
+    assert (root["verdict"], root["old"]["invocations"]) == ("slower", 200)
+    assert {
+        key: [(c["path"], c["old_calls"], c["new_calls"]) for c in root[key]["largest"]]
+        for key in ("new_paths", "vanished_paths", "changed_counts")
+    } == {
+        "new_paths": [("root;audit", 0, 1)],
+        "vanished_paths": [("root;legacy", 1, 0)],
+        "changed_counts": [("root;item", 3, 7)],
+    }
+    assert "root;nap" in [cause["path"] for cause in root["causes"]["largest"]]
+
+
+def test_without_the_gate_and_for_an_improvement_the_status_is_0(recorded):
+    done = recorded.deepprof("diff", "old", "new", "--raw")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "slower" in done.stdout.splitlines()[0]
+    assert "from 3 to 7 for each call of root" in done.stdout
+    done = recorded.deepprof("diff", "new", "old", "--fail-above", "10")
+    assert (done.returncode, "faster" in done.stdout.splitlines()[0]) == (0, True)
+
+
+def test_a_sampled_run_has_the_same_counts(recorded):
+    [root] = json.loads(recorded.deepprof("diff", "old", "sampled", "--json").stdout)["roots"]
+    assert root["new"]["recorded"] < root["new"]["invocations"] == 600
+    assert not any(root[k]["largest"] for k in ("new_paths", "vanished_paths", "changed_counts"))
+
+
+def test_errors_have_status_2(recorded):
+    assert "no root in common" in recorded.refusal("diff", "old", "other", status=2)
+    assert "missing" in recorded.refusal("diff", "old", "missing", status=2)
+    assert "percentage" in recorded.refusal("diff", "old", "new", "--fail-above", "x", status=2)
