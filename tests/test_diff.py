@@ -332,6 +332,15 @@ def test_the_output_is_bounded_for_deep_and_wide_trees():
     assert "\x1b" not in text
 
 
+def test_a_single_invocation_is_allowed_one_pause():
+    def chain(ns, paused=0):
+        own = np.append(np.full(999, ns), ns + paused)
+        return one_invocation(["a", "b"], np.arange(1000) - 1, np.arange(1000) % 2, own)
+
+    assert not diff(chain(10_000), chain(10_000, paused=9 * 10**6)).failures(GATE)
+    assert diff(chain(10_000), chain(50_000)).roots[0].change == pytest.approx(4)
+
+
 @settings(max_examples=60)
 @given(profiles(), profiles(), st.booleans())
 def test_any_two_profiles_give_an_answer_or_a_refusal(old, new, same_names):

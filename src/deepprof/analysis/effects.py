@@ -28,9 +28,7 @@ class Effects:
         # A caller's change that is not certain may undo a callee's that is.
         bounds = np.minimum(old_rate, new_rate), np.maximum(old_rate, new_rate)
         self.rate = rate = np.clip(old_rate * counts.growth, *bounds) * shared
-        self.times = times = time_changes(
-            pairing, old, new, rate, self.base_ns[pairing.root], self.machine
-        )
+        self.times = times = time_changes(pairing, old, new, rate, self.base_ns, self.machine)
         gaps, told = times.gap_ns, times.owner >= 0
         self.time_ns = sums_by(times.owner[told], gaps[told], self._count)
         self.count_ns = np.zeros(self._count)

@@ -1,11 +1,10 @@
 """Which paths take more or less time for each call than chance and the machine can explain."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from deepprof.analysis.count_changes import STANDARD_ERRORS
+from deepprof.analysis.evidence import Evidence, Roots
 from deepprof.analysis.machine import MOST_EXCUSED, Machine
 from deepprof.analysis.pairing import Pairing
 from deepprof.analysis.samples import Floats, Marks, Sample, ratio, subtree_sums, sums_by
@@ -16,11 +15,8 @@ from deepprof.profile import tree
 _DRIFT, _PER_SCATTER, _PER_UNEVENNESS = 0.25, 2.0, 1.0
 # A mean drifts further, and most where it waits for something else. Interrupts make a tail.
 _MEAN_DRIFT, _WAITING_DRIFT, _TAIL_DRIFT = MOST_EXCUSED - 1, 1.5, 0.25
-# Caches can slow a small part of a program far more than the whole. Only a stark change of a call
-# that is long enough to be timed every time counts at a smaller share of the root.
-_ROOT_DRIFT, _SMALLEST_SHARE, _STARK_TIMES, _STARK_NS = 0.05, 0.01, 3, 500
-# Where the calm calls have shifted, the mean need only bear them out.
-_SHIFTED_ERRORS = 2
+# A stark change: to four times the time, of a call that is long enough to be timed every time.
+_STARK_TIMES, _STARK_NS = 3, 500
 # A change must exceed the hooks' own cost, which is taken to be at least this for a call.
 _LEAST_HOOKS_NS = 10
 # So few calls cannot show that one of them met a pause of the virtual machine.
@@ -34,34 +30,6 @@ class TimeChanges(NamedTuple):
     """The change of its self time in an invocation, less the machine's part."""
     owner: tree.Integers
     """The path at which its change is reported, or -1 if that may be noise."""
-
-
-class _Evidence(NamedTuple):
-    """For each path, in one invocation. All of these add up over paths."""
-
-    gap_ns: Floats
-    drift_ns: Floats
-    variance: Floats
-    calm_gap_ns: Floats
-    calm_drift_ns: Floats
-    stark_ns: Floats
-
-    def holds(self, root_ns: Floats) -> Marks:
-        """Either all the calls have shifted, or their mean has moved a long way."""
-        size = np.abs(self.gap_ns)
-        floor = root_ns * np.where(size > self.stark_ns, _SMALLEST_SHARE, _ROOT_DRIFT)
-        calm = self.calm_gap_ns * np.sign(self.gap_ns)
-        shifted = (calm > self.calm_drift_ns) & (np.minimum(calm, size) > floor)
-        shifted &= 2 * size > self.calm_drift_ns
-        moved = size > np.maximum(self.drift_ns, floor)
-        errors = np.where(shifted, _SHIFTED_ERRORS, STANDARD_ERRORS)
-        return np.asarray((shifted | moved) & (size**2 > errors**2 * self.variance))
-
-    def holds_for_sums(self, add: Callable[[Floats], Floats], root_ns: Floats) -> Marks:
-        holds = np.abs(add(self.gap_ns)) > _SMALLEST_SHARE * root_ns
-        if holds.any():
-            holds[holds] = _Evidence(*(add(values)[holds] for values in self)).holds(root_ns[holds])
-        return holds
 
 
 def _gap(old_ns: Floats, new_ns: Floats, waiting: Floats, factor: float) -> Floats:
@@ -95,33 +63,31 @@ def _mean_drift(pairing: Pairing, old: Sample, new: Sample, rate: Floats, gap: F
     return running * rate * (1 - waited) + waiting * waited
 
 
-def _evidence(pairing: Pairing, old: Sample, new: Sample, rate: Floats, at: Machine) -> _Evidence:
+def _evidence(pairing: Pairing, old: Sample, new: Sample, rate: Floats, at: Machine) -> Evidence:
     waiting = ratio(new.blocked_ns, new.own_ns)
     gap = _gap(old.own_ns, new.own_ns, waiting, at.factor)
     calm_gap = _gap(old.calm_ns, new.calm_ns, waiting, at.factor)
     lesser, calm = old.own_ns + np.minimum(gap, 0), old.calm_ns + np.minimum(calm_gap, 0)
 
     doubt = _hooks_ns(pairing.parent, old, new) / min(at.factor, 1)
-    slower = gap > 0  # a pause can only have added to the slower side
-    few = np.flatnonzero(np.where(slower, new.reached, old.reached) < _FEWEST_REACHED)
-    calls = np.maximum(np.where(slower[few], new.calls[few], old.calls[few]), 1)
-    doubt[few] += np.minimum(np.abs(gap[few]), _PAUSE_NS / calls)
-
+    # A pause can only have added to the slower side.
+    few = np.where(gap > 0, new.reached, old.reached) < _FEWEST_REACHED
     scatter = np.minimum(ratio(old.scatter_ns, old.calm_ns), ratio(new.scatter_ns, new.calm_ns))
     share = _DRIFT + _PER_SCATTER * scatter + _PER_UNEVENNESS * at.unevenness * (1 - waiting)
     drift = _mean_drift(pairing, old, new, rate, gap)
-    return _Evidence(
+    return Evidence(
         gap_ns=gap * rate,
         drift_ns=drift + doubt * rate,
         variance=(old.variance + new.variance) * rate**2,
         calm_gap_ns=calm_gap * rate,
         calm_drift_ns=(np.minimum(share, _MEAN_DRIFT) * calm + doubt) * rate,
+        lone_ns=np.abs(gap) * rate * few,
         stark_ns=(_STARK_TIMES * lesser + _STARK_NS) * rate,
     )
 
 
 def _by_function(
-    pairing: Pairing, evidence: _Evidence, root_ns: Floats, among: Marks, owner: tree.Integers
+    pairing: Pairing, evidence: Evidence, roots: Roots, among: Marks, owner: tree.Integers
 ) -> None:
     """A function on many paths may be too small to tell on each. Its largest path stands for it."""
     tops = np.cumsum(pairing.parent < 0) - 1
@@ -129,9 +95,11 @@ def _by_function(
     if group.max() > 4 * len(group):
         group = np.unique(group, return_inverse=True)[1]
     count = int(group.max()) + 1
-    limits = np.zeros(count)
-    limits[group] = root_ns
-    holds = evidence.holds_for_sums(lambda values: sums_by(group, values * among, count), limits)
+    root = np.zeros(count, np.int64)
+    root[group] = pairing.root
+    holds = evidence.holds_for_sums(
+        lambda values: sums_by(group, values * among, count), root, roots
+    )
     paths = np.flatnonzero(holds[group] & among)
     paths = paths[np.argsort(np.abs(evidence.gap_ns[paths]))]
     largest = np.zeros(count, np.int64)
@@ -144,13 +112,16 @@ def time_changes(
 ) -> TimeChanges:
     """`rate` is the calls in an invocation, and 0 for a path that only one side has."""
     parent, shared = pairing.parent, rate > 0
+    roots = Roots(root_ns, _PAUSE_NS / np.maximum(np.minimum(old.calls, new.calls), 1))
     evidence = _evidence(pairing, old, new, rate, at)
-    alone = evidence.holds_for_sums(lambda values: values, root_ns)
+    alone = evidence.holds_for_sums(lambda values: values, pairing.root, roots)
     owner = np.where(alone, np.arange(len(parent)), -1)
-    _by_function(pairing, evidence, root_ns, shared & (owner < 0), owner)
+    _by_function(pairing, evidence, roots, shared & (owner < 0), owner)
 
     rest = shared & (owner < 0)
-    holds = evidence.holds_for_sums(lambda values: subtree_sums(parent, values * rest), root_ns)
+    holds = evidence.holds_for_sums(
+        lambda values: subtree_sums(parent, values * rest), pairing.root, roots
+    )
     if holds.any():
         nearest = tree.nearest_marked(parent, holds)
         owner = np.where(rest & holds[nearest], nearest, owner)

@@ -83,7 +83,7 @@ def _show_list(
 def _show_root(screen: Screen, root: RootDiff) -> None:
     screen.paragraph((f"{root.name}: ", _STYLES[root.verdict]), _headline(root))
     _show_times(screen, root)
-    drift = root.new.p50_ns / max(root.old.p50_ns, 1) - 1
+    drift = (root.new.p50_ns - root.old.p50_ns) / max(root.old.p50_ns, 1)
     if root.verdict == Verdict.UNCHANGED and abs(drift) >= _LARGE_DRIFT:
         doubt = "may be real, but these two runs cannot tell it from the machine's drift"
         screen.paragraph(("", ""), f"the typical time's {_percent(drift)} {doubt}")
