@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from deepprof.analysis.fleet_runs import runs_of, started_ns
+from deepprof.analysis.fleet_runs import runs_of
 from deepprof.profile.model import Function, ModuleInfo, Process, Profile
+from deepprof.profile.start_time import started_ns
 
 Row = dict[str, Any]
 

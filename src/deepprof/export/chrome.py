@@ -14,10 +14,10 @@ from deepprof import __version__
 from deepprof.analysis.naming import distinct_names
 from deepprof.errors import DeepprofError
 from deepprof.export.nesting import Event, Nesting
-from deepprof.profile.start_time import started_ns
 from deepprof.export.streaming import batched, require_calls
 from deepprof.export.tracks import Track, tracks
 from deepprof.profile.model import Kept, Profile, Table
+from deepprof.profile.start_time import started_ns
 
 # Perfetto drops a slice that is nested over 512 deep, and then ends the wrong one.
 _DEEPEST = 500
