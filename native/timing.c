@@ -45,6 +45,9 @@ void timing_suspect(struct recorder *recorder, uint32_t index, uint64_t ticks) {
   for (const struct dp_node *node = recorder->touched; node != end; node = node->next_touched)
     suspects += hides_in(node, seen);
   uint64_t each = suspects ? (ticks - 2 * usual) / TICKS_FOR_CREDIT / suspects : 0;
+  /* One that has been caught at it gets all of that time. */
+  if (is_tiny(seen))
+    seen->credit += ticks;
   uint64_t most = MOST_REVIEWS_PAID * review_cost();
   for (struct dp_node *node = recorder->touched; each && node != end; node = node->next_touched)
     if (hides_in(node, seen)) {

@@ -81,7 +81,11 @@ def test_explain_and_exports_are_the_commands(shared_bench, profile):
     ("call", "words"),
     [
         (lambda profile: deepprof.load("/nowhere"), "cannot read"),
-        (lambda profile: profile.explain("slow"), "such as p99"),
+        (lambda profile: profile.explain(0.99), "such as p99"),
+        (lambda profile: profile.diff("/nowhere"), "cannot read /nowhere"),
+        (lambda profile: deepprof.merge("/nowhere"), "cannot read /nowhere"),
+        (lambda profile: deepprof.merge([profile]), "not a path"),
+        (lambda profile: profile.export("folded", io.StringIO()), "is bytes"),
         (lambda profile: profile.export("../cli", io.BytesIO()), "speedscope"),
         (lambda profile: profile.export("pprof", io.BytesIO(), value="calls"), "folded counts"),
         (lambda profile: profile.export("chrome", io.BytesIO(), table="nodes"), "only parquet"),

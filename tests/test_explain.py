@@ -177,6 +177,40 @@ def test_a_deeper_recursion_is_one_cause():
     assert (cause.path, cause.kind, cause.excess_ns) == ("r;f", Kind.MORE_OFTEN, 49_500)
 
 
+def test_so_is_a_recursion_through_two_functions():
+    def descent(levels):
+        return {"r" + (";f;g" * levels)[: 2 * level]: (1, 100) for level in range(levels + 1)}
+
+    [cause] = explain(made_of((990, descent(4)), (10, descent(300)))).causes
+    assert (cause.path, cause.kind) == ("r;f;g", Kind.MORE_OFTEN)
+
+
+def test_what_slows_every_function_alike_is_blamed_on_none():
+    interrupted = {path: (calls, 20 * ns) for path, (calls, ns) in USUAL.items()}
+    [root] = explain(made_of((9900, USUAL), (100, interrupted))).roots
+    assert (root.causes, root.alike_share) == ([], pytest.approx(1))
+    assert causes((50, interrupted), (50, USUAL | {"r;b;load": (1, 19_000)})) == [
+        ("r;b;load", Kind.ONLY_WHEN_SLOW, 9500)
+    ]
+
+
+def test_bands_are_chosen_by_their_corrected_times():
+    hooked = USUAL | {"r;a;x": (90_000, 900_000)}
+    profile = made_of((9800, USUAL), (100, hooked), (100, USUAL | {"r;b;load": (1, 200_000)}))
+    cells = profile.tables.cells
+    cells["overhead_ns"][cells["total_ns"] >= 90_000_000] = 85_000_000
+    for slow in ("p99", "100us"):
+        [root] = explain(profile, slow).roots
+        assert [band.mean_ns for band in root.bands] == [1000, 50_700, 201_000]
+        assert [cause.path for cause in root.causes] == ["r;b;load"]
+
+
+def test_a_cause_is_found_beside_far_more_preemption():
+    hit, rare = {"r;a;x": (3, 900_300)}, {"r;b;load": (1, 20_000)}
+    found = causes((50, USUAL | hit), (50, USUAL | rare), waits=[("r;a;x", 900_000)])
+    assert found == [("r;b;load", Kind.ONLY_WHEN_SLOW, 10_000)]
+
+
 def test_a_cause_in_more_than_the_slowest_percent_still_runs_only_there():
     kinds = [(300, USUAL | {"r;b;load": (1, ns)}) for ns in (20_000, 40_000, 80_000)]
     assert causes(*kinds) == [("r;b;load", Kind.ONLY_WHEN_SLOW, 80_000)]

@@ -168,8 +168,10 @@ def test_where_the_kernel_refuses_it_is_said_once_and_all_else_works(bench):
 
 def test_invocations_that_deepprof_was_too_late_for_are_counted(bench):
     program = bench.build("""
-        FN void root() { for (long end = now_ns() + 6000; now_ns() < end;); }
+        #include <sys/prctl.h>
+        FN void root() { usleep(20); GO_ON; }
         int main() {
+          prctl(PR_SET_TIMERSLACK, 1);
           root();
           kill(getppid(), SIGSTOP);
           for (int i = 0; i < 40000; i++) root();
@@ -177,7 +179,9 @@ def test_invocations_that_deepprof_was_too_late_for_are_counted(bench):
         }""")
     assert bench.profile(program, same_output=False).root["invocations"] == 40001
     assert 0 < deepprof.load(bench.folder / PROFILE).data.run.waits_seen < 0.5
-    assert "the others count as running" in bench.deepprof("explain").stdout
+    assert "waits are estimates" in bench.deepprof("explain").stdout
+    bands = deepprof.load(bench.folder / PROFILE).raw().explain().roots[0].bands
+    assert sum(band.invocations for band in bands if 2 * band.blocked_ns > band.mean_ns) > 30000
 
 
 STEPS = st.lists(st.tuples(st.sampled_from("()pw."), st.integers(1, 50)), max_size=20)

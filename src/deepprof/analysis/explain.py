@@ -1,17 +1,17 @@
 """Why slow invocations are slow: their bands' trees against those of the typical ones."""
 
-import itertools
 import math
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from deepprof.analysis.background import background
 from deepprof.analysis.bands import Bands, RangeTree
 from deepprof.analysis.blame import SMALLEST_SHARE, Blamed, Comparison, Means
 from deepprof.analysis.explanation import Cause, Explanation, Kind, RootExplanation, Verdict
 from deepprof.analysis.naming import short_name
-from deepprof.analysis.recursion import Folded, fold_recursion
+from deepprof.analysis.recursion import Folded, fold_cycles
 from deepprof.analysis.slowness import Slowness, parse_slowness
 from deepprof.analysis.summary import root_summaries
 from deepprof.profile import tree
@@ -19,13 +19,13 @@ from deepprof.profile.model import Profile
 from deepprof.text import counted, duration
 
 _FEWEST_INVOCATIONS, _FEWEST_TYPICAL, _FEW_SLOW = 20, 5, 5
-# The median's band and this many more, up to about 1.5 times the median, are still typical.
-_TYPICAL_BANDS_ABOVE = 2
+_STILL_TYPICAL = 1.5  # times the median
 # A real tail adds at least this share of a typical invocation's time to the slow ones.
 _SMALLEST_TAIL = 0.5
 _MOST_CAUSES = 8
 _LARGE_SHARE = 0.2
-_ALIKE = 1.5
+# With pre-emptions, the causes are looked for in the rest, down to this share of the whole.
+_LEAST_BESIDE_PREEMPTION = 0.005
 
 
 class _Split(NamedTuple):
@@ -47,8 +47,8 @@ def _split(bands: Bands, base: RootExplanation, slow: Slowness) -> _Split | Root
         hint = ", or give --slow a lower percentile or a duration" * (total > _FEWEST_TYPICAL)
         return _refusal(base, Verdict.TOO_FEW, why + hint)
 
-    median = numbers[np.searchsorted(reached, total / 2)]
-    first_beyond = int(np.searchsorted(numbers, median + _TYPICAL_BANDS_ABOVE, "right"))
+    median = float(means[np.searchsorted(reached, total / 2)])
+    first_beyond = int(np.searchsorted(means, _STILL_TYPICAL * median, "right"))
     if slow.share:
         rank = total - math.ceil(slow.share * total - 1e-6) + 1
         first = max(int(np.searchsorted(reached, rank)), first_beyond)
@@ -56,19 +56,17 @@ def _split(bands: Bands, base: RootExplanation, slow: Slowness) -> _Split | Root
         first = int(np.argmax(np.append(means >= slow.ns, True)))
     if first == len(numbers):
         why = f"the slowest invocations take {duration(means[-1])}, and half are done within "
-        return _refusal(base, Verdict.NO_TAIL, why + duration(means[numbers == median][0]))
+        return _refusal(base, Verdict.NO_TAIL, why + duration(median))
     if not first or reached[first - 1] < _FEWEST_TYPICAL:
         why = f"under {_FEWEST_TYPICAL} took less than {duration(slow.ns)}; give --slow more"
         return _refusal(base, Verdict.TOO_FEW, why)
     return _Split(int(numbers[min(first, first_beyond) - 1]), int(numbers[first]))
 
 
-def _means(sums: RangeTree, folded: Folded, bands: Bands, parent: tree.Integers) -> Means:
+def _means(sums: RangeTree, folded: Folded, bands: Bands) -> Means:
     each, count = 1 / np.maximum(sums.calls[bands.root_of], 1), len(folded.nodes)
-    # Of the levels of a recursion, the outermost has the time of all.
-    outer = (parent < 0) | (folded.place != folded.place[parent])
     working = np.maximum(sums.total_ns - sums.preempted_ns, 0)
-    columns = (sums.calls, working * outer, sums.blocked_ns * outer)
+    columns = (sums.calls, working * folded.outer, sums.blocked_ns * folded.outer)
     return Means(*(np.bincount(folded.place, c * each, count).astype(float) for c in columns))
 
 
@@ -80,7 +78,7 @@ class _Explainer:
     def __init__(self, profile: Profile, bands: Bands, splits: dict[int, _Split]) -> None:
         self._profile, self._bands, self._splits = profile, bands, splits
         parent = tree.integers(profile.tables.nodes["parent"])
-        self._folded = folded = fold_recursion(profile.tables.nodes)
+        self._folded = folded = fold_cycles(profile.tables.nodes)
         self._parent = tree.integers(folded.nodes["parent"])
         self._original = np.zeros(len(folded.nodes), np.int64)
         self._original[folded.place[::-1]] = np.arange(len(parent))[::-1]
@@ -90,12 +88,14 @@ class _Explainer:
         for root, split in splits.items():
             last_typical[root], first_slow[root] = split
         slow, typical = (
-            _means(bands.tree_of(*limits), folded, bands, parent)
+            _means(bands.tree_of(*limits), folded, bands)
             for limits in (
                 (first_slow, np.full_like(parent, 2**14)),
                 (np.zeros_like(parent), last_typical),
             )
         )
+        self._background = background(folded.nodes, folded.place[self._root_of], slow, typical)
+        slow = slow._replace(ns=slow.ns - self._background)
         self._comparison = Comparison(self._parent, slow, typical)
 
     def _name(self, node: int) -> str:
@@ -150,13 +150,6 @@ class _Explainer:
     def _notes(self, blamed: list[Blamed], whole: float, invocations: int) -> list[str]:
         notes = []
         slower = [cause for cause in blamed if cause.kind == Kind.SLOWER]
-        working = [c for c in slower if 2 * c.blocked_ns < c.slow_ns - c.typical_ns]
-        ratios = sorted(c.slow_ns / c.typical_ns for c in working if c.typical_ns > 0)
-        if any(high < _ALIKE * low for low, high in itertools.pairwise(ratios)):
-            notes.append(
-                "paths that are slower by the same factor point outside the program: "
-                "to interrupts, a hypervisor, or cold caches"
-            )
         if invocations < _FEW_SLOW:
             notes.append(f"this rests on {counted(invocations, 'slow invocation')}")
         sampled = set(self._parent[self._folded.nodes["untimed"] > 0].tolist())
@@ -187,13 +180,17 @@ class _Explainer:
                 replace(base, slow=None, typical=None, excess_ns=0), Verdict.NO_TAIL, why
             )
 
-        least, top = SMALLEST_SHARE * excess, int(self._folded.place[base.node])
+        top = int(self._folded.place[base.node])
+        preempted = max((slow.preempted_ns or 0) - (typical.preempted_ns or 0), 0)
+        least = max(SMALLEST_SHARE * (excess - preempted), _LEAST_BESIDE_PREEMPTION * excess)
         large = (self._comparison.excess >= least) & (self._root_of == base.node)
         large[top] = True
         blamed = self._comparison.blame(np.flatnonzero(large), least)[:_MOST_CAUSES]
-        preempted = max((slow.preempted_ns or 0) - (typical.preempted_ns or 0), 0)
+        alike = float(self._background[top])
         # Where slow invocations skip work that typical ones do, the causes exceed the difference.
-        whole = max(excess, preempted + float(sum(c.slow_ns - c.typical_ns for c in blamed)))
+        whole = max(
+            excess, preempted + alike + float(sum(c.slow_ns - c.typical_ns for c in blamed))
+        )
         return replace(
             base,
             summary=(
@@ -204,6 +201,7 @@ class _Explainer:
             ),
             causes=[self._cause(cause, whole, slow.invocations) for cause in blamed],
             preempted_share=preempted / whole,
+            alike_share=alike / whole,
             notes=self._notes(blamed, whole, slow.invocations),
         )
 
@@ -214,8 +212,8 @@ def _notes(profile: Profile) -> list[str]:
         return ["the profile holds no calls: deepprof report says why"]
     if not seen:
         return ["context switches were not recorded, so waiting cannot be told from working"]
-    missed = f"context switches are known for {math.floor(seen * 100)}% of the long invocations"
-    return [f"{missed}, and the others count as running"] * (seen < 0.99)
+    known = f"known for only {math.floor(seen * 100)}% of the long invocations"
+    return [f"context switches came too fast, and are {known}: waits are estimates"] * (seen < 0.99)
 
 
 def explain(profile: Profile, slow: str = "p99") -> Explanation:

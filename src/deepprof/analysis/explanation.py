@@ -64,6 +64,8 @@ class RootExplanation:
     """Largest first."""
     preempted_share: float = 0.0
     """The part of the excess in which another thread had the CPU. No path is blamed for it."""
+    alike_share: float = 0.0
+    """The part that fell on all functions in proportion. No path is blamed for that either."""
     notes: list[str] = field(default_factory=list)
 
 

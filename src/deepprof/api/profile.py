@@ -1,6 +1,7 @@
 """Opening profiles, and asking them questions."""
 
 import importlib
+import io
 import os
 from collections.abc import Iterable
 from functools import cached_property
@@ -57,13 +58,13 @@ class Profile:
 
     def explain(self, slow: str = "p99") -> Explanation:
         """`slow` is a percentile, or a duration such as "5ms"."""
-        return explain(self.data, slow)
+        return explain(self.data, str(slow))
 
-    def diff(self, new: "Profile") -> "Diff":
+    def diff(self, new: "Profile | Path") -> "Diff":
         """What changed from this profile to `new`."""
         from deepprof.analysis.diff import diff
 
-        return diff(self.data, new.data)
+        return diff(self.data, (new if isinstance(new, Profile) else load(new)).data)
 
     def save(self, path: Path) -> None:
         file.save(self.data, os.fspath(path))
@@ -82,6 +83,8 @@ class Profile:
             raise DeepprofError(f"{format} has no tables", "only parquet takes a table")
         module = importlib.import_module(f"deepprof.export.{format}")
         options = {"folded": [value], "parquet": [table or "nodes"]}.get(format, [])
+        if isinstance(output, io.TextIOBase):
+            raise DeepprofError("an export is bytes", "give a path, or a stream opened with 'wb'")
         if not isinstance(output, str | os.PathLike):
             module.write(self.data, output, *options)
             return
@@ -95,15 +98,22 @@ class Profile:
             module.write(self.data, stream, *options)
 
 
+def _text_of(path: object) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise DeepprofError(f"a {type(path).__name__} is not a path", "give a profile's file name")
+    return os.fsdecode(path)
+
+
 def load(path: Path) -> Profile:
-    return Profile(file.load(os.fspath(path)), os.fspath(path))
+    return Profile(file.load(_text_of(path)), _text_of(path))
 
 
 def merge(paths: Iterable[Path]) -> Profile:
     """The files are read one at a time, and their order does not matter."""
     from deepprof.analysis.fleet import merge_files
 
-    return Profile(merge_files([os.fspath(path) for path in paths]))
+    several = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return Profile(merge_files([_text_of(path) for path in several]))
 
 
 def sql(query: str, *profiles: Profile | Path) -> list[dict[str, Any]]:

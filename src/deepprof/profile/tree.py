@@ -159,15 +159,21 @@ def preorder(parent: NDArray[Any]) -> tuple[Integers, Integers]:
     return side_by_side(parent, sizes) + depths(parent), sizes
 
 
-def outermost(parent: NDArray[Any], label: NDArray[Any]) -> NDArray[np.bool_]:
-    """The nodes that have no ancestor of the same label."""
+def outermost_alike(parent: NDArray[Any], label: NDArray[Any]) -> Integers:
+    """For each node, the first on its path with the same label, which may be itself."""
     place, sizes = preorder(parent)
     place += integers(label) * (len(parent) + 1)
     order = np.argsort(place)
     covered_until = np.maximum.accumulate((place + sizes)[order])
-    result = np.ones(len(parent), np.bool_)
-    result[order[1:]] = place[order[1:]] >= covered_until[:-1]
+    opens = np.append(True, place[order[1:]] >= covered_until[:-1])[: len(parent)]
+    result = np.zeros(len(parent), np.int64)
+    result[order] = order[np.maximum.accumulate(np.arange(len(parent)) * opens)]
     return result
+
+
+def outermost(parent: NDArray[Any], label: NDArray[Any]) -> NDArray[np.bool_]:
+    """The nodes that have no ancestor of the same label."""
+    return np.asarray(outermost_alike(parent, label) == np.arange(len(parent)))
 
 
 def renumbering(kept: NDArray[np.bool_]) -> Integers:

@@ -38,7 +38,9 @@ class Autosave(threading.Thread):
                 fill = self._recording.read_rings()
                 cost = time.thread_time() - before
             wanted = self._pause * _WANTED_FILL / max(fill, _WANTED_FILL / 2)
-            self._pause = max(min(wanted, _LONGEST_PAUSE), _SHORTEST_PAUSE, cost / _LARGEST_SHARE)
+            # Looking at many threads is slow, and is rationed unless the rings are filling up.
+            rationed = cost if fill > _WANTED_FILL else cost / _LARGEST_SHARE
+            self._pause = max(min(wanted, _LONGEST_PAUSE), _SHORTEST_PAUSE, rationed)
         return not self._stopping.wait(max(due - time.monotonic(), 0))
 
     def run(self) -> None:
@@ -49,6 +51,8 @@ class Autosave(threading.Thread):
                 self._recording.catch_up()
                 if self._progress:
                     self._progress(time.monotonic() - started, collector.invocations())
+                if self._recording.has_sampled_enough:
+                    self._recording.profile()
                 if time.monotonic() >= due:
                     before = time.thread_time()
                     self._save()

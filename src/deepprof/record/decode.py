@@ -102,6 +102,7 @@ class Decoder:
         open_calls["pid"], open_calls["tid"] = pid, int(recorder["tid"]) % 2**31
         nodes["total_ns"][open_calls["node"]] += open_calls["elapsed_ns"]
         cells = self._cells(pages, len(raw))
+        waits.extrapolate(by_band, nodes, cells)
         estimate_cells(cells, nodes["parent"], estimate(nodes, raw, self.costs, self.clock))
 
         # A fiber's frames, or a forked child's, may have been opened again only to be found dead.

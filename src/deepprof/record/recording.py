@@ -88,6 +88,11 @@ class Recording:
         self._follow_sleds()
         return self.collector.waits.fill if self.collector.waits else 0.0
 
+    @property
+    def has_sampled_enough(self) -> bool:
+        """If so, making a profile now ends the sampling."""
+        return bool(self._samples and self._samples.finished)
+
     def catch_up(self) -> None:
         """Takes what ended processes have left, so that their memory is freed."""
         self.read_rings()

@@ -1,5 +1,7 @@
 """When the program's threads were off the CPU, from the kernel's context-switch records."""
 
+import os
+
 import numpy as np
 
 from deepprof.profile.model import Table, table
@@ -17,10 +19,11 @@ ABSENCE = np.dtype([(name, "i8") for name in ("tid", "left", "back", "preempted"
 
 _DUMMY, _SAMPLE_TID, _SAMPLE_TIME = 9, 2, 4
 _FLAGS = Flag.CONTEXT_SWITCH | Flag.SAMPLE_ID_ALL | Flag.USE_CLOCK
-_RING_PAGES = 64
+_RING_PAGES = (512, 64)  # the first may be more than a user is allowed to lock
 _OUT, _PREEMPTED = 1 << 13, 1 << 14
 _SWITCH = header_word(kind=14, misc=0, size=24)
 _EITHER_WAY = np.uint64(header_word(kind=0, misc=_OUT | _PREEMPTED, size=0))
+_FEW_CPUS = 32
 _MOST_AWAY = 100_000
 
 
@@ -28,7 +31,11 @@ class Switches:
     """Raises OSError where the kernel forbids it."""
 
     def __init__(self, pid: int, clock: Clock) -> None:
-        self._rings = Rings(Event(_DUMMY, 0, _SAMPLE_TID | _SAMPLE_TIME, _FLAGS), pid, _RING_PAGES)
+        event = Event(_DUMMY, 0, _SAMPLE_TID | _SAMPLE_TIME, _FLAGS)
+        try:
+            self._rings = Rings(event, pid, _RING_PAGES[len(os.sched_getaffinity(0)) > _FEW_CPUS])
+        except PermissionError:
+            self._rings = Rings(event, pid, _RING_PAGES[-1])
         self._clock = clock
         self._undecided = table(_RECORD)
         self._drained_at = clock.ticks()

@@ -4,13 +4,16 @@ The kernel says when a thread left and came back; the runtime marks an invocatio
 Both have little room, so they are read often, and an absence is held until its invocation's marks.
 """
 
+import math
+import sys
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from deepprof.profile import histogram
+from deepprof.profile import histogram, tree
 from deepprof.profile.merge import by_node_and
 from deepprof.profile.model import WAIT, Table, table
 from deepprof.record.arena import Arena, CorruptError
@@ -23,6 +26,7 @@ from deepprof.record.switches import ABSENCE, Switches
 _MOST_HELD = 1_000_000
 _MOST_MARKS = 1 << 14
 _MOST_PIECES = 64
+_LONGEST_NS = 2.0**52
 
 
 @dataclass
@@ -35,9 +39,29 @@ class RecorderWaits:
     of_kept: list[Table] = field(default_factory=lambda: [table(PLACED)])
     """The absences of the invocations whose timelines were kept."""
 
+    seen: Counter[int] = field(default_factory=Counter)
+    """Invocations whose switches are known, by root * BANDS + band."""
+    missed: bool = False
+
     def by_band(self) -> Table:
         self.sums[:] = [by_node_and(np.concatenate(self.sums), "band")]
         return self.sums[0].copy()
+
+    def extrapolate(self, waits: Table, nodes: Table, cells: Table) -> None:
+        """Takes the invocations that were missed to have waited as the rest of their band did."""
+        if not self.missed:
+            return
+        parent = nodes["parent"]
+        roots = cells[parent[cells["node"]] < 0][["node", "band", "calls"]].tolist()
+        every = {node * histogram.BANDS + band: calls for node, band, calls in roots}
+        keys = (
+            tree.nearest_marked(parent, parent < 0)[waits["node"]] * histogram.BANDS + waits["band"]
+        )
+        factors = [
+            max(every.get(key, 0) / (self.seen[key] or math.inf), 1) for key in keys.tolist()
+        ]
+        for column in ("blocked_ns", "preempted_ns"):
+            waits[column] = np.minimum(waits[column] * np.array(factors), _LONGEST_NS)
 
     def along(self, opened: Table) -> Table:
         """The absences of the timelines that are still kept. It forgets the others'."""
@@ -59,13 +83,15 @@ class Waits:
 
     @property
     def seen(self) -> float:
-        """The share of the long invocations whose switches are known."""
-        return 1 - self._unseen / max(self._seen + self._unseen, 1)
+        """The share of the long invocations whose switches are known. 0 would say that none
+        were asked for."""
+        return max(1 - self._unseen / max(self._seen + self._unseen, 1), sys.float_info.epsilon)
 
     def _read_marks(self, arena: Arena, at: int, recorder: Any) -> Marks | None:
         own = self.recorders.setdefault(at, RecorderWaits())
         unmarked = int(recorder["unmarked"]) % 2**40
         self._unseen, own.unmarked = self._unseen + max(unmarked - own.unmarked, 0), unmarked
+        own.missed |= unmarked > 0
         if not (ring_at := int(recorder["marks_at"])):
             return None
         capacity, written = arena.record("dp_marks", ring_at).item()
@@ -95,6 +121,10 @@ class Waits:
             unseen |= (marks.opened < end) & (marks.ended > start)
         self._unseen += int(unseen.sum())
         self._seen += int((~unseen).sum())
+        own.missed |= bool(unseen.any())
+        roots = marks.rows[marks.invocations[~unseen]]
+        keys = tree.integers(roots["node"]) * histogram.BANDS + roots["band"]
+        own.seen.update(dict(np.column_stack(np.unique(keys, return_counts=True)).tolist()))
         absences = self._absences_of(marks, tids)
         if not len(absences):
             return

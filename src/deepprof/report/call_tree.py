@@ -38,7 +38,7 @@ class CallTree:
     def __init__(self, profile: Profile, sort: str, folding: Folding) -> None:
         self._functions, self._folding = profile.functions, folding
         view = unfolded if folding is UNFOLDED else fold_recursion
-        self._nodes, self._place, self._recursive = view(profile.tables.nodes)
+        self._nodes, self._place, self._recursive, _ = view(profile.tables.nodes)
         self._parent = parent = tree.integers(self._nodes["parent"])
         self._measures = summary.measures(self._nodes)
         self._key = self._measures[measures.SORT_COLUMNS[sort]]

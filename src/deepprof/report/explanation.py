@@ -89,7 +89,12 @@ def _show_causes(screen: Screen, root: RootExplanation) -> None:
     if preempted:
         what = "pre-empted: ready to run, but another thread had the CPU; no function is to blame"
         _show_part(screen, preempted, preempted * root.excess_ns, what)
-    rest = 1 - preempted - sum(cause.share for cause in root.causes)
+    alike = root.alike_share * (root.alike_share >= SMALLEST_SHARE)
+    if alike:
+        what = "every function slower alike; no function is to blame"
+        why = "interrupts (deepprof's own early sampling among them), a hypervisor, or cold caches"
+        _show_part(screen, alike, alike * root.excess_ns, what, why)
+    rest = 1 - preempted - alike - sum(cause.share for cause in root.causes)
     if rest >= SMALLEST_SHARE:
         _show_part(screen, rest, rest * root.excess_ns, "spread thinly over other paths")
 

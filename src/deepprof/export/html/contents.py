@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from deepprof.analysis.bands import Bands
+from deepprof.analysis.blame import SMALLEST_SHARE
 from deepprof.analysis.explain import explain
 from deepprof.analysis.explanation import Group, RootExplanation
 from deepprof.analysis.naming import distinct_names, short_name
@@ -36,7 +37,9 @@ def _explanation(profile: Profile, found: RootExplanation, paths: Paths) -> Fact
         "typical": _range_of(found.typical, found.bands),
         "excess_ns": found.excess_ns,
         "preempted_share": float(found.preempted_share),
-        "notes": [printable(note) for note in found.notes],
+        "notes": [printable(note) for note in found.notes]
+        + [f"{found.alike_share:.0%} fell on every function alike, as interrupts do"]
+        * (found.alike_share >= SMALLEST_SHARE),
         "causes": [
             {
                 "node": int(paths.place[cause.node]),
@@ -107,8 +110,11 @@ def _notes(profile: Profile, roots: list[RootSummary], paths: Paths, shown: int)
 
 def contents(profile: Profile) -> tuple[Facts, dict[str, Columns]]:
     explanation, bands, roots = explain(profile), Bands(profile), root_summaries(profile)
-    paths = Paths(profile.tables, [cause.node for cause in explanation.causes])
+    paths = Paths(bands.profile.tables, [cause.node for cause in explanation.causes])
     kept, along = timelines(profile, paths.place)
+    original = {int(paths.place[found.node]): found.node for found in explanation.roots}
+    for timeline in kept:
+        timeline["band"] = int(bands.number(original.get(timeline["root"], 0), timeline["band"]))
     summaries, functions = {root.node: root for root in roots}, profile.functions
     names = distinct_names(functions, range(len(functions)))
     facts = {
