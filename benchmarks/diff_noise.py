@@ -8,12 +8,15 @@ from pathlib import Path
 
 from benchmarks import sources
 from benchmarks.workshop import DEEPPROF, SLEDS, TOP, clang, compile_program, run
-from deepprof.analysis.diff import diff
+from deepprof.analysis.diff import Diff, diff
 from deepprof.profile import file, model
 
 _ROUNDS, _PLANT_EVERY, _LIMIT = 6, 3, 0.1
-_FACTORS = ("1.5", "2")
-_OF_MIXED = ("new-call", "more-calls", "rare-slower", "rare-oftener")
+_FACTORS = ("1.3", "1.5", "2")
+_WORDS = {
+    "mixed": ("new-call", "more-calls", "rare-slower", "rare-oftener"),
+    "trio": ("two-of-three",),
+}
 _SMALL = (
     ("loop", 50, 2_000_000),
     ("loop", 100_000, 1_000),
@@ -21,6 +24,7 @@ _SMALL = (
     ("nap", 100, 2_000),
     ("mixed", 2_000, 10_000),
     ("mixed", 50_000, 800),
+    ("trio", 20_000, 1_000),
     ("wide", 5_000, 50_000),
     ("memory", 5_000, 10_000),
 )
@@ -41,7 +45,7 @@ def _workloads(folder: Path) -> Workloads:
         f"{root}, {count:,}": (
             root,
             [planted, root, count, size],
-            _FACTORS + _OF_MIXED * (root == "mixed"),
+            _FACTORS + _WORDS.get(root, ()),
         )
         for root, count, size in _SMALL
     }
@@ -68,24 +72,32 @@ def _share(hits: list[object]) -> str:
     return f"{sum(map(bool, hits))}/{len(hits)}"
 
 
+def _outcomes(found: list[Diff]) -> str:
+    """How many fail the gate, and how many more pass it with a warning."""
+    warned = sum(bool(each.doubts(_LIMIT)) for each in found)
+    return f"{_share([each.failures(_LIMIT) for each in found])} (+{warned} warned)"
+
+
 def show(profiles: dict[str, dict[str, list[model.Profile]]]) -> None:
     for name, runs in profiles.items():
         pairs = list(itertools.permutations(runs[""], 2))
         same = [diff(old, new) for old, new in pairs]
         roots = [found.roots[0] for found in same]
         figures = {
-            "by the mean alone": [r.new.mean_ns > (1 + _LIMIT) * r.old.mean_ns for r in roots],
-            "called slower": [root.verdict == "slower" for root in roots],
-            "failed": [found.failures(_LIMIT) for found in same],
-            "as if rebuilt": [diff(old, _as_rebuilt(new)).failures(_LIMIT) for old, new in pairs],
+            "by the mean alone": _share(
+                [root.new.mean_ns > (1 + _LIMIT) * root.old.mean_ns for root in roots]
+            ),
+            "called slower": _share([root.verdict == "slower" for root in roots]),
+            "failed": _outcomes(same),
+            "as if rebuilt": _outcomes([diff(old, _as_rebuilt(new)) for old, new in pairs]),
         } | {
-            f"found {change}": [
-                diff(old, new).failures(_LIMIT) for old in runs[""] for new in changed
-            ]
+            f"found {change}": _outcomes(
+                [diff(old, _as_rebuilt(new)) for old in runs[""] for new in changed]
+            )
             for change, changed in runs.items()
             if change
         }
-        print(f"{name}: " + "; ".join(f"{what} {_share(hits)}" for what, hits in figures.items()))
+        print(f"{name}: " + "; ".join(f"{what} {figure}" for what, figure in figures.items()))
 
 
 if __name__ == "__main__":

@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 from strategies import KEEP, profiles
 
 from deepprof.analysis.diff import diff
+from deepprof.analysis.views import narrowed
 from deepprof.binary.names import demangle
 from deepprof.errors import DeepprofError
-from deepprof.profile import correction, histogram, model, tree
+from deepprof.profile import correction, file, histogram, model, tree
 from deepprof.profile.merge import by_node_and
 from deepprof.report.diff import show_diff
 from deepprof.report.screen import Screen
@@ -43,7 +44,9 @@ def profile_of(symbols, **tables):
     return model.Profile(run, [], functions, roots, [], [], model.Tables(**tables))
 
 
-def made(paths=SERVER, count=2000, seed=0, slowdown=1.0, stalls=(), preempted=(), waits=()):
+def made(
+    paths=SERVER, count=2000, seed=0, slowdown=1.0, stalls=(), preempted=(), waits=(), noise=0.04
+):
     """A run of one root. Each path has its calls in an invocation, and the self time of each.
 
     Calls under 1 are a chance. A time may be a function of the invocations' numbers. `stalls` and
@@ -54,7 +57,7 @@ def made(paths=SERVER, count=2000, seed=0, slowdown=1.0, stalls=(), preempted=()
     calls, own, away = (np.zeros((len(names), count), np.int64) for _ in range(3))
     for node, (path, (rate, ns)) in enumerate(paths.items()):
         calls[node] = random.random(count) < rate if rate < 1 else rate
-        speed = random.lognormal(0, 0.04, count) * (1 if path in waits else slowdown)
+        speed = random.lognormal(0, noise, count) * (1 if path in waits else slowdown)
         own[node] = calls[node] * speed * (ns(np.arange(count)) if callable(ns) else ns)
     for strikes, times in ((stalls, own), (preempted, away)):
         for path, ns in strikes:
@@ -107,15 +110,13 @@ def shown(found):
     return stream.read()
 
 
-@settings(max_examples=40)
-@given(
-    st.integers(0, 10**6),
-    st.sampled_from([50, 300, 3000]),
-    st.sampled_from([50, 3000]),
-    st.floats(0.65, 1.55),
-    st.lists(st.tuples(st.sampled_from(list(SERVER)[:5]), st.integers(0, 10**8)), max_size=4),
-)
-def test_drift_pauses_preemptions_and_run_length_are_no_change(seed, first, second, drift, hits):
+# Not hypothesis: a statistical test has an error rate, and its examples change with the source.
+@pytest.mark.parametrize("seed", range(40))
+def test_drift_pauses_preemptions_and_run_length_are_no_change(seed):
+    random = np.random.default_rng(seed)
+    first, second = random.choice([50, 300, 3000]), random.choice([50, 3000])
+    drift, paths = random.uniform(0.65, 1.55), random.choice(list(SERVER)[:5], seed % 5)
+    hits = [(path, int(10 ** random.uniform(3, 8))) for path in paths]
     new = made(count=second, seed=seed + 1, slowdown=drift, stalls=hits, preempted=hits * 20)
     found = diff(made(count=first, seed=seed), new)
     assert (found.roots[0].verdict, found.failures(0.01)) == ("unchanged", [])
@@ -175,6 +176,73 @@ def test_a_uniform_slowdown_is_the_machine_until_it_is_too_large():
     assert (excused.failures(GATE), counted.machine) == ([], 1)
     assert counted.roots[0].change == pytest.approx(1.2, abs=0.1)
     assert "too much to put down to the machine" in counted.notes[0]
+
+
+def trio(decode=1.0, search=1.0, encode=1.0, build="", unsteady=False, seed=0):
+    def times(ns):
+        return 1, lambda i: ns * (1 + 0.4 * unsteady * (i % 3))
+
+    parts = {"decode": 3000 * decode, "search": 5000 * search, "encode": 2000 * encode}
+    paths = {"root": (1, 20)} | {f"root;{name}": times(ns) for name, ns in parts.items()}
+    return steady(paths, build, seed)
+
+
+def steady(paths, build, seed):
+    profile = made(paths, seed=seed, noise=0.005)
+    return replace(profile, modules=[model.ModuleInfo("app", build)])
+
+
+@pytest.mark.parametrize("machine", [1, 1.08, 0.9])
+def test_a_large_function_that_did_not_move_refutes_the_machine(machine):
+    old, new = trio(), trio(1.6 * machine, machine, 1.6 * machine, seed=1)
+    found, undone = diff(old, new), diff(new, old)
+    assert found.roots[0].change == pytest.approx(0.3, abs=0.1)
+    assert [path for path, _ in listed(found.roots[0].causes)] == ["root;decode", "root;encode"]
+    assert undone.roots[0].verdict == "faster"
+    assert found.machine * undone.machine == pytest.approx(1)
+
+
+def test_a_mean_that_a_stall_spoilt_does_not_refute_the_machine():
+    hits = [("root", 107_449), ("root;parse", 207_239)]
+    new = made(count=50, seed=345, slowdown=1.5, stalls=hits, preempted=hits * 20)
+    assert diff(made(count=50, seed=344), new).machine == pytest.approx(1.5, rel=0.05)
+
+
+def test_many_small_functions_that_did_not_move_refute_it_too():
+    def run(factor):
+        paths = {f"root;f{i}": (1, 1000 * (factor if i < 12 else 1)) for i in range(20)}
+        return made({"root": (1, 20)} | paths, count=300, seed=int(10 * factor))
+
+    assert diff(run(1), run(1.6)).roots[0].change == pytest.approx(0.36, abs=0.03)
+
+
+def test_undisturbed_runs_of_two_builds_are_excused_little():
+    old, new = trio(build="a"), trio(1.5, 1.5, 1.5, build="b", seed=1)
+    assert diff(old, new).roots[0].change == pytest.approx(0.5, abs=0.02)
+    assert diff(new, old).roots[0].verdict == "faster"
+    assert not diff(old, trio(1.15, 1.15, 1.15, build="b", seed=1)).failures(GATE)
+    for other in (
+        replace(new, modules=old.modules),
+        replace(new, run=replace(new.run, host="elsewhere")),
+    ):
+        found = diff(old, other)
+        assert (found.failures(GATE), len(found.doubts(GATE))) == ([], 1)
+
+
+@pytest.mark.parametrize("ns", [124_000, 130_000])
+def test_the_only_function_of_a_new_build_does_a_little_more(ns):
+    old, new = steady({"root": (1, 100_000)}, "a", 0), steady({"root": (1, ns)}, "b", 1)
+    assert diff(old, new).roots[0].change == pytest.approx(ns / 100_000 - 1, abs=0.01)
+
+
+def test_what_is_put_down_to_the_machine_is_in_the_first_line():
+    old, new = trio(build="a", unsteady=True), trio(1.5, 1.5, 1.5, build="b", unsteady=True)
+    found = diff(old, new)
+    assert (found.failures(GATE), found.doubts(0.6)) == ([], [])
+    assert "only because +50% was put down to the machine" in found.doubts(GATE)[0]
+    assert "+50% was put down" in shown(found).splitlines()[0]
+    assert "-33% was put down" in shown(diff(new, old)).splitlines()[0]
+    assert diff(new, old).doubts(GATE) == diff(made(), made(seed=1)).doubts(GATE) == []
 
 
 def test_a_rerun_is_excused_a_speed_that_the_old_run_saw_too():
@@ -239,6 +307,42 @@ def test_a_path_too_rare_to_judge_is_shown_but_not_counted():
 def test_time_that_only_moved_is_no_regression(changed):
     old, new = made({"root": (1, 9000), "root;part": (1, 3000)}), made(changed, seed=1)
     assert diff(old, new).roots[0].verdict == diff(new, old).roots[0].verdict == "unchanged"
+    assert diff(old, new).doubts(GATE) == diff(new, old).doubts(GATE) == []
+
+
+NESTED = SERVER | {"root;cache": (1, 50), "root;cache;refill": (0.01, 300_000)}
+
+
+@pytest.mark.parametrize(
+    ("depth", "excludes"), [(0, []), (1, []), (None, ["refill"]), (None, ["item", "flush"])]
+)
+def test_what_one_side_did_not_record_is_no_change(depth, excludes):
+    whole, part = made(NESTED, 10_000), narrowed(made(NESTED, 10_000, seed=1), depth, excludes)
+    for found in (diff(whole, part), diff(part, whole)):
+        [root] = found.roots
+        assert root.verdict == "unchanged"
+        assert root.causes.largest == root.new_paths.largest == root.vanished_paths.largest == []
+        assert "--depth" in found.notes[0]
+    slower = narrowed(made(NESTED | {"root;hash": (1, 16_000)}, seed=1), depth, excludes)
+    assert diff(whole, slower).failures(GATE)
+
+
+@pytest.mark.parametrize("counted", [(0,), (1,), (0, 1)])
+def test_a_hidden_callee_of_a_caller_that_was_only_counted(counted):
+    sides = made(NESTED, 10_000), narrowed(made(NESTED, 10_000, seed=1), 1, [])
+    for tables in (sides[i].tables for i in counted):
+        cache = np.flatnonzero(tables.nodes["parent"] == 0)[-1]
+        tables.nodes["untimed"][cache] = 9000
+        own = tables.cells["node"] == cache
+        tables.cells["total_ns"][own] = 50 * tables.cells["calls"][own]
+    assert diff(*sides).roots[0].causes.largest == diff(*sides[::-1]).roots[0].causes.largest == []
+
+
+@pytest.mark.parametrize("ns", [30, 3000])
+def test_a_call_that_deepens_the_tree_is_still_new(ns):
+    old, new = made(), made(SERVER | {"root;item;copy;check": (8, ns / 8)}, seed=1, slowdown=0.9)
+    assert listed(diff(old, new).roots[0].new_paths) == [("root;item;copy;check", "new")]
+    assert listed(diff(new, old).roots[0].vanished_paths) == [("root;item;copy;check", "vanished")]
 
 
 def test_polling_until_a_deadline_is_no_regression():
@@ -319,7 +423,7 @@ def test_the_output_is_bounded_for_deep_and_wide_trees():
     function = np.concatenate([np.arange(depth) % 2, 2 + np.arange(width)])
     symbols = ["even", "odd", *(f"\x1b[31m{i}" for i in range(width))]
     old, new = (
-        one_invocation(symbols, parent[:n], function[:n], np.full(n, 1000))
+        one_invocation(symbols[: 2 + n - depth], parent[:n], function[:n], np.full(n, 1000))
         for n in (depth, depth + width)
     )
     found = diff(old, new)
@@ -386,6 +490,8 @@ def recorded(shared_bench):
         ("old", "--root", "root", "--", old, 200),
         ("sampled", "--root", "root", "--sample", "1/4", "--", old, 600),
         ("new", "--root", "root", "--", new, 40),
+        ("shallow", "--root", "root", "--depth", "0", "--", new, 20),
+        ("excluding", "--root", "root", "--exclude", "item", "--", old, 200),
         ("other", "--root", "nap", "--", old, 1),
     ):
         assert shared_bench.deepprof("run", "-o", name, *command).returncode == 0
@@ -422,6 +528,21 @@ def test_a_sampled_run_has_the_same_counts(recorded):
     [root] = json.loads(recorded.deepprof("diff", "old", "sampled", "--json").stdout)["roots"]
     assert root["new"]["recorded"] < root["new"]["invocations"] == 600
     assert not any(root[k]["largest"] for k in ("new_paths", "vanished_paths", "changed_counts"))
+
+
+@pytest.mark.parametrize("pair", [("new", "shallow"), ("excluding", "old")])
+def test_runs_with_other_options_have_the_same_paths(recorded, pair):
+    document = json.loads(recorded.deepprof("diff", *pair, "--json").stdout)
+    assert not any(document["roots"][0][k]["largest"] for k in ("new_paths", "vanished_paths"))
+    assert "--depth" in document["notes"][0]
+
+
+def test_a_gate_that_passes_thanks_to_the_machine_warns(shared_bench):
+    for name, slowdown in (("cool", 1), ("hot", 1.5)):
+        file.save(made(slowdown=slowdown), str(shared_bench.folder / name))
+    done = shared_bench.deepprof("diff", "cool", "hot", "--fail-above", "10%", "--json")
+    [doubt] = json.loads(done.stdout)["doubts"]
+    assert (done.returncode, done.stderr) == (0, f"deepprof: warning: {doubt}\n")
 
 
 def test_errors_have_status_2(recorded):

@@ -1,5 +1,5 @@
 // Small workloads whose cost can be changed in known ways, to measure deepprof diff.
-// Usage: planted ROOT INVOCATIONS SIZE [CHANGE], where CHANGE is a factor or one of mixed's words.
+// Usage: planted ROOT INVOCATIONS SIZE [CHANGE], where CHANGE is a factor or a word from main.
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -9,7 +9,7 @@
 #define INLINE static inline __attribute__((always_inline))
 
 static volatile unsigned long sink;
-static long size, changed_size;
+static long size, changed_size, outer_size;
 static int audits, items = 8, flush_every = 100, flush_size = 150;
 static unsigned table[1 << 20];
 
@@ -75,17 +75,29 @@ STEP void mixed(void) {
   sink++;
 }
 
+STEP void decode(void) { work(3 * outer_size); }
+STEP void search(void) { work(5 * changed_size); }
+STEP void encode(void) { work(2 * outer_size); }
+
+STEP void trio(void) {
+  decode();
+  search();
+  encode();
+  sink++;
+}
+
 int main(int count, char **words) {
   static const struct {
     const char *name;
     void (*call)(void);
-  } roots[] = {{"loop", loop}, {"memory", memory}, {"spin", spin},
-               {"nap", nap},   {"wide", wide},     {"mixed", mixed}};
+  } roots[] = {{"loop", loop}, {"memory", memory}, {"spin", spin}, {"nap", nap},
+               {"wide", wide}, {"mixed", mixed},   {"trio", trio}};
   if (count < 4)
     return 2;
   const char *change = count > 4 ? words[4] : "1";
   size = atol(words[3]);
   changed_size = atof(change) > 0 ? size * atof(change) : size;
+  outer_size = strcmp(change, "two-of-three") ? changed_size : size * 1.6;
   audits = !strcmp(change, "new-call");
   items *= strcmp(change, "more-calls") ? 1 : 2;
   flush_every /= strcmp(change, "rare-oftener") ? 1 : 4;

@@ -9,8 +9,9 @@ from deepprof.analysis.difference import Diff, RootDiff, RootTimes, Verdict
 from deepprof.analysis.effects import Effects
 from deepprof.analysis.machine import Machine, Rerun
 from deepprof.analysis.naming import distinct_names
-from deepprof.analysis.pairing import Pairing, pair
-from deepprof.analysis.samples import Sample, sample
+from deepprof.analysis.pairing import Pairing
+from deepprof.analysis.samples import Sample
+from deepprof.analysis.sides import side_by_side
 from deepprof.analysis.summary import RootSummary, root_summaries
 from deepprof.errors import DeepprofError
 from deepprof.profile import tree
@@ -60,6 +61,7 @@ def _root(
         change,
         round(change_ns),
         round(base_ns),
+        float(effects.excused_ns[root]) / max(base_ns, 1),
         RootTimes.of(old.invocations, old.recorded, old.spread),
         RootTimes.of(new.invocations, new.recorded, new.spread),
         changes.causes(root),
@@ -72,8 +74,9 @@ def _machine_notes(machine: Machine) -> list[str]:
     size = max(factor, 1 / factor)
     shared = f"the code as a whole ran {size:.2f}x {'slower' if factor > 1 else 'faster'}"
     if machine.unexcused != 1:
-        return [f"{shared}; that is too much to put down to the machine, so it counts"]
-    excuse = "that is put down to the machine, though compiler flags could do it too"
+        why = " between two undisturbed runs" * machine.quiet
+        return [f"{shared}; that is too much to put down to the machine{why}, so it counts"]
+    excuse = "that is put down to the machine, though a change to all the code could do it too"
     return [f"{shared}, with the same counts; {excuse}"] * (size >= _NOTABLE_MACHINE)
 
 
@@ -97,12 +100,11 @@ def _notes(old: Profile, new: Profile, roots: list[RootDiff], with_waits: bool) 
 
 
 def diff(old: Profile, new: Profile) -> Diff:
-    pairing = pair(old, new)
     with_waits = min(old.run.waits_seen, new.run.waits_seen) >= _LEAST_WAITS_SEEN
-    before = sample(old.tables, pairing, pairing.old_place, with_waits)
-    after = sample(new.tables, pairing, pairing.new_place, with_waits)
-    old_roots = _summaries(old, pairing.old_place, before)
-    new_roots = _summaries(new, pairing.new_place, after)
+    sides = side_by_side(old, new, with_waits)
+    pairing = sides.pairing
+    old_roots = _summaries(sides.old, pairing.old_place, sides.before)
+    new_roots = _summaries(sides.new, pairing.new_place, sides.after)
     only_old = _names(pairing, list(old_roots.keys() - new_roots))
     only_new = _names(pairing, list(new_roots.keys() - old_roots))
     common = tree.integers(sorted(old_roots.keys() & new_roots))
@@ -110,7 +112,7 @@ def diff(old: Profile, new: Profile) -> Diff:
         raise _nothing_in_common(only_old, only_new)
 
     spreads = ((old_roots[root].spread, new_roots[root].spread) for root in common.tolist())
-    effects = Effects(pairing, before, after, Rerun.of(old, new, spreads))
+    effects = Effects(sides, Rerun.of(old, new, spreads))
     changes, base_ns = ChangeList(effects), effects.base_ns[common]
     worst_first = common[
         np.lexsort((-base_ns, -effects.change_ns[common] / np.maximum(base_ns, 1)))
@@ -119,5 +121,5 @@ def diff(old: Profile, new: Profile) -> Diff:
         _root(effects, changes, root, old_roots[root], new_roots[root])
         for root in worst_first[:MOST_ROOTS].tolist()
     ]
-    notes = _machine_notes(effects.machine) + _notes(old, new, roots, with_waits)
+    notes = sides.notes + _machine_notes(effects.machine) + _notes(old, new, roots, with_waits)
     return Diff(roots, len(common) - len(roots), only_old, only_new, effects.machine.factor, notes)

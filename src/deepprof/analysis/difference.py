@@ -72,6 +72,8 @@ class RootDiff:
     """The sum of the changes that noise does not explain."""
     base_ns: int
     """The old mean, without pre-emptions and lone stalls."""
+    excused: float
+    """A further change, as a share of `base_ns`, that was put down to the machine."""
     old: RootTimes
     new: RootTimes
     causes: Changes
@@ -95,6 +97,15 @@ class Diff:
     def failures(self, above: float) -> list[str]:
         """A sentence for each root that got slower by more than this share; 0.1 is 10%."""
         return [_failure(root, above) for root in self.roots if root.change > above]
+
+    def doubts(self, above: float) -> list[str]:
+        """A sentence for each root that passes only because of what was put down to the machine."""
+        return [
+            f"{root.name} passes the limit of {100 * above:g}% only because {root.excused:+.0%} "
+            "was put down to the machine; that may be a real regression, so record both again"
+            for root in self.roots
+            if root.change <= above < root.change + root.excused
+        ]
 
 
 def _failure(root: RootDiff, above: float) -> str:

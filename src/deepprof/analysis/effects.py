@@ -4,8 +4,8 @@ import numpy as np
 
 from deepprof.analysis.count_changes import count_changes
 from deepprof.analysis.machine import Rerun, machine
-from deepprof.analysis.pairing import Pairing
-from deepprof.analysis.samples import Floats, Sample, subtree_sums, sums_by
+from deepprof.analysis.samples import Floats, ratio, subtree_sums, sums_by
+from deepprof.analysis.sides import Sides
 from deepprof.analysis.time_changes import time_changes
 from deepprof.profile import tree
 
@@ -16,12 +16,14 @@ _MOVED_DRIFT = 0.35
 class Effects:
     """Arrays have an item for each path. An effect is at the path where its change begins."""
 
-    def __init__(self, pairing: Pairing, old: Sample, new: Sample, rerun: Rerun) -> None:
+    def __init__(self, sides: Sides, rerun: Rerun) -> None:
+        pairing, old, new = sides.pairing, sides.before, sides.after
         self.pairing, self.old, self.new = pairing, old, new
         parent, self._count = pairing.parent, len(pairing.parent)
         self._shared = shared = (old.calls > 0) & (new.calls > 0)
         self.counts = counts = count_changes(parent, old, new)
-        self.machine = machine(pairing.label, old, new, counts.growth == 1, rerun)
+        # The raw time of a folded path has more hooks in it on one side.
+        self.machine = machine(pairing.label, old, new, (counts.growth == 1) & ~sides.folded, rerun)
         old_rate, new_rate = old.rate, new.rate
         self.base_ns = sums_by(pairing.root, old_rate * old.own_ns, self._count)
         """At each root."""
@@ -41,6 +43,22 @@ class Effects:
         certain_ns = self.count_ns * counts.certain + self.time_ns + self.moved_ns
         self.change_ns = sums_by(pairing.root, certain_ns, self._count)
         """At each root."""
+        self.excused_ns = self._excused()
+        """At each root: the shift of the calm calls that was put down to the machine."""
+
+    def _excused(self) -> Floats:
+        old, new, root = self.old, self.new, self.pairing.root
+        calm_shift = new.calm_ns + new.hooks_ns - old.calm_ns - old.hooks_ns
+        # What slows the calm calls slows the others too, though not a tail of stalls.
+        reach = np.maximum(ratio(old.own_ns - old.tail_ns, old.calm_ns), 1)
+        shifts = np.where(
+            self.times.owner >= 0,
+            self.rate * (new.own_ns - old.own_ns) - self.times.gap_ns,
+            self.rate * calm_shift * reach,
+        )
+        # Time that only moved between paths is a shift too, but the whole does not show it.
+        left = sums_by(root, new.rate * new.own_ns, self._count) - self.base_ns - self.change_ns
+        return _against(-left, sums_by(root, shifts, self._count))
 
     def _add_counts(self, old_rate: Floats, unproven: Floats) -> None:
         old, new, counts, shared = self.old, self.new, self.counts, self._shared

@@ -28,6 +28,9 @@ class Pairing(NamedTuple):
     old_place: tree.Integers
     """Where each node of the old profile is in this tree."""
     new_place: tree.Integers
+    old_labels: tree.Integers
+    """The label of each function of the old profile."""
+    new_labels: tree.Integers
 
 
 def _identity(function: Function) -> Identity:
@@ -67,4 +70,6 @@ def pair(old: Profile, new: Profile) -> Pairing:
         list(functions.values()),
         place[: len(first)],
         place[len(first) :],
+        tree.integers(labels[: len(old.functions)]),
+        tree.integers(labels[len(old.functions) :]),
     )

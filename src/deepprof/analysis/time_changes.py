@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from deepprof.analysis.evidence import Evidence, Roots
-from deepprof.analysis.machine import MOST_EXCUSED, Machine
+from deepprof.analysis.machine import MOST_EXCUSED, MOST_EXCUSED_IF_QUIET, Machine
 from deepprof.analysis.pairing import Pairing
 from deepprof.analysis.samples import Floats, Marks, Sample, ratio, subtree_sums, sums_by
 from deepprof.profile import tree
@@ -13,6 +13,7 @@ from deepprof.profile import tree
 # Between runs, the calm calls of the steadiest code may drift by this share of their time. Code
 # whose calls differ within a run drifts more, and so does any code when other functions have moved.
 _DRIFT, _PER_SCATTER, _PER_UNEVENNESS = 0.25, 2.0, 1.0
+_QUIET_DRIFT = MOST_EXCUSED_IF_QUIET - 1
 # A mean drifts further, and most where it waits for something else. Interrupts make a tail.
 _MEAN_DRIFT, _WAITING_DRIFT, _TAIL_DRIFT = MOST_EXCUSED - 1, 1.5, 0.25
 # A stark change: to four times the time, of a call that is long enough to be timed every time.
@@ -73,7 +74,8 @@ def _evidence(pairing: Pairing, old: Sample, new: Sample, rate: Floats, at: Mach
     # A pause can only have added to the slower side.
     few = np.where(gap > 0, new.reached, old.reached) < _FEWEST_REACHED
     scatter = np.minimum(ratio(old.scatter_ns, old.calm_ns), ratio(new.scatter_ns, new.calm_ns))
-    share = _DRIFT + _PER_SCATTER * scatter + _PER_UNEVENNESS * at.unevenness * (1 - waiting)
+    least = _QUIET_DRIFT if at.quiet else _DRIFT
+    share = least + _PER_SCATTER * scatter + _PER_UNEVENNESS * at.unevenness * (1 - waiting)
     drift = _mean_drift(pairing, old, new, rate, gap)
     return Evidence(
         gap_ns=gap * rate,

@@ -31,12 +31,15 @@ def execute(arguments: argparse.Namespace) -> int:
     old, new = load(arguments.old), load(arguments.new)
     diff = old.raw().diff(new.raw()) if arguments.raw else old.diff(new)
     failures = diff.failures(arguments.fail_above) if arguments.fail_above else []
+    doubts = diff.doubts(arguments.fail_above) if arguments.fail_above else []
     if arguments.json:
-        document = vars(diff) | {"failures": failures}
+        document = vars(diff) | {"failures": failures, "doubts": doubts}
         sys.stdout.buffer.write(orjson.dumps(document, option=orjson.OPT_APPEND_NEWLINE))
     else:
         show_diff(Screen(sys.stdout), diff)
     sys.stdout.flush()
+    for doubt in doubts:
+        say(f"warning: {doubt}")
     for failure in failures:
         say(failure)
     return _FAILED_GATE if failures else 0

@@ -81,10 +81,15 @@ def _show_list(
 
 
 def _show_root(screen: Screen, root: RootDiff) -> None:
-    screen.paragraph((f"{root.name}: ", _STYLES[root.verdict]), _headline(root))
+    excused = abs(root.excused) >= _LARGE_DRIFT
+    but = f"; {_percent(root.excused)} was put down to the machine, and may be real" * excused
+    style = (
+        "bold yellow" if excused and root.verdict == Verdict.UNCHANGED else _STYLES[root.verdict]
+    )
+    screen.paragraph((f"{root.name}: ", style), _headline(root) + but)
     _show_times(screen, root)
     drift = (root.new.p50_ns - root.old.p50_ns) / max(root.old.p50_ns, 1)
-    if root.verdict == Verdict.UNCHANGED and abs(drift) >= _LARGE_DRIFT:
+    if root.verdict == Verdict.UNCHANGED and abs(drift) >= _LARGE_DRIFT and not excused:
         doubt = "may be real, but these two runs cannot tell it from the machine's drift"
         screen.paragraph(("", ""), f"the typical time's {_percent(drift)} {doubt}")
     shown: list[Change] = []
