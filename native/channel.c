@@ -22,16 +22,13 @@ struct dp_settings settings;
 
 static struct dp_slab *current_slab, *newest_here;
 
-bool channel_open(const char *path) {
-  long file = SYSTEM(SYS_openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
-  if (file < 0)
+bool channel_use(long file) {
+  /* If deepprof is gone and its pid was reused, this is some other file. */
+  if (SYSTEM(SYS_fcntl, file, F_GET_SEALS) != (F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW) ||
+      SYSTEM(SYS_lseek, file, 0, SEEK_END) < (long)HEADER_BYTES)
     return false;
-  /* If deepprof is gone and its pid was reused, the path names some other file. */
-  long at = -1;
-  if (SYSTEM(SYS_fcntl, file, F_GET_SEALS) == (F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW) &&
-      SYSTEM(SYS_lseek, file, 0, SEEK_END) >= (long)HEADER_BYTES)
-    at = SYSTEM(SYS_mmap, 0, HEADER_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, file);
-  SYSTEM(SYS_close, file);
+  long at = SYSTEM(SYS_mmap, channel_header, HEADER_BYTES, PROT_READ | PROT_WRITE,
+                   MAP_SHARED | (channel_header ? MAP_FIXED : 0), file);
   if (at < 0)
     return false;
 
@@ -40,13 +37,22 @@ bool channel_open(const char *path) {
   settings = channel_header->settings;
   if (channel_header->version == DP_LAYOUT_VERSION && !channel_abandoned())
     return true;
-  channel_close();
+  channel_forget();
   return false;
 }
 
-void channel_close(void) {
-  SYSTEM(SYS_munmap, channel_header, HEADER_BYTES);
-  channel_header = NULL;
+bool channel_open(const char *path) {
+  long file = SYSTEM(SYS_openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+  bool opened = file >= 0 && channel_use(file);
+  SYSTEM(SYS_close, file);
+  return opened;
+}
+
+void channel_forget(void) {
+  channel_process = NULL;
+  current_slab = newest_here = NULL;
+  SYSTEM(SYS_mmap, channel_header, HEADER_BYTES, PROT_READ | PROT_WRITE,
+         MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1);
 }
 
 void channel_ring(void) {
@@ -105,7 +111,7 @@ void *channel_map(uint64_t at, size_t bytes) {
     from = copy + (long)stride;
     at -= stride;
   }
-  return (void *)from;
+  return memory_note_mapping((void *)from, bytes);
 }
 
 static struct dp_slab *new_slab(size_t bytes) {
@@ -120,7 +126,7 @@ static struct dp_slab *new_slab(size_t bytes) {
   /* Now a shortage is an error code; later it would be a SIGBUS. Old kernels say EINVAL. */
   long filled = SYSTEM(SYS_madvise, slab, bytes, MADV_POPULATE_WRITE);
   if (filled == -ENOMEM || filled == -EFAULT) {
-    SYSTEM(SYS_munmap, slab, bytes);
+    SYSTEM(SYS_madvise, slab, bytes, MADV_REMOVE);
     channel_fault(DP_FAULT_MEMORY, ENOMEM);
     return NULL;
   }

@@ -13,7 +13,10 @@ extern struct dp_settings settings; /* a private copy */
 
 /* Maps the header. No descriptor stays open. */
 bool channel_open(const char *path);
-void channel_close(void);
+bool channel_use(long file);
+
+/* Leaves zeros in the header's place, which read as abandoned: any thread may still look there. */
+void channel_forget(void);
 
 /* Announces this process, leaving what it inherited from a parent to the parent. */
 bool channel_add_process(void);

@@ -52,7 +52,7 @@ static void enter(struct recorder *recorder, const struct event *event) {
   }
   if (!frames_empty(recorder))
     event_open(recorder, event, stack);
-  else if (event->kind == EVENT_ROOT_ENTRY)
+  else if (event->kind == EVENT_ROOT_ENTRY && sampling_admits())
     begin(recorder, event);
 }
 

@@ -70,10 +70,11 @@ struct dp_plan {
 
 struct dp_settings {
   uint64_t linger_ns;
-  uint64_t ns_per_tick;    /* fixed point, 32 bits of fraction */
-  uint64_t memory_limit;   /* bytes of the file, for all processes together */
-  uint64_t timeline_limit; /* bytes of kept timelines; once more for keep_all */
-  uint64_t record_below;   /* an invocation is recorded if a random number is at most this */
+  uint64_t ns_per_tick;      /* fixed point, 32 bits of fraction */
+  uint64_t memory_limit;     /* bytes of the file, for all processes together */
+  uint64_t timeline_limit;   /* bytes of kept timelines; once more for keep_all */
+  uint64_t record_below;     /* an invocation is recorded if a random number is at most this */
+  uint64_t most_invocations; /* 0 for no limit */
   uint32_t budget;       /* wall time for each unit of overhead, times DP_FIXED; 0 for no budget */
   uint32_t timed_cost;   /* of a timed call: ticks times DP_FIXED */
   uint32_t counted_cost; /* the same for one that is only counted */
@@ -115,7 +116,9 @@ struct dp_fault {
 
 enum dp_module_state { DP_MODULE_BLANK, DP_MODULE_ASKED, DP_MODULE_ANSWERED };
 
-/* One ELF file that some process has loaded. The first to load it asks deepprof for its plan. */
+/* One ELF file that some process has loaded. The first to load it asks deepprof for its plan. In a
+ * process that was attached to, the file's name may lead elsewhere by now: only `address` is set.
+ */
 struct dp_module {
   uint32_t state;
   uint32_t pid;
@@ -123,6 +126,7 @@ struct dp_module {
   uint64_t inode;
   uint64_t size;
   uint64_t modified_ns;
+  uint64_t address;
   uint64_t path_at; /* ends with a NUL */
   uint64_t plan_at; /* deepprof's answer; 0 for a file without sleds */
   uint64_t plan_bytes;
@@ -306,19 +310,55 @@ struct dp_header {
   uint32_t owner[14];
   struct dp_settings settings;
   uint64_t wants_marks; /* deepprof is reading context switches */
-  uint64_t unused[5];
+  uint64_t closing;     /* deepprof wants no more invocations to begin */
+  uint64_t unused[3];
 
   uint64_t arena_bytes;
   uint64_t arena_used;
   uint64_t arena_freed;
   uint64_t timeline_bytes[2]; /* against timeline_limit; the second is keep_all's */
   uint64_t newest_process;
+  uint64_t admitted; /* invocations, counted only against most_invocations */
   uint32_t forks_begun;
   uint32_t forks_arrived;
   uint32_t module_count;
   uint32_t watchers; /* about how many processes have their sleds on */
   struct dp_fault faults[DP_FAULT_KINDS];
   struct dp_module modules[DP_MAX_MODULES];
+};
+
+/* ---- Attaching ---- */
+
+enum dp_request {
+  DP_REQUEST_OPEN,  /* make an empty file for the shared memory; the result is its descriptor */
+  DP_REQUEST_START, /* deepprof has filled in its header */
+  DP_REQUEST_STOP,  /* switch the sleds off, and let go of the memory */
+};
+
+/* A second, small file. It is descriptor DP_CONTROL_DESCRIPTOR of the thread that serves it, which
+ * has descriptors of its own. Whoever holds its flock may write to it. */
+#define DP_CONTROL_DESCRIPTOR 201
+struct dp_control {
+  uint32_t version;
+  uint32_t asked;    /* a futex: the number of the latest request */
+  uint32_t answered; /* a futex: the number of the latest that was carried out */
+  uint32_t request;
+  int32_t result; /* or a negative errno */
+  uint32_t controller_pid;
+  uint32_t dormant; /* the thread stays between recordings */
+};
+
+/* Heads the code that deepprof copies into a process to load the runtime. See bootstrap.S. */
+#define DP_LIBRARY_DESCRIPTOR 200
+struct dp_bootstrap {
+  uint64_t pthread_create;
+  uint64_t dlopen;
+  uint64_t dlsym;
+  uint64_t serve; /* deepprof_serve, if the runtime is loaded already */
+  uint32_t has_xsave;
+  uint32_t entry;       /* an offset from here, as is the next */
+  uint32_t way_back;    /* where a thread that is stuck in pthread_create can be sent */
+  uint32_t frame_bytes; /* from the stack pointer at `entry` down to the frame pointer there */
 };
 
 /* ---- The runtime's exports, which deepprof calls in its own process ---- */

@@ -3,15 +3,18 @@
 #include "channel.h"
 #include "patcher.h"
 #include "plans.h"
+#include "runtime.h"
 #include "sampling.h"
 #include "system.h"
 
 uint32_t modules_generation;
 
-/* Changed only under both the loader's lock and the monitor's. */
+/* Changed only under both `loader_lock` and the monitor's. */
 static struct module modules[DP_MAX_MODULES];
 static uint32_t slots_used;
-static bool started;
+static bool started, hooked;
+/* The loader calls its hook under its own lock, but the control thread cannot take that. */
+static uint32_t loader_lock;
 
 const struct module *module_at(uintptr_t address) {
   /* Acquire: these pair with the stores in add_module. `end` is read again in case the slot was
@@ -92,7 +95,16 @@ void modules_describe_process(void) {
 }
 
 static bool add_module(enum sleds wanted, void *argument) {
-  struct module loaded = *(struct module *)argument, *slot = modules;
+  struct module loaded = *(struct module *)argument, *slot = (void *)module_at(loaded.start);
+  if (slot) { /* from an earlier recording, whose stubs its sleds can still be on their way to */
+    slot->index = loaded.index;
+    slot->base = loaded.base;
+    slot->asked = true;
+    /* Release: pairs with the address dependency in its readers. */
+    __atomic_store_n(&slot->plan, loaded.plan, __ATOMIC_RELEASE);
+    return patcher_switch(slot, wanted);
+  }
+  slot = modules;
   while (slot < modules + slots_used && slot->end)
     slot++;
   if (slot == modules + DP_MAX_MODULES) {
@@ -115,7 +127,8 @@ static struct module measure(const struct dl_phdr_info *info) {
       .segments = info->dlpi_phdr,
       .segment_count = info->dlpi_phnum,
       .usable = SLEDS_ALL,
-      .permanent = !started,
+      .permanent = !started && !runtime_attached,
+      .asked = true,
       .seen = true,
   };
   for (const ElfW(Phdr) *segment = module.segments;
@@ -167,9 +180,11 @@ static void add_newcomers(void) {
     if (!dl_iterate_phdr(find_newcomer, &newcomer))
       return;
     struct module *module = &newcomer.module;
-    if (!module->end || module_at(module->start))
+    const struct module *known = module_at(module->start);
+    if (!module->end || (known && known->asked))
       continue;
-    module->plan = plan_for(newcomer.name, position == 0, &module->index);
+    module->permanent |= position == 0;
+    module->plan = plan_for(newcomer.name, module->start, position == 0, &module->index);
     module->base = module->plan ? module->bias + module->plan->base : 0;
     monitor_exclusively(add_module, module);
   }
@@ -217,27 +232,68 @@ static void synchronise(void) {
   modules_describe_process();
 }
 
-/* The executable may hold a stale copy of _r_debug; DT_DEBUG points to the loader's own. */
-static const struct r_debug *loader(void) {
-  for (uint32_t i = 0; i < modules[0].segment_count; i++)
-    if (modules[0].segments[i].p_type == PT_DYNAMIC)
-      for (const ElfW(Dyn) *tag = (void *)(modules[0].bias + modules[0].segments[i].p_vaddr);
+static int find_loader(struct dl_phdr_info *executable, size_t size, void *found) {
+  (void)size;
+  for (uint32_t i = 0; i < executable->dlpi_phnum; i++)
+    if (executable->dlpi_phdr[i].p_type == PT_DYNAMIC)
+      for (const ElfW(Dyn) *tag =
+               (void *)(executable->dlpi_addr + executable->dlpi_phdr[i].p_vaddr);
            tag->d_tag != DT_NULL; tag++)
         if (tag->d_tag == DT_DEBUG && tag->d_un.d_ptr)
-          return (const struct r_debug *)tag->d_un.d_ptr;
-  return &_r_debug;
+          *(uintptr_t *)found = tag->d_un.d_ptr;
+  return 1;
 }
+
+/* The executable may hold a stale copy of _r_debug; DT_DEBUG points to the loader's own. */
+static const volatile struct r_debug *loader = &_r_debug;
 
 void modules_changed(void) {
-  if (loader()->r_state == RT_DELETE)
+  slow_lock(&loader_lock);
+  if (loader->r_state == RT_DELETE)
     monitor_exclusively(before_unmapping, NULL);
-  else if (loader()->r_state == RT_CONSISTENT)
+  else if (loader->r_state == RT_CONSISTENT)
     synchronise();
+  slow_unlock(&loader_lock);
 }
 
+static int hook_if_loader(struct dl_phdr_info *info, size_t size, void *unused) {
+  (void)size, (void)unused;
+  struct module module = measure(info);
+  if (!module_has_code(&module, loader->r_brk, 1))
+    return 0;
+  hooked = patcher_hook_loader(&module, loader->r_brk);
+  return 1;
+}
+
+/* In a running process, a change that is under way now calls the hook as it ends. */
 void modules_start(void) {
-  synchronise();
+  dl_iterate_phdr(find_loader, (void *)&loader);
+  if (!hooked)
+    dl_iterate_phdr(hook_if_loader, NULL);
+  if (!hooked)
+    channel_fault(DP_FAULT_NO_LOADER_HOOK, 0);
+  modules_changed();
   started = true;
-  if (!monitor_retired())
-    patcher_hook_loader(loader()->r_brk);
+}
+
+bool modules_all_off(void) {
+  slow_lock(&loader_lock);
+  bool off = true;
+  for (const struct module *module = modules; module < modules + slots_used; module++)
+    off &= !module->end || module->on == SLEDS_NONE;
+  slow_unlock(&loader_lock);
+  return off;
+}
+
+void modules_forget_plans(void) {
+  slow_lock(&loader_lock);
+  for (struct module *module = modules; module < modules + slots_used; module++) {
+    module->plan = NULL;
+    module->asked = module->stubs_written = false;
+    module->usable = SLEDS_ALL;
+    module->prepared = SLEDS_NONE;
+  }
+  /* Release: pairs with the caches' checks. They hold facts from the plans. */
+  __atomic_fetch_add(&modules_generation, 1, __ATOMIC_RELEASE);
+  slow_unlock(&loader_lock);
 }

@@ -26,6 +26,8 @@ struct module {
   bool permanent;      /* loaded at the start, so never unloaded */
   bool may_vanish;     /* the loader is unmapping some module: do not touch this one */
   bool seen;
+  bool asked;         /* for its plan, in this recording */
+  bool stubs_written; /* in this recording */
 };
 
 /* Grows whenever a module is unloaded. */
@@ -35,6 +37,10 @@ void modules_start(void);
 
 /* Called from the loader's hook, before and after it maps or unmaps anything. */
 void modules_changed(void);
+
+/* For the end of a recording. The modules stay known, and keep their stubs. */
+bool modules_all_off(void);
+void modules_forget_plans(void);
 
 /* Says in the shared header which program this process runs, and whether it holds a root. */
 void modules_describe_process(void);

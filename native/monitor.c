@@ -4,7 +4,7 @@
 
 /* OFF -> ON       a member joins          ON -> CLOSING    the set looks empty
  * CLOSING -> ON   it was not, after all   CLOSING -> OFF   it was
- * UNWATCHED is ON without a watcher; the next to join starts one. RETIRED is final. */
+ * UNWATCHED is ON without a watcher; the next to join starts one. RETIRED ends a recording. */
 enum state { OFF, ON, CLOSING, UNWATCHED, RETIRED };
 enum lock { FREE, HELD, WANTED };
 
@@ -111,6 +111,14 @@ void monitor_retire(void) {
     return;
   uint64_t mask = lock();
   retire_locked();
+  unlock(mask);
+}
+
+void monitor_restart(void) {
+  uint64_t mask = lock();
+  members = NULL;
+  watched = false;
+  set_state(OFF);
   unlock(mask);
 }
 

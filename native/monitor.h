@@ -28,9 +28,12 @@ bool monitor_empty(uint64_t *visits);
 /* Switches off all but the roots' sleds, unless someone is inside. */
 void monitor_switch_off(void);
 
-/* Switches everything off for good. */
+/* Switches everything off for the rest of the recording. */
 void monitor_retire(void);
 bool monitor_retired(void);
+
+/* For a new recording, once the members of the last are gone. */
+void monitor_restart(void);
 
 /* The watcher says that it is about to end. It may not while the sleds are on, unless it insists;
  * the next member to join then starts another. */

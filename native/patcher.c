@@ -102,6 +102,16 @@ static void write_sleds(struct module *module, enum sleds wanted) {
   }
 }
 
+/* A bystander may be paused in the stubs of an earlier recording. Only their constants change. */
+static bool write_stubs(struct module *module) {
+  uintptr_t page = (uintptr_t)module->stubs;
+  if (!protect(page, page + DP_PAGE, PROT_READ | PROT_WRITE | PROT_EXEC))
+    return false;
+  sleds_write_stubs(module, module->stubs);
+  module->stubs_written = protect(page, page + DP_PAGE, PROT_READ | PROT_EXEC);
+  return module->stubs_written;
+}
+
 OFF_THE_CLOCK bool patcher_switch(struct module *module, enum sleds wanted) {
   if (!module->plan)
     return true;
@@ -115,17 +125,12 @@ OFF_THE_CLOCK bool patcher_switch(struct module *module, enum sleds wanted) {
     module->usable = SLEDS_NONE;
     return patcher_switch(module, SLEDS_NONE);
   }
-  if (!module->stubs) {
-    uint8_t *stubs = map_near(module);
-    if (!stubs) {
-      module->usable = SLEDS_NONE;
-      return true;
-    }
-    sleds_write_stubs(module, stubs);
-    if (!protect((uintptr_t)stubs, (uintptr_t)stubs + DP_PAGE, PROT_READ | PROT_EXEC))
-      return false;
-    module->stubs = stubs;
+  if (!module->stubs && !(module->stubs = map_near(module))) {
+    module->usable = SLEDS_NONE;
+    return true;
   }
+  if (!module->stubs_written && !write_stubs(module))
+    return false;
 
   module->torn = true;
   bool writable = protect_code(module, true);
@@ -145,16 +150,18 @@ void patcher_forget(struct module *module) {
     SYSTEM(SYS_munmap, module->stubs, DP_PAGE);
 }
 
-void patcher_hook_loader(uintptr_t function) {
-  const struct module *loader = module_at(function);
-  uint8_t *stub = loader && sleds_can_divert(function) ? map_near(loader) : NULL;
-  if (stub)
-    sleds_write_loader_stub(stub);
-  if (stub && protect((uintptr_t)stub, (uintptr_t)stub + DP_PAGE, PROT_READ | PROT_EXEC) &&
-      protect_code(loader, true)) {
-    sleds_divert(function, stub);
-    protect_code(loader, false);
-  } else {
-    channel_fault(DP_FAULT_NO_LOADER_HOOK, 0);
-  }
+bool patcher_hook_loader(const struct module *loader, uintptr_t function) {
+  uint8_t *stub = sleds_can_divert(function) ? map_near(loader) : NULL;
+  if (!stub)
+    return false;
+  sleds_write_loader_stub(stub);
+  if (!protect((uintptr_t)stub, (uintptr_t)stub + DP_PAGE, PROT_READ | PROT_EXEC) ||
+      !protect_code(loader, true))
+    return false;
+  sleds_aim(function, stub);
+  synchronise_cores();
+  sleds_divert(function);
+  synchronise_cores();
+  protect_code(loader, false);
+  return true;
 }

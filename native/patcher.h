@@ -13,4 +13,4 @@ bool patcher_switch(struct module *module, enum sleds wanted);
 void patcher_forget(struct module *module);
 
 /* Diverts the empty function that the loader calls for debuggers to runtime_loader_event. */
-void patcher_hook_loader(uintptr_t function);
+bool patcher_hook_loader(const struct module *loader, uintptr_t function);

@@ -1,10 +1,10 @@
 #include "plans.h"
 
-#include <fcntl.h>
 #include <limits.h>
 #include <sys/stat.h>
 
 #include "channel.h"
+#include "runtime.h"
 #include "system.h"
 
 #define LONGEST_WAIT_NS (30 * NS_PER_SECOND)
@@ -60,7 +60,7 @@ static uint64_t publish_path(const char *name, bool executable) {
   return at;
 }
 
-static uint32_t ask(const struct stat *file, uint64_t path_at) {
+static uint32_t ask(const struct stat *file, uint64_t path_at, uintptr_t address) {
   /* Relaxed: it only claims the slot; `state` publishes it. */
   uint32_t index = __atomic_fetch_add(&channel_header->module_count, 1, __ATOMIC_RELAXED);
   if (index >= DP_MAX_MODULES) {
@@ -74,6 +74,7 @@ static uint32_t ask(const struct stat *file, uint64_t path_at) {
       .inode = file->st_ino,
       .size = (uint64_t)file->st_size,
       .modified_ns = modified_ns(file),
+      .address = address,
       .path_at = path_at,
   };
   __atomic_store_n(&module->state, DP_MODULE_ASKED, __ATOMIC_RELEASE);
@@ -88,15 +89,7 @@ static char deepprof_state(void) {
     *--digit = (char)('0' + pid % 10);
   size_t length = append(text, 0, sizeof text, "/proc/");
   append(text, append(text, length, sizeof text, digit), sizeof text, "/stat");
-  long file = SYSTEM(SYS_openat, AT_FDCWD, text, O_RDONLY | O_CLOEXEC);
-  if (file < 0)
-    return 0;
-  long at = SYSTEM(SYS_read, file, text, sizeof text) - 2;
-  SYSTEM(SYS_close, file);
-  while (at-- > 0)
-    if (text[at] == ')')
-      return text[at + 2];
-  return 0;
+  return process_state(text);
 }
 
 /* The program waits only while deepprof is working on the answer. */
@@ -114,21 +107,30 @@ static bool await_answer(struct dp_module *module) {
   return true;
 }
 
-const struct dp_plan *plan_for(const char *name, bool executable, uint32_t *index) {
-  *index = DP_MAX_MODULES;
+static uint32_t index_by_name(const char *name, bool executable) {
   executable = executable && !name[0];
   if (executable)
     name = "/proc/self/exe";
   struct stat file = {0};
   if (SYSTEM(SYS_newfstatat, AT_FDCWD, name, &file) < 0)
-    return NULL; /* the vDSO */
-  *index = find(&file);
-  if (*index == DP_MAX_MODULES)
-    *index = ask(&file, publish_path(name, executable));
+    return DP_MAX_MODULES; /* the vDSO */
+  uint32_t index = find(&file);
+  return index < DP_MAX_MODULES ? index : ask(&file, publish_path(name, executable), 0);
+}
+
+const struct dp_plan *plan_for(const char *name, uintptr_t address, bool executable,
+                               uint32_t *index) {
+  *index = runtime_attached ? ask(&(struct stat){0}, 0, address) : index_by_name(name, executable);
   if (*index == DP_MAX_MODULES)
     return NULL;
   struct dp_module *module = &channel_header->modules[*index];
   if (!mapped[*index] && await_answer(module) && module->plan_at)
     mapped[*index] = channel_map(module->plan_at, round_up(module->plan_bytes, DP_PAGE));
   return mapped[*index];
+}
+
+void plans_forget(void) {
+  for (uint32_t i = 0; i < DP_MAX_MODULES; i++)
+    if (mapped[i])
+      mapped[i] = NULL;
 }

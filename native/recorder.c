@@ -14,14 +14,19 @@ THREAD_LOCAL struct recorder *recording;
 THREAD_LOCAL uintptr_t lowest_watched = WATCH_NOTHING;
 THREAD_LOCAL struct recorder *own_recorder;
 
-static struct recorder *recorders;
+static struct recorder *recorders, *all_recorders;
+static uint32_t acquiring;
+static uint32_t owners_lock; /* a thread's variables last as long as it owns its recorder */
 static pthread_key_t thread_end_key;
 
 bool recorders_start(void (*on_thread_end)(void *)) {
   return pthread_key_create(&thread_end_key, on_thread_end) == 0;
 }
 
-void recorders_after_fork(void) { recorders = NULL; }
+void recorders_after_fork(void) {
+  recorders = NULL;
+  acquiring = 0;
+}
 
 /* Gives the recorder an empty record in this process's part of the shared file. */
 static bool enlist(struct recorder *recorder) {
@@ -47,7 +52,10 @@ static bool enlist(struct recorder *recorder) {
 
 static void take_over(struct recorder *recorder) {
   recorder->shared->threads++;
-  recorder->shared->tid = (uint64_t)SYSTEM(SYS_gettid);
+  recorder->shared->tid = recorder->tid = (uint32_t)SYSTEM(SYS_gettid);
+  recorder->recording = &recording;
+  recorder->lowest_watched = &lowest_watched;
+  recorder->own_recorder = &own_recorder;
   SYSTEM(SYS_prctl, PR_GET_NAME, recorder->thread_name);
   *recorder->gate = GATE_OPEN;
 }
@@ -69,14 +77,18 @@ static struct recorder *create(void) {
   recorder->owned = 1;
   recorder->gate = memory_take_wiped_word();
   recorder->vector_state = memory_take(ARCH_VECTOR_STATE_BYTES);
-  return recorder->gate && recorder->vector_state && frames_start(recorder) && enlist(recorder)
-             ? recorder
-             : NULL;
+  if (!recorder->gate || !recorder->vector_state || !frames_start(recorder) || !enlist(recorder))
+    return NULL;
+  /* Relaxed: the list is read only after `acquiring` has been seen at 0. */
+  recorder->next_of_all = __atomic_exchange_n(&all_recorders, recorder, __ATOMIC_RELAXED);
+  return recorder;
 }
 
 struct recorder *recorder_acquire(void) {
   uint64_t mask = signals_block();
-  if (!own_recorder) { /* a signal handler may have come first */
+  /* Sequentially consistent, with the monitor's state: whoever retires it sees this, or is seen. */
+  __atomic_fetch_add(&acquiring, 1, __ATOMIC_SEQ_CST);
+  if (!own_recorder && !monitor_retired()) { /* a signal handler may have come first */
     struct recorder *recorder = reuse();
     own_recorder = recorder = recorder ? recorder : create();
     if (recorder) {
@@ -85,9 +97,29 @@ struct recorder *recorder_acquire(void) {
                         recorder->vector_state);
     }
   }
+  __atomic_fetch_sub(&acquiring, 1, __ATOMIC_SEQ_CST);
   signals_restore(mask);
   return own_recorder;
 }
+
+bool recorders_being_acquired(void) { return __atomic_load_n(&acquiring, __ATOMIC_SEQ_CST); }
+
+struct recorder *recorders_all(void) { return all_recorders; }
+
+void recorders_disown(void) {
+  slow_lock(&owners_lock);
+  for (struct recorder *recorder = all_recorders; recorder; recorder = recorder->next_of_all)
+    /* A thread may have ended without telling us, and its variables' memory be in other use. */
+    if (readable((uintptr_t)recorder->own_recorder) && *recorder->own_recorder == recorder) {
+      *recorder->lowest_watched = WATCH_NOTHING;
+      *recorder->recording = NULL;
+      /* Release: a stub that loads NULL here has not passed its test of the others. */
+      __atomic_store_n(recorder->own_recorder, NULL, __ATOMIC_RELEASE);
+    }
+  slow_unlock(&owners_lock);
+}
+
+void recorders_forget(void) { recorders = all_recorders = NULL; }
 
 void recorder_release(struct recorder *recorder) {
   fibers_forget(recorder);
@@ -95,7 +127,10 @@ void recorder_release(struct recorder *recorder) {
   for (int i = 0; i < STACK_CACHE; i++)
     recorder->stack_cache[i].root.cfa = 0;
   recorder_stop_watching();
+  slow_lock(&owners_lock);
   own_recorder = NULL;
+  recorder->own_recorder = NULL;
+  slow_unlock(&owners_lock);
   __atomic_store_n(&recorder->owned, 0, __ATOMIC_RELEASE);
 }
 

@@ -105,6 +105,12 @@ struct recorder {
 
   void *vector_state;
   struct recorder *next;
+  struct recorder *next_of_all;
+  /* Its thread, and that thread's variables. */
+  uint32_t tid;
+  struct recorder **own_recorder, **recording;
+  uintptr_t *lowest_watched;
+  uint64_t cpu_at_grace;
   uint8_t thread_name[16];
   struct mark_writer marks;
 };
@@ -133,8 +139,15 @@ extern THREAD_LOCAL struct recorder *own_recorder;
 bool recorders_start(void (*on_thread_end)(void *));
 void recorders_after_fork(void);
 
+/* NULL if there is no memory, or the recording has ended. */
 struct recorder *recorder_acquire(void);
 void recorder_release(struct recorder *recorder);
+
+/* The steps of ending a recording, which session.c orders. */
+bool recorders_being_acquired(void);
+struct recorder *recorders_all(void); /* those of a parent process too */
+void recorders_disown(void);
+void recorders_forget(void);
 
 /* In a forked child: starts a new tree, with the inherited frames open but not counted again. */
 bool recorder_adopt(struct recorder *recorder);

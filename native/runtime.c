@@ -2,8 +2,8 @@
 
 #include <pthread.h>
 
+#include "control.h"
 #include "deferred.h"
-#include "memory.h"
 #include "modules.h"
 #include "patcher.h"
 #include "system.h"
@@ -18,6 +18,8 @@ int __cxa_atexit(void (*function)(void *), void *argument, void *module);
 /* 0 in a forked child until it has a record of its own. The kernel wipes it, so this holds also
  * after a fork that runs no pthread_atfork handlers. */
 static uintptr_t *same_process;
+static bool has_recorded;
+bool runtime_attached;
 
 void runtime_retired(void) {
   if (channel_process)
@@ -111,38 +113,76 @@ static void end_thread(void *unused) {
   signals_restore(mask);
 }
 
-static const char *channel_path(char **environment) {
-  for (; environment && *environment; environment++) {
-    const char *wanted = CHANNEL_VARIABLE, *text = *environment;
-    while (*wanted && *wanted == *text)
-      wanted++, text++;
-    if (!*wanted)
-      return text;
-  }
+/* What outlasts a recording. */
+static bool start_once(void) {
+  if (same_process)
+    return true;
+  uintptr_t *page = map_private(DP_PAGE);
+  if (!page || !recorders_start(end_thread))
+    return false;
+  SYSTEM(SYS_madvise, page, DP_PAGE, MADV_WIPEONFORK);
+  same_process = page;
+  *same_process = 1;
+  arch_start();
+  pthread_atfork(before_fork, in_forking_parent, in_forked_child);
+  /* Registered first and for no module, it runs after every other handler and destructor. */
+  __cxa_atexit(end_invocation, NULL, NULL);
+  unwind_start();
+  return true;
+}
+
+bool runtime_start(void) {
+  clock_start();
+  has_recorded = start_once();
+  if (has_recorded)
+    runtime_active(); /* in the child of a process that was recorded before */
+  if (!has_recorded || !channel_add_process())
+    return false;
+  patcher_start();
+  monitor_restart();
+  modules_start();
+  return true;
+}
+
+bool runtime_has_recorded(void) { return has_recorded; }
+
+void runtime_forget(void) { has_recorded = false; }
+
+/* What follows `prefix` in the text, or NULL. */
+static const char *after(const char *text, const char *prefix) {
+  while (*prefix && *prefix == *text)
+    prefix++, text++;
+  return *prefix ? NULL : text;
+}
+
+static const char *variable(char **environment, const char *prefix) {
+  for (; environment && *environment; environment++)
+    if (after(*environment, prefix))
+      return after(*environment, prefix);
   return NULL;
+}
+
+static bool is_preloaded(char **environment) {
+  for (const char *text = variable(environment, "LD_PRELOAD="); text && *text; text++)
+    if (after(text, "libdeepprof.so"))
+      return true;
+  return false;
 }
 
 /* Linked with -z initfirst, so this runs before the constructors of the program's libraries, which
  * may call a root, and before libc's, which is what sets `environ`. */
 __attribute__((constructor)) static void start(int count, char **arguments, char **environment) {
   (void)count, (void)arguments;
-  const char *path = channel_path(environment);
+  /* A thread that deepprof has started is loading it, and will go on to serve. */
+  if (SYSTEM(SYS_gettid) != SYSTEM(SYS_getpid))
+    return;
+  const char *path = variable(environment, CHANNEL_VARIABLE);
+  if (!path && is_preloaded(environment))
+    control_lie_dormant();
   if (!path || !channel_open(path))
     return;
-  if (!settings.follow_children && SYSTEM(SYS_getppid) != settings.deepprof_pid) {
-    channel_close();
-    return;
-  }
-  arch_start();
-  clock_start();
-  same_process = memory_take_wiped_word();
-  if (!same_process || !channel_add_process() || !recorders_start(end_thread))
-    return;
-  *same_process = 1;
-  pthread_atfork(before_fork, in_forking_parent, in_forked_child);
-  /* Registered first and for no module, it runs after every other handler and destructor. */
-  __cxa_atexit(end_invocation, NULL, NULL);
-  unwind_start();
-  patcher_start();
-  modules_start();
+  if (settings.follow_children || SYSTEM(SYS_getppid) == settings.deepprof_pid)
+    runtime_start();
+  else
+    channel_forget();
 }

@@ -36,6 +36,8 @@ bool sampling_charge(uint64_t ticks) {
   return __atomic_load_n(&resting, __ATOMIC_RELAXED);
 }
 
+void sampling_forget(void) { paid_at = switching_ticks = resting = false; }
+
 void sampling_charge_switching(uint64_t ticks) {
   __atomic_store_n(&switching_ticks, ticks, __ATOMIC_RELAXED);
   sampling_charge(ticks);

@@ -16,10 +16,11 @@ void sled_write_body(const struct module *module, const struct dp_sled *sled);
 /* One atomic store, safe while other threads run the sled. */
 void sled_switch(const struct module *module, const struct dp_sled *sled, bool on);
 
-/* For an empty function with padding after it, before other threads exist. */
+/* For an empty function with padding after it. Aiming changes nothing that runs. */
 bool sleds_can_divert(uintptr_t function);
 void sleds_write_loader_stub(uint8_t *page);
-void sleds_divert(uintptr_t function, const uint8_t *stub);
+void sleds_aim(uintptr_t function, const uint8_t *stub);
+void sleds_divert(uintptr_t function);
 
 /* Where the jump after a tail sled is about to go, or 0 if it cannot be decoded. `in_sled` is the
  * return address of the sled's call. */

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/futex.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -56,6 +57,33 @@ static inline uint64_t monotonic_ns(void) {
   SYSTEM(SYS_clock_gettime, CLOCK_MONOTONIC, &now);
   return (uint64_t)(now.tv_sec * NS_PER_SECOND + now.tv_nsec);
 }
+
+/* The state that ps shows, from a `stat` file in /proc; 0 if that does not tell. */
+static inline char process_state(const char *path) {
+  char text[64] = {0};
+  long file = SYSTEM(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
+  if (file < 0)
+    return 0;
+  long at = SYSTEM(SYS_read, file, text, sizeof text) - 2;
+  SYSTEM(SYS_close, file);
+  while (at-- > 0)
+    if (text[at] == ')')
+      return text[at + 2];
+  return 0;
+}
+
+/* For what is rarely wanted, with signals blocked. The word holds the pid, so that it is free in a
+ * forked child. */
+static inline void slow_lock(uint32_t *word) {
+  uint32_t pid = (uint32_t)SYSTEM(SYS_getpid);
+  struct timespec nap = {.tv_nsec = NS_PER_MS / 10};
+  /* Acquire: pairs with slow_unlock. */
+  while (__atomic_exchange_n(word, pid, __ATOMIC_ACQUIRE) == pid)
+    SYSTEM(SYS_nanosleep, &nap);
+}
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): the builtin writes to it */
+static inline void slow_unlock(uint32_t *word) { __atomic_store_n(word, 0, __ATOMIC_RELEASE); }
 
 /* Sleeps while *word == value, for less than a second. */
 static inline void futex_wait(uint32_t *word, uint32_t value, long ns) {

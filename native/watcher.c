@@ -100,4 +100,7 @@ bool watcher_start(void) {
   return true;
 }
 
+/* Acquire: pairs with the kernel's store as it ends. */
+bool watcher_is_running(void) { return __atomic_load_n(&stack_in_use, __ATOMIC_ACQUIRE); }
+
 void watcher_after_fork(void) { stack_in_use = 0; }

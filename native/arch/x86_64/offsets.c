@@ -50,6 +50,8 @@ AT(NODE_TYPICAL_TICKS, dp_node, typical_ticks);
 AT(NODE_SAMPLE_MASK, dp_node, sample_mask);
 AT(NODE_NEXT_IN_BUCKET, dp_node, next_in_bucket);
 
+SAME(ASM_LIBRARY_DESCRIPTOR, DP_LIBRARY_DESCRIPTOR);
+
 AT(CALL_OPENED, dp_call, opened);
 AT(CALL_TICKS, dp_call, ticks);
 AT(CALL_NODE, dp_call, node);

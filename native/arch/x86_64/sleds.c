@@ -8,8 +8,9 @@
  *   PLT entry      ff 25 <disp32>      ff 25 <disp32 of a slot in the stubs>
  *
  * The head is the first instruction of the "off" form; the body is the rest. The body is written
- * once, while the head still skips it, and never again: another thread may be paused inside it, or
- * due to return to it. After that one aligned store to the head switches the sled either way. */
+ * while the head still skips it, and never restored: another thread may be paused inside it, or due
+ * to return to it. A later recording changes only where it calls. After that one aligned store to
+ * the head switches the sled either way. */
 #include "sleds.h"
 
 #include <cpuid.h>
@@ -236,8 +237,8 @@ bool sleds_can_divert(uintptr_t function) {
 
 void sleds_write_loader_stub(uint8_t *page) { put_far_jump(page, hook_loader); }
 
-void sleds_divert(uintptr_t function, const uint8_t *stub) {
-  uint8_t *at = past_endbr(function);
-  put_displacement(at + 1, stub);
-  *(volatile uint8_t *)at = JUMP;
+void sleds_aim(uintptr_t function, const uint8_t *stub) {
+  put_displacement(past_endbr(function) + 1, stub);
 }
+
+void sleds_divert(uintptr_t function) { *(volatile uint8_t *)past_endbr(function) = JUMP; }

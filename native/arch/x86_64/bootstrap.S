@@ -1,0 +1,150 @@
+/* The code that deepprof copies into a running process, to start a thread that loads the runtime.
+ *
+ * A thread is borrowed for one call of pthread_create, and puts everything back by itself. So
+ * deepprof can let go of it at once, and may be killed at any moment. It arrives with the address to
+ * go on at on top of its stack, below its red zone. Nothing here is run in place. */
+#include <sys/syscall.h>
+
+#include "offsets.h"
+
+#define RED_ZONE 128
+#define SAVED_BYTES (12 * 8)
+#define VECTOR_COMPONENTS 0xe7
+#define XSAVE_HEADER 512
+#define SET_MASK 2
+#define ALL_BUT_SETXID 0xfffffffeffffffff /* glibc's setuid has to reach every thread */
+#define CLOSE_RANGE 436
+#define UNSHARE 2
+#define ALLOW_SEALING 2
+#define GET_SEALS 1034
+#define NOW 2
+#define LOOKS 5000
+
+        .section deepprof_bootstrap, "aR"
+        .p2align 3
+start:
+pthread_create_at: .quad 0
+dlopen_at:      .quad 0
+dlsym_at:       .quad 0
+serve_at:       .quad 0
+has_xsave:      .long 0
+        .long   entry - start, way_back - start, SAVED_BYTES
+
+        .macro  vectors with_xsave, without
+        mov     $VECTOR_COMPONENTS, %eax
+        xor     %edx, %edx
+        cmpb    $0, has_xsave(%rip)
+        je      1f
+        \with_xsave (%rsp)
+        jmp     2f
+1:      \without (%rsp)
+2:
+        .endm
+
+        .macro  system number
+        mov     $\number, %eax
+        syscall
+        .endm
+
+entry:  pushfq
+        .irp    register, rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11, rbx, rbp
+        push    %\register
+        .endr
+        mov     %rsp, %rbp
+        push    %r12
+        push    %r13
+        push    %r14
+        push    %r15
+        lea     -48 - ASM_VECTOR_STATE_BYTES(%rbp), %rsp
+        and     $-64, %rsp
+        cld
+        lea     XSAVE_HEADER(%rsp), %rdi
+        mov     $64, %ecx
+        xor     %eax, %eax
+        rep stosb
+        vectors xsave64, fxsave64
+
+        /* The new thread inherits the mask, and must take none of the program's signals. */
+        movabs  $ALL_BUT_SETXID, %rax
+        lea     -40(%rbp), %rsi
+        mov     %rax, (%rsi)
+        mov     %rsi, %rdx
+        call    set_mask
+        lea     -48(%rbp), %rdi
+        xor     %esi, %esi
+        lea     thread(%rip), %rdx
+        xor     %ecx, %ecx
+        call    *pthread_create_at(%rip)
+
+way_back:
+        lea     -48 - ASM_VECTOR_STATE_BYTES(%rbp), %rsp
+        and     $-64, %rsp
+        lea     -40(%rbp), %rsi
+        xor     %edx, %edx
+        call    set_mask
+        vectors xrstor64, fxrstor64
+        lea     -32(%rbp), %rsp
+        .irp    register, r15, r14, r13, r12, rbp, rbx, r11, r10, r9, r8, rdi, rsi, rdx, rcx, rax
+        pop     %\register
+        .endr
+        popfq
+        ret     $RED_ZONE
+
+set_mask:
+        mov     $SET_MASK, %edi
+        mov     $8, %r10d
+        system  SYS_rt_sigprocmask
+        ret
+
+/* With descriptors of its own, it waits for deepprof to write the runtime to a memfd and seal it. So
+ * the process need not be able to see deepprof's files. Unlike the borrowed thread, it can wait for
+ * the loader's lock. */
+thread: push    %rbx
+        mov     serve_at(%rip), %rax
+        test    %rax, %rax
+        jnz     2f
+        xor     %edi, %edi
+        mov     $-1, %esi
+        mov     $UNSHARE, %edx
+        system  CLOSE_RANGE
+        test    %eax, %eax
+        jnz     3f
+        lea     file_name(%rip), %rdi
+        mov     $ALLOW_SEALING, %esi
+        system  SYS_memfd_create
+        mov     %eax, %edi
+        mov     $ASM_LIBRARY_DESCRIPTOR, %esi
+        system  SYS_dup2
+        mov     $LOOKS, %ebx
+1:      dec     %ebx
+        jz      3f
+        lea     millisecond(%rip), %rdi
+        xor     %esi, %esi
+        system  SYS_nanosleep
+        mov     $ASM_LIBRARY_DESCRIPTOR, %edi
+        mov     $GET_SEALS, %esi
+        system  SYS_fcntl
+        test    %eax, %eax
+        jle     1b
+        lea     path(%rip), %rdi
+        mov     $NOW, %esi
+        call    *dlopen_at(%rip)
+        test    %rax, %rax
+        jz      3f
+        mov     %rax, %rdi
+        lea     symbol(%rip), %rsi
+        call    *dlsym_at(%rip)
+2:      pop     %rbx
+        xor     %edi, %edi
+        jmp     *%rax
+3:      pop     %rbx
+        ret
+
+#define TEXT(number) #number
+#define PATH(number) "/proc/thread-self/fd/", TEXT(number)
+millisecond: .quad 0, 1000000
+file_name: .asciz "libdeepprof.so"
+symbol: .asciz  "deepprof_serve"
+path:   .ascii  PATH(ASM_LIBRARY_DESCRIPTOR), "\0"
+
+        .section .note.GNU-stack, "", @progbits

@@ -1,0 +1,94 @@
+/* The sleds may be off and a thread still be in a hook, or about to close the gate. Hooks take no
+ * lock and announce nothing, so their memory is freed only after a grace period: once each thread
+ * with a recorder has been seen asleep, or has run for far longer than a hook does, with its gate
+ * open. There are two: one after which no invocation begins, so that the threads can be made to
+ * forget their recorders, and one after which none still has its recorder in a register. */
+#include "session.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+
+#include "memory.h"
+#include "modules.h"
+#include "plans.h"
+#include "recorder.h"
+#include "runtime.h"
+#include "sampling.h"
+#include "system.h"
+#include "watcher.h"
+
+#define PATIENCE_NS (2 * NS_PER_SECOND)
+#define LONGER_THAN_A_HOOK_NS (2 * NS_PER_MS)
+#define CPU_CLOCK_OF(tid) ((int)(~(unsigned)(tid) << 3 | 6))
+
+static uint64_t deadline;
+
+static bool wait_a_little(void) {
+  struct timespec nap = {.tv_nsec = NS_PER_MS / 2};
+  SYSTEM(SYS_nanosleep, &nap);
+  return monotonic_ns() < deadline;
+}
+
+/* 0 if it is no thread of this process. */
+static uint64_t cpu_ns(uint32_t tid) {
+  struct timespec used = {0};
+  bool known = SYSTEM(SYS_clock_gettime, CPU_CLOCK_OF(tid), &used) == 0;
+  return known ? (uint64_t)(used.tv_sec * NS_PER_SECOND + used.tv_nsec) + 1 : 0;
+}
+
+static bool is_asleep(uint32_t tid) {
+  char text[64];
+  /* NOLINTNEXTLINE(clang-analyzer-security.insecureAPI.DeprecatedOrUnsafeBufferHandling) */
+  (void)snprintf(text, sizeof text, "/proc/self/task/%u/stat", tid);
+  char state = process_state(text);
+  return state == 'S' || state == 'Z';
+}
+
+static bool grace_period(void) {
+  for (struct recorder *recorder = recorders_all(); recorder; recorder = recorder->next_of_all)
+    recorder->cpu_at_grace = cpu_ns(recorder->tid);
+  for (struct recorder *recorder = recorders_all(); recorder; recorder = recorder->next_of_all)
+    for (uint64_t used = 0; (used = cpu_ns(recorder->tid));) {
+      bool moved_on =
+          used > recorder->cpu_at_grace + LONGER_THAN_A_HOOK_NS || is_asleep(recorder->tid);
+      /* Relaxed: the system calls before and after it order it. */
+      if (moved_on && __atomic_load_n(recorder->gate, __ATOMIC_RELAXED) <= GATE_OPEN)
+        break;
+      if (!wait_a_little())
+        return false;
+    }
+  return true;
+}
+
+long session_end(void) {
+  if (!runtime_has_recorded())
+    return 0;
+  if (!runtime_attached && !channel_abandoned())
+    return -EBUSY;
+  runtime_active(); /* a forked child has to know that it is one */
+  monitor_retire();
+  deadline = monotonic_ns() + PATIENCE_NS;
+  while (watcher_is_running() || recorders_being_acquired() || !modules_all_off())
+    if (!wait_a_little())
+      return -EAGAIN;
+  if (!grace_period())
+    return -EAGAIN;
+  recorders_disown();
+  if (!grace_period())
+    return -EAGAIN;
+  recorders_forget();
+  modules_forget_plans();
+  plans_forget();
+  sampling_forget();
+  runtime_forget();
+  channel_forget();
+  memory_release_all();
+  return 0;
+}
+
+long session_start(long file) {
+  if (runtime_has_recorded() || !channel_use(file))
+    return -EINVAL;
+  runtime_attached = true;
+  return runtime_start() ? 0 : -ENOMEM;
+}

@@ -1,0 +1,11 @@
+/* Recording a process that goes on afterwards, any number of times. The results are 0 or a negative
+ * errno. Only the control thread calls these. */
+#pragma once
+
+/* Starts recording into the file, whose header deepprof has filled in. */
+long session_start(long file);
+
+/* Switches the sleds off and frees all that the recording took, if there is one. EBUSY means that a
+ * deepprof which launched the process still records it; EAGAIN, that a thread is stuck in a hook.
+ */
+long session_end(void);
