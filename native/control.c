@@ -83,10 +83,11 @@ static void answer_requests(struct dp_control *control, bool dormant) {
       /* Release: pairs with deepprof's reading this before the result. */
       __atomic_store_n(&control->answered, answered = asked, __ATOMIC_RELEASE);
       futex_wake(&control->answered);
-      engaged = request != DP_REQUEST_STOP || result != 0;
+      engaged = request != DP_REQUEST_STOP;
       patient_until = 0;
     } else if (engaged && !has_controller()) {
-      engaged = carry_out(DP_REQUEST_STOP, &file) == -EAGAIN;
+      carry_out(DP_REQUEST_STOP, &file);
+      engaged = false;
     } else if (engaged || (!dormant && monotonic_ns() < patient_until)) {
       futex_wait(&control->asked, asked, LOOK_NS);
     } else if (dormant) {

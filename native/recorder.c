@@ -113,8 +113,7 @@ void recorders_disown(void) {
     if (readable((uintptr_t)recorder->own_recorder) && *recorder->own_recorder == recorder) {
       *recorder->lowest_watched = WATCH_NOTHING;
       *recorder->recording = NULL;
-      /* Release: a stub that loads NULL here has not passed its test of the others. */
-      __atomic_store_n(recorder->own_recorder, NULL, __ATOMIC_RELEASE);
+      *recorder->own_recorder = NULL;
     }
   slow_unlock(&owners_lock);
 }

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from deepprof import __version__
 from deepprof.cli import (
+    attach,
     diff,
     doctor,
     explain,
@@ -26,6 +27,7 @@ from deepprof.errors import DeepprofError, LaunchError
 
 _COMMANDS = {
     "run": run,
+    "attach": attach,
     "report": report,
     "explain": explain,
     "diff": diff,

@@ -40,8 +40,8 @@ def _futex(word: Any, operation: int, value: int, timeout: Any = ffi.NULL) -> No
     libc.syscall(_SYS_FUTEX[platform.machine()], word, *numbers, timeout)
 
 
-def futex_wait(word: Any, value: int, seconds: int) -> None:
-    _futex(word, _FUTEX_WAIT, value, ffi.new("long[2]", [seconds, 0]))
+def futex_wait(word: Any, value: int, seconds: float) -> None:
+    _futex(word, _FUTEX_WAIT, value, ffi.new("long[2]", divmod(round(seconds * 1e9), 10**9)))
 
 
 def futex_wake(word: Any) -> None:
@@ -58,6 +58,7 @@ def _settings(options: Options, clock: Clock, costs: Costs) -> dict[str, int]:
         "memory_limit": limits.memory,
         "timeline_limit": limits.timeline_memory,
         "record_below": min(int(options.sample * 2**64), 2**64 - 1),
+        "most_invocations": options.count or 0,
         "budget": round(runtime.DP_FIXED / budget) if budget else 0,
         "timed_cost": round(costs.timed_ns * fixed_ticks),
         "counted_cost": round(costs.counted_ns * fixed_ticks),
@@ -119,12 +120,15 @@ class Channel:
 
 
 @contextmanager
-def open_channel(options: Options, clock: Clock, costs: Costs) -> Iterator[Channel]:
-    """The runtime works only while this thread is inside the block, and alive."""
-    descriptor = -1
+def open_channel(
+    options: Options, clock: Clock, costs: Costs, descriptor: int = -1
+) -> Iterator[Channel]:
+    """The runtime works only while this thread is inside the block, and alive. It takes over the
+    `descriptor` of an empty memfd, or else makes one."""
     try:
         try:
-            descriptor = os.memfd_create(MEMFD_NAME, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+            if descriptor < 0:
+                descriptor = os.memfd_create(MEMFD_NAME, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
             channel = Channel(descriptor, _settings(options, clock, costs))
         except OSError as error:
             raise DeepprofError(

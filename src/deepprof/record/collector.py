@@ -55,6 +55,8 @@ class Collector:
         self.functions = FunctionTable(loaded)
         self.any_process = False
         self.waits: Waits | None = None
+        self.only_pid = 0
+        """Of the one process, if it was attached to: it may know itself by another number."""
         self._channel, self._options, self._clock, self._loaded = channel, options, clock, loaded
         self._decoder = Decoder(clock, costs, self.functions)
         self._followed: list[Followed] = []
@@ -70,7 +72,8 @@ class Collector:
         try:
             for at, process in self._arena().chain("dp_process", newest, until=self._newest):
                 started = int(process["started"])
-                arrivals.append(Followed(at, int(process["pid"]) % 2**31, started, started))
+                pid = self.only_pid or int(process["pid"]) % 2**31
+                arrivals.append(Followed(at, pid, started, started))
         except CorruptError:
             self._done.tally["corrupt"] += 1
         self._newest = newest
@@ -126,6 +129,10 @@ class Collector:
     def typical_ns(self) -> int:
         """What the running processes' invocations would take, were each its thread's median."""
         return sum(seen.invocations * seen.median_ns for seen in self._glances())
+
+    def any_open(self) -> bool:
+        """Whether an invocation is being recorded."""
+        return any(recorder["began"] for _, recorder in self._recorders(self._arena()))
 
     def follow_waits(self) -> None:
         """Surveys the processes too."""

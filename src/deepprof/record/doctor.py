@@ -61,7 +61,7 @@ def check_machine() -> Iterator[Finding]:
     except OSError as error:
         yield Finding("problem", f"shared memory is out of reach ({error.strerror}): mount /proc")
     try:
-        Switches(os.getpid(), clock).close()
+        Switches([os.getpid()], clock).close()
         yield Finding("ok", "the kernel gives out context switches")
     except OSError as error:
         yield Finding("note", NO_SWITCHES.format(reason=error.strerror))

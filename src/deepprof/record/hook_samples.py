@@ -8,7 +8,7 @@ they are taken only while they are of use.
 
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -31,9 +31,9 @@ _SHORTEST_LOOK_NS = 30_000_000
 class HookSamples:
     """Raises OSError where the kernel forbids it."""
 
-    def __init__(self, pid: int) -> None:
+    def __init__(self, tids: Sequence[int]) -> None:
         event = Event(_CPU_CLOCK, _PERIOD_NS, _SAMPLE_IP, Flag.DISABLED)
-        self._rings = Rings(event, pid, _RING_PAGES)
+        self._rings = Rings(event, tids, _RING_PAGES)
         self._lock = threading.Lock()
         self._whole, self._on, self._resting = True, False, False
         self._count = self._modelled_before = 0

@@ -19,6 +19,7 @@ int pthread_mutex_lock(void *);
 int pthread_mutex_unlock(void *);
 int fallocate(int, int, long, long);
 int mprotect(void *, size_t, int);
+long ptrace(int, int, void *, void *);
 long syscall(long, ...);
 """
 

@@ -33,6 +33,8 @@ class Options:
     keep: Keep = field(default_factory=Keep)
     follow_children: bool = True
     limits: Limits = field(default_factory=Limits)
+    count: int | None = None
+    """No invocation after this many is counted."""
 
     @property
     def times_roots_alone(self) -> bool:

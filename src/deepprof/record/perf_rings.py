@@ -1,5 +1,6 @@
 """The kernel's records about a process and all that it starts, from `perf_event_open`."""
 
+import contextlib
 import enum
 import fcntl
 import mmap
@@ -7,6 +8,7 @@ import os
 import platform
 import struct
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +20,7 @@ _PERF_EVENT_OPEN = {"x86_64": 298, "aarch64": 241}
 _SOFTWARE = 1
 _CLOSE_ON_EXEC = 8
 _ATTRIBUTES = struct.Struct("<IIQQQQQ44xi")
-_ENABLE, _DISABLE = 0x2400, 0x2401
+_ENABLE, _DISABLE, _SET_OUTPUT = 0x2400, 0x2401, 0x2405
 _HEAD_AT, _TAIL_AT = 1024, 1032
 _LARGEST_RECORD = 64
 
@@ -77,20 +79,30 @@ def _usable_cpus() -> list[int]:
 
 
 class Rings:
-    """One for each CPU, since the kernel shares no other kind among threads. They have to be made
-    before the process starts any thread or child. Raises OSError where the kernel refuses."""
+    """One for each CPU, since the kernel shares no other kind among threads. They cover these
+    threads, and all that those start from now on. Raises OSError where the kernel refuses."""
 
-    def __init__(self, event: Event, pid: int, pages: int) -> None:
+    def __init__(self, event: Event, tids: Sequence[int], pages: int) -> None:
         self._room = pages * mmap.PAGESIZE
         self._descriptors: list[int] = []
         self._rings: dict[int, mmap.mmap] = {}
         try:
             for cpu in _usable_cpus():
-                self._descriptors.append(_open(event, pid, cpu))
-                self._rings[cpu] = mmap.mmap(self._descriptors[-1], mmap.PAGESIZE + self._room)
+                self._add_ring(event, tids, cpu)
         except OSError:
             self.close()
             raise
+
+    def _add_ring(self, event: Event, tids: Sequence[int], cpu: int) -> None:
+        first = len(self._descriptors)
+        for tid in tids:
+            with contextlib.suppress(ProcessLookupError):
+                self._descriptors.append(_open(event, tid, cpu))
+        if first == len(self._descriptors):
+            raise ProcessLookupError
+        self._rings[cpu] = mmap.mmap(self._descriptors[first], mmap.PAGESIZE + self._room)
+        for descriptor in self._descriptors[first + 1 :]:
+            fcntl.ioctl(descriptor, _SET_OUTPUT, self._descriptors[first])
 
     def switch(self, on: bool) -> None:
         for descriptor in self._descriptors:

@@ -72,6 +72,8 @@ class PlanServer(threading.Thread):
         self.modules: dict[int, Module] = {}
         """By their index in the shared header."""
         self.problems: list[str] = []
+        self.module_at: Callable[[int], Module | None] = lambda _: None
+        """Finds the file at an address of a process that was attached to."""
         self.on_doorbell: Callable[[], None] = lambda: None
         self._channel, self._selection, self._root_alone, self._say = (
             channel,
@@ -104,8 +106,10 @@ class PlanServer(threading.Thread):
 
     def _answer(self, index: int, request: Any) -> None:
         try:
-            module = self.modules[index] = self._module(request)
-            if len(module.sites):
+            module = self._module(request)
+            if module:
+                self.modules[index] = module
+            if module and len(module.sites):
                 plan = make_plan(module, self._selection, self._root_alone)
                 request.plan_at, request.plan_bytes = self._channel.add(plan), len(plan)
                 if not request.plan_at:
@@ -116,15 +120,22 @@ class PlanServer(threading.Thread):
             request.state = runtime.DP_MODULE_ANSWERED
             futex_wake(ffi.addressof(request, "state"))
 
-    def _module(self, request: Any) -> Module:
+    def _module(self, request: Any) -> Module | None:
+        if request.address:
+            module = self.module_at(request.address)
+            return module and (self._known.get(module.identity) or self._learn(module))
         identity = FileIdentity(request.device, request.inode, request.size, request.modified_ns)
         if identity not in self._known:
             text = self._channel.read(request.path_at, _LONGEST_PATH).partition(b"\0")[0]
-            module = self._known[identity] = _open(os.fsdecode(text), request.pid, identity)
-            if module.path != RUNTIME_PATH:
-                for message in self._selection.add([module]):
-                    self._say(message)
+            return self._learn(_open(os.fsdecode(text), request.pid, identity))
         return self._known[identity]
+
+    def _learn(self, module: Module) -> Module:
+        self._known[module.identity] = module
+        if module.path != RUNTIME_PATH:
+            for message in self._selection.add([module]):
+                self._say(message)
+        return module
 
 
 def _open(path: str, pid: int, identity: FileIdentity) -> Module:

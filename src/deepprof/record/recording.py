@@ -56,10 +56,11 @@ class Recording:
         self._samples: HookSamples | None = None
         self._sampled_scale: float | None = None
 
-    def observe(self, pid: int) -> None:
-        """Asks the kernel for its records, before the process has started any thread or child."""
+    def observe(self, tids: Sequence[int], local_tid: Callable[[int], int] | None = None) -> None:
+        """Asks the kernel for its records of these threads, and of all that they will start."""
         try:
-            self.collector.waits = Waits(Switches(pid, self._clock), self._channel, self._clock)
+            switches = Switches(tids, self._clock, local_tid)
+            self.collector.waits = Waits(switches, self._channel, self._clock)
         except ProcessLookupError:
             return
         except OSError as error:
@@ -67,7 +68,11 @@ class Recording:
         # With only some invocations recorded, the samples would also hold the others' hooks.
         if not self._options.times_roots_alone:
             with contextlib.suppress(OSError):
-                self._samples = HookSamples(pid)
+                self._samples = HookSamples(tids)
+
+    def admit_no_more(self) -> None:
+        """Invocations that begin from now on are not counted."""
+        self._channel.header.closing = 1
 
     def close(self) -> None:
         for source in (self._samples, self.collector.waits):

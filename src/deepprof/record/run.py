@@ -125,7 +125,7 @@ def run(
         cpu_before = _children_cpu_ns()
         clock.start_run()
         program = launch(path, command, environment, channel, mask)
-        recording.observe(program.pid)
+        recording.observe([program.pid])
         observed.callback(recording.close)
         with ExitStack() as running:
             # The program waits for its plans, so it cannot set a handler before the relay is ready.

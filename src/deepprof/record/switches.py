@@ -1,6 +1,7 @@
 """When the program's threads were off the CPU, from the kernel's context-switch records."""
 
 import os
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -30,12 +31,16 @@ _MOST_AWAY = 100_000
 class Switches:
     """Raises OSError where the kernel forbids it."""
 
-    def __init__(self, pid: int, clock: Clock) -> None:
+    def __init__(
+        self, tids: Sequence[int], clock: Clock, local_tid: Callable[[int], int] | None = None
+    ) -> None:
+        """`local_tid` is for a process in another pid namespace, which has numbers of its own."""
+        self._local_tid = local_tid
         event = Event(_DUMMY, 0, _SAMPLE_TID | _SAMPLE_TIME, _FLAGS)
         try:
-            self._rings = Rings(event, pid, _RING_PAGES[len(os.sched_getaffinity(0)) > _FEW_CPUS])
+            self._rings = Rings(event, tids, _RING_PAGES[len(os.sched_getaffinity(0)) > _FEW_CPUS])
         except PermissionError:
-            self._rings = Rings(event, pid, _RING_PAGES[-1])
+            self._rings = Rings(event, tids, _RING_PAGES[-1])
         self._clock = clock
         self._undecided = table(_RECORD)
         self._drained_at = clock.ticks()
@@ -48,9 +53,13 @@ class Switches:
         words = drained.words
         heads = np.flatnonzero(words[:-2] & ~_EITHER_WAY == _SWITCH)
         misc, since = words[heads] >> np.uint64(32), words[heads + 2].astype(np.int64) - ns
+        tids = (words[heads + 1] >> np.uint64(32)).astype(np.int64)
+        if self._local_tid:
+            distinct, where = np.unique(tids, return_inverse=True)
+            tids = np.array([*map(self._local_tid, distinct.tolist())], np.int64)[where]
         return table(
             _RECORD,
-            tid=words[heads + 1] >> np.uint64(32),
+            tid=tids,
             at=ticks + (since / self._clock.ns_per_tick).astype(np.int64),
             out=misc & np.uint64(_OUT) != 0,
             preempted=misc & np.uint64(_PREEMPTED) != 0,

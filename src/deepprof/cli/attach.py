@@ -1,0 +1,32 @@
+"""Record every call under the roots of a process that is already running."""
+
+import argparse
+
+from deepprof.cli.arguments import say, time_span, whole_number
+from deepprof.cli.recording import add_recording, options_of, show_outcome, showing_progress
+from deepprof.errors import DeepprofError
+
+_ERROR = 2
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-p", "--process", required=True, metavar="PID|NAME", help="a pid, or a program's name")
+    add("--duration", type=time_span, metavar="TIME", help="stop after this long (default: Ctrl-C)")
+    add("--count", type=whole_number(10**15), metavar="N", help="stop after N invocations")
+    add_recording(parser)
+    add("--no-children", action="store_true", help="children are never followed when attached")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    if 0 in (arguments.duration, arguments.count):
+        raise DeepprofError("that would record nothing", "give --duration or --count more than 0")
+
+    from deepprof.record.attach import attach
+    from deepprof.record.target import find_pid
+
+    options = options_of(arguments, follow_children=False, count=arguments.count)
+    with showing_progress() as progress:
+        outcome = attach(find_pid(arguments.process), options, arguments.duration, say, progress)
+    show_outcome(outcome, options.output)
+    return _ERROR if outcome.error else 0
