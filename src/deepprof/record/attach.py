@@ -75,8 +75,6 @@ def _record(
     target: Target, control: Control, recording: Recording, options: Options, seconds: float
 ) -> str:
     """Gives how it ended."""
-    with suppress(GoneError):
-        control.start()
     if not _await_end(recording, control, options.count, seconds):
         time.sleep(_POLL_SECONDS)
         return "ended" if target.has_ended else "ended, or executed another program"
@@ -117,8 +115,9 @@ def attach(
             for thread in (recording.plans, Autosave(recording, say, progress)):
                 thread.start()
                 running.callback(thread.stop)
-            if duration_ns is None and not options.count:
-                say(f"recording process {target.pid}; press Ctrl-C to finish")
+            with suppress(GoneError):
+                control.start()
+            say(f"recording process {target.pid}; press Ctrl-C to finish")
             seconds = math.inf if duration_ns is None else duration_ns / 1e9
             ending = Ending(_record(target, control, recording, options, seconds), clock.ticks(), 0)
             try:
