@@ -1,4 +1,4 @@
-"""Fetching and building SQLite and LevelDB, in a cache that git ignores."""
+"""Fetching and building SQLite, LevelDB and Redis, in a cache that git ignores."""
 
 import hashlib
 import tempfile
@@ -102,3 +102,16 @@ def db_bench(flags: Sequence[str]) -> Path:
     settings += ["-DHAVE_FDATASYNC=1", "-DHAVE_O_CLOEXEC=1", f"-I{source}", f"-I{source}/include"]
     files.append(source / "benchmarks" / "db_bench.cc")
     return _build("db_bench", files, [*flags, *settings], ["-lgmock", "-lgtest"])
+
+
+def redis(flags: Sequence[str]) -> Path:
+    """The folder that holds redis-server and redis-benchmark."""
+    source = _debian_source("redis")
+    if not (source / "src" / "redis-benchmark").exists():
+        print(f"building Redis with -O2 {' '.join(flags)}", flush=True)
+        run(
+            *("make", "-C", source / "src", "-j2", "redis-server", "redis-benchmark"),
+            *(f"CC={clang().replace('++', '')}", "MALLOC=libc"),
+            *(f"REDIS_CFLAGS={' '.join(flags)}", "OPTIMIZATION=-O2"),
+        )
+    return source / "src"

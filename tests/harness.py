@@ -100,6 +100,7 @@ class Workbench:
         for process in self._started:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
+        for process in self._started:
             process.__exit__(None, None, None)
 
     def build(self, source, *flags, name="program", version=None, sleds=SLEDS):

@@ -1,8 +1,9 @@
 /* The code that deepprof copies into a running process, to start a thread that loads the runtime.
  *
  * A thread is borrowed for one call of pthread_create, and puts everything back by itself. So
- * deepprof can let go of it at once, and may be killed at any moment. It arrives with the address to
- * go on at on top of its stack, below its red zone. Nothing here is run in place. */
+ * deepprof can let go of it at once, and may be killed at any moment. It arrives with two words below
+ * its red zone: where to go on, and a token, which it wipes once pthread_create is behind it. Nothing
+ * here is run in place. */
 #include <sys/syscall.h>
 
 #include "offsets.h"
@@ -77,6 +78,7 @@ entry:  pushfq
         call    *pthread_create_at(%rip)
 
 way_back:
+        movq    $0, SAVED_BYTES + 8(%rbp)
         lea     -48 - ASM_VECTOR_STATE_BYTES(%rbp), %rsp
         and     $-64, %rsp
         lea     -40(%rbp), %rsi
@@ -88,7 +90,7 @@ way_back:
         pop     %\register
         .endr
         popfq
-        ret     $RED_ZONE
+        ret     $8 + RED_ZONE
 
 set_mask:
         mov     $SET_MASK, %edi

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from deepprof.profile.instrumentation import Instrumentation
+
 Table = NDArray[np.void]
 
 
@@ -23,13 +25,19 @@ TIMELINE = np.dtype(
     [
         *_layout(
             "node pid tid kept_as cpu part",
-            "start_ns duration_ns shortest_ns sample_rank call_count switch_count",
+            "start_ns duration_ns shortest_ns sample_rank call_count switch_count "
+            "event_count events_dropped",
         ).descr,
         ("thread_name", "S16"),
+        ("tag", "S64"),
     ]
 )
 CALL = _layout("node", "start_ns duration_ns")
 SWITCH = _layout("node preempted cpu", "start_ns duration_ns")
+LONGEST_PAYLOAD = 256
+EVENT = np.dtype(
+    [*_layout("node kind", "start_ns value size").descr, ("payload", f"S{LONGEST_PAYLOAD}")]
+)
 OPEN_CALL = _layout("node pid tid part", "elapsed_ns")
 
 LAYOUTS = {
@@ -40,9 +48,10 @@ LAYOUTS = {
     "timelines": TIMELINE,
     "calls": CALL,
     "switches": SWITCH,
+    "events": EVENT,
     "open_calls": OPEN_CALL,
 }
-ALONG_TIMELINES = {"calls": "call_count", "switches": "switch_count"}
+ALONG_TIMELINES = {"calls": "call_count", "switches": "switch_count", "events": "event_count"}
 """Tables that hold each timeline's rows in turn, and the column that says how many."""
 
 
@@ -61,6 +70,21 @@ class Kept(enum.IntFlag):
     SAMPLE = 2
     LAST = 4
     ALL = 8
+
+
+class EventKind(enum.IntEnum):
+    """What the program itself said inside an invocation."""
+
+    CUSTOM = 0
+    TYPED = 1
+    """Its `value` is the type."""
+    ARGUMENT = 2
+    """Its `value` is the first argument of a function with xray_log_args."""
+
+
+def payload_of(event: np.void) -> bytes:
+    """NumPy drops the NULs at its end."""
+    return bytes(event["payload"]).ljust(min(int(event["size"]), LONGEST_PAYLOAD), b"\0")
 
 
 @dataclass(frozen=True)
@@ -84,6 +108,7 @@ class Tables:
     timelines: Table = field(default_factory=lambda: table(TIMELINE))
     calls: Table = field(default_factory=lambda: table(CALL))
     switches: Table = field(default_factory=lambda: table(SWITCH))
+    events: Table = field(default_factory=lambda: table(EVENT))
     open_calls: Table = field(default_factory=lambda: table(OPEN_CALL))
 
     def by_name(self) -> dict[str, Table]:
@@ -183,6 +208,7 @@ class Profile:
     tables: Tables
     parts: list[Run] = field(default_factory=list)
     """The runs that a merged profile was made of. Rows name theirs as `part`."""
+    instrumentation: Instrumentation = field(default_factory=Instrumentation)
 
     def run_of(self, part: int) -> Run:
         return self.parts[part] if self.parts else self.run

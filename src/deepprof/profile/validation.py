@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepprof.profile import correction, histogram, tree
-from deepprof.profile.model import ALONG_TIMELINES, Profile, Tables
+from deepprof.profile.model import ALONG_TIMELINES, EventKind, Profile, Tables
 
 # Sums of a column then fit in 64 bits.
 _LARGEST_SUM = 2.0**62
+_SIGNED_OR_TEXT = {"parent", "cpu", "value", "thread_name", "tag", "payload"}
 _SUMMED = {"calls", "count", "inferred", "blocked_ns", "preempted_ns", *ALONG_TIMELINES.values()}
 
 
@@ -56,7 +57,7 @@ def check_tables(tables: Tables, function_count: int) -> None:
     _require(_within(nodes["function"], 0, function_count), "a node has no function")
     for name, rows in tables.by_name().items():
         _require(rows is nodes or _within(rows["node"], 0, len(nodes)), f"{name} lack their nodes")
-        unchecked = {"parent", "thread_name", "cpu"} | ({"overhead_ns"} if rows is nodes else set())
+        unchecked = _SIGNED_OR_TEXT | ({"overhead_ns"} if rows is nodes else set())
         for column in set(rows.dtype.names or ()) - unchecked:
             _require((rows[column] >= 0).all(), f"{column} in {name} is negative")
         for column in _SUMMED & set(rows.dtype.names or ()):
@@ -85,7 +86,12 @@ def checked_profile(document: dict[str, Any], tables: Tables) -> Profile:
     functions = profile.functions
     _require(all(-1 <= f.module < len(profile.modules) for f in functions), "a module is missing")
     _require(all(0 <= root < len(functions) for root in profile.roots), "a root has no function")
-    numbered = [process.part for process in profile.processes]
+    points, stacks = profile.instrumentation.points, profile.instrumentation.stacks
+    hits = profile.instrumentation.hits
+    _require(all(0 <= hit.point < len(points) for hit in hits), "a hit has no point")
+    _require(all(0 <= hit.stack < len(stacks) for hit in hits), "a hit has no stack")
+    _require(_within(tables.events["kind"], 0, len(EventKind)), "an event is of no kind")
+    numbered = [owner.part for owners in (profile.processes, points) for owner in owners]
     for parts in (tables.timelines["part"], tables.open_calls["part"], np.array(numbered)):
         _require(_within(parts, 0, len(profile.parts) or 1), "a merged run is missing")
     check_tables(tables, len(functions))

@@ -59,7 +59,7 @@ def no_room(target: Target) -> DeepprofError:
 def never_safe(target: Target, seconds: float) -> DeepprofError:
     return DeepprofError(
         f"for {seconds:.0f} s, every thread of process {target.pid} was busy in libc or held the "
-        "allocator's lock; nothing was changed",
+        "allocator's lock",
         "try again,",
         WAY_ROUND,
     )

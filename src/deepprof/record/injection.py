@@ -18,6 +18,8 @@ _ALLOCATOR = ("malloc", "calloc", "realloc", "free", "memalign", "posix_memalign
 _NEEDED = ("pthread_create", "dlopen", "dlsym")
 _GLIBC = ("libc.so", "libc-", "libpthread", "libdl", "ld-")
 _RED_ZONE = 128
+_ORDINARY_SIGNALS = 0x7FFBFEFF  # as a mask; SIGKILL and SIGSTOP cannot be blocked
+_TRIED_AT_ONCE = 3
 _PATIENCE_SECONDS = 10
 # Starting a thread takes a thousandth of this, unless the borrowed one holds a lock that it needs.
 _STUCK_SECONDS = 0.02
@@ -42,9 +44,10 @@ class Injector:
             for image in glibc + allocators
             for span in (image.code if ".so" in image.name else image.functions.values())
         ]
-        self._head, self._at = self._plant(glibc, loaded)
+        self._head, self._bootstrap = self._plant(glibc, loaded)
+        self._token, self._call_backs = os.urandom(8), 0
 
-    def _plant(self, glibc: list[Image], loaded: list[Image]) -> tuple[Any, int]:
+    def _plant(self, glibc: list[Image], loaded: list[Image]) -> tuple[Any, range]:
         with ElfFile(RUNTIME_PATH) as library:
             code = bytearray(library.contents(library.section("deepprof_bootstrap")))
         head = ffi.from_buffer("struct dp_bootstrap *", code)
@@ -61,7 +64,7 @@ class Injector:
         if not rooms:
             raise denials.no_room(self._target)
         os.pwrite(self._memory, code, rooms[0].start)
-        return head, rooms[0].start
+        return head, rooms[0]
 
     def _candidates(self) -> list[int]:
         """Those that lose least by being interrupted come first."""
@@ -79,42 +82,48 @@ class Injector:
         return sorted(alive, key=cost)
 
     def _divert(self, tid: int, fussy: bool) -> int | None:
-        """Gives the frame pointer that the thread will have in the bootstrap, if it was sent."""
+        """Gives the stack pointer that the thread enters the bootstrap with, if it was sent."""
         with ptrace.stopped(tid) as thread:
-            if thread is None:
+            if thread is None or thread.registers["rip"] in self._bootstrap:
                 return None
             registers, unsafe = thread.registers, self._unsafe if fussy else self._surely_unsafe
             if thread.waiting_in is None and any(registers["rip"] in span for span in unsafe):
                 return None
-            registers["rsp"] -= _RED_ZONE + 8
-            os.pwrite(self._memory, registers["rip"].to_bytes(8, "little"), registers["rsp"])
-            registers["rip"] = self._at + self._head.entry
+            registers["rsp"] -= _RED_ZONE + 16
+            words = registers["rip"].to_bytes(8, "little") + self._token
+            os.pwrite(self._memory, words, registers["rsp"])
+            registers["rip"] = self._bootstrap.start + self._head.entry
             thread.store()
-            return int(registers["rsp"] - self._head.frame_bytes)
+            return registers["rsp"]
 
-    def _call_back(self, tid: int, frame: int) -> bool:
+    def _is_borrowed(self, stack: int) -> bool:
+        with contextlib.suppress(OSError):
+            return os.pread(self._memory, 8, stack + 8) == self._token
+        return False
+
+    def _call_back(self, tid: int, stack: int) -> bool:
         """If it waits inside pthread_create, that may be for a lock which it holds itself."""
-        if not self._is_borrowed(tid):
-            return False
         with ptrace.stopped(tid) as thread:
-            if thread is None or thread.waiting_in is None or not self._is_borrowed(tid):
+            blocked = int(self._target.status(tid).get("SigBlk", "0"), 16)
+            inside = self._is_borrowed(stack) and blocked & _ORDINARY_SIGNALS == _ORDINARY_SIGNALS
+            if thread is None or thread.waiting_in is None or not inside:
                 return False
-            thread.registers |= {"rip": self._at + self._head.way_back, "rbp": frame}
+            thread.registers["rip"] = self._bootstrap.start + self._head.way_back
+            thread.registers["rbp"] = stack - self._head.frame_bytes
             thread.store()
             return True
 
-    def _is_borrowed(self, tid: int) -> bool:
-        """Only the bootstrap blocks signal 32, which glibc keeps for itself, and leaves 33 open."""
-        return int(self._target.status(tid).get("SigBlk", "0"), 16) >> 31 & 3 == 1
-
     def _borrow(self, tid: int, fussy: bool) -> bool:
-        frame = self._divert(tid, fussy)
-        if frame is None:
+        stack = self._divert(tid, fussy)
+        if stack is None:
             return False
         stuck_at, deadline = (time.monotonic() + s for s in (_STUCK_SECONDS, _PATIENCE_SECONDS))
-        time.sleep(0.002)
-        while self._is_borrowed(tid) and time.monotonic() < deadline:
-            if time.monotonic() > stuck_at and self._call_back(tid, frame):
+        while self._is_borrowed(stack) and time.monotonic() < deadline:
+            asleep = self._target.status(tid).get("State", "").startswith("S")
+            if asleep and time.monotonic() > stuck_at and self._call_back(tid, stack):
+                # It needs time to let go of the lock, and each try wastes a stack's addresses.
+                self._call_backs += 1
+                time.sleep(min(_STUCK_SECONDS * 2**self._call_backs, _PATIENCE_SECONDS / 4))
                 return False
             time.sleep(0.001)
         return True
@@ -122,7 +131,7 @@ class Injector:
     def start_thread(self) -> None:
         began = time.monotonic()
         while (waited := time.monotonic() - began) < _PATIENCE_SECONDS:
-            for tid in self._candidates():
+            for tid in self._candidates()[:_TRIED_AT_ONCE]:
                 with contextlib.suppress(ProcessLookupError, FileNotFoundError, ChildProcessError):
                     if self._borrow(tid, fussy=waited < 1):
                         return

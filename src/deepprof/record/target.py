@@ -147,9 +147,9 @@ class Target:
 
     def modules(self) -> list[Module]:
         """Those that can be read, with the executable first."""
-        executable = os.stat(self.folder / "exe").st_ino
+        mappings, executable = self.mappings(), os.stat(self.folder / "exe").st_ino
         found: dict[Module, None] = {}
-        for mapping in sorted(self.mappings(), key=lambda m: m.inode != executable):
+        for mapping in sorted(mappings, key=lambda m: m.inode != executable):
             if mapping.is_code_of_a_file and "libdeepprof" not in mapping.path:
                 try:
                     found[self.module(mapping)] = None

@@ -118,7 +118,7 @@ def _rows(rows: Table) -> list[Row]:
 def _timelines(profile: Profile) -> Iterator[Row]:
     for row in _rows(profile.tables.timelines):
         del row["sample_rank"]
-        row["thread_name"] = decoded(row["thread_name"])
+        row |= {column: decoded(row[column]) for column in ("thread_name", "tag")}
         yield row | {"kept_as": [str(r.name).lower() for r in Kept if r & row["kept_as"]]}
 
 
