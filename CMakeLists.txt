@@ -35,3 +35,4 @@ add_executable(calibration native/calibration/${CMAKE_SYSTEM_PROCESSOR}.S)
 
 install(TARGETS deepprof calibration DESTINATION deepprof/record)
 install(FILES native/format.h DESTINATION deepprof/record)
+install(FILES native/include/deepprof.h DESTINATION deepprof/record/include)

@@ -62,6 +62,8 @@ static bool has_controller(void) {
 
 /* `file` is the one that was last opened for the shared memory, or negative. */
 static long carry_out(uint32_t request, long *file) {
+  if (request == DP_REQUEST_REPATCH)
+    return session_repatch();
   long result = request == DP_REQUEST_START ? session_start(*file) : session_end();
   SYSTEM(SYS_close, *file);
   *file = -1;

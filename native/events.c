@@ -3,11 +3,14 @@
 #include "deferred.h"
 #include "frames.h"
 #include "invocation.h"
+#include "notes.h"
+#include "points.h"
 #include "reconcile.h"
 #include "runtime.h"
 #include "sampling.h"
 #include "sleds.h"
 #include "system.h"
+#include "tags.h"
 #include "tails.h"
 
 void event_open(struct recorder *recorder, const struct event *event, struct stack stack) {
@@ -41,6 +44,10 @@ static void begin(struct recorder *recorder, const struct event *event) {
     recorder->shared->began = recorder->now;
 }
 
+static bool has_wanted_tag(void) {
+  return !settings.tag[0] || (tags_current()[0] && tags_match(settings.tag, tags_current()));
+}
+
 static void enter(struct recorder *recorder, const struct event *event) {
   enum occasion occasion = event->kind == EVENT_ROOT_ENTRY ? AT_ROOT_ENTRY : AT_ANY_EVENT;
   struct stack stack = {0};
@@ -52,7 +59,7 @@ static void enter(struct recorder *recorder, const struct event *event) {
   }
   if (!frames_empty(recorder))
     event_open(recorder, event, stack);
-  else if (event->kind == EVENT_ROOT_ENTRY && sampling_admits())
+  else if (event->kind == EVENT_ROOT_ENTRY && has_wanted_tag() && sampling_admits())
     begin(recorder, event);
 }
 
@@ -107,7 +114,7 @@ static void handle(struct recorder *recorder, const struct event *event) {
     if (event->kind == EVENT_END)
       frames_close(recorder, 0, ENDED_INFERRED, recorder->latest);
     break;
-  case EVENT_CATCH_UP:
+  default:
     break;
   }
 }
@@ -207,4 +214,17 @@ void event_fired(const struct registers *registers, enum event_kind kind, uintpt
   else if (kind == EVENT_LONGJMP)
     event.cursor = arch_longjmp_target(registers);
   event_dispatch(recorder, &event);
+}
+
+void hook_fired(const struct registers *registers, enum event_kind kind, uintptr_t in_sled,
+                uint64_t function) {
+  if (kind <= EVENT_END)
+    event_fired(registers, kind, in_sled, function);
+  else if (kind == EVENT_POINT)
+    points_fired(registers, in_sled);
+  else if (kind == EVENT_CUSTOM)
+    notes_add(DP_NOTE_CUSTOM, 0, arch_argument(registers, 0), arch_argument(registers, 1));
+  else
+    notes_add(DP_NOTE_TYPED, arch_argument(registers, 0), arch_argument(registers, 1),
+              arch_argument(registers, 2));
 }

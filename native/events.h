@@ -16,6 +16,9 @@ enum event_kind {
   EVENT_FATAL,
   EVENT_CATCH_UP, /* a signal handler has left events behind */
   EVENT_END,      /* of the thread or the process */
+  EVENT_POINT,
+  EVENT_CUSTOM,
+  EVENT_TYPED,
 };
 
 struct event {
@@ -29,6 +32,10 @@ struct event {
 };
 
 /* Called by hooks.S. */
+void hook_fired(const struct registers *registers, enum event_kind kind, uintptr_t in_sled,
+                uint64_t function);
+
+/* For the kinds up to EVENT_END. */
 void event_fired(const struct registers *registers, enum event_kind kind, uintptr_t in_sled,
                  uint64_t function);
 

@@ -15,6 +15,13 @@
 #define DP_PAGE 4096
 #define DP_MAX_MODULES 4096
 #define DP_MAX_PLT_SLEDS 64
+#define DP_TAG_BYTES 64
+#define DP_PAYLOAD_BYTES 256
+#define DP_MAX_NOTES 128
+#define DP_MAX_POINTS 65536
+#define DP_MAX_CHANGES 16384
+#define DP_MAX_HITS 4096
+#define DP_HIT_FRAMES 64
 
 /* A duration below 2^DP_BUCKET_BITS ns is its own histogram bucket; each octave above is cut into
  * 2^DP_BUCKET_BITS equal buckets. A band is DP_BAND_BUCKETS buckets: a quarter of an octave. */
@@ -42,6 +49,8 @@ enum dp_sled_kind {
   DP_SLED_TAIL_SLEDDED, /* before a jump straight to a function with an entry sled */
   DP_SLED_TAIL_LIBRARY, /* before a jump to a library function that can safely be called instead */
   DP_SLED_TAIL_BRANCH,  /* before a conditional jump */
+  DP_SLED_CUSTOM_EVENT,
+  DP_SLED_TYPED_EVENT,
   /* Not sleds but PLT entries, which tell when frames are left without an exit. */
   DP_SLED_NOTICE, /* of a function that throws, or switches stacks */
   DP_SLED_CATCH,
@@ -50,15 +59,25 @@ enum dp_sled_kind {
   DP_SLED_KINDS
 };
 
-/* Bits. The sleds that are always on are a root's, and those that it may end at. */
-enum dp_role { DP_ROLE_ROOT = 1, DP_ROLE_EXCLUDED = 2, DP_ROLE_ALWAYS_ON = 4 };
+/* Bits. The sleds that are always on are a root's, those that it may end at, and those with a
+ * point. */
+enum dp_role {
+  DP_ROLE_ROOT = 1,
+  DP_ROLE_EXCLUDED = 2,
+  DP_ROLE_ALWAYS_ON = 4,
+  DP_ROLE_POINT = 8,
+  DP_ROLE_ARGUMENT = 16 /* an entry that logs its first argument */
+};
 
 struct dp_sled {
   uint32_t offset; /* from the plan's base */
-  uint32_t extent; /* entry: bytes to the function's end, 0 if unknown; PLT: its displacement */
+  /* entry: bytes to the function's end, 0 if unknown; exit or tail: the offset of its function's
+   * entry; event: where in it the call is; PLT: its displacement */
+  uint32_t extent;
   uint8_t kind;
   uint8_t role;
-  uint16_t ordinal; /* among the module's PLT entries, below DP_MAX_PLT_SLEDS */
+  /* PLT: among the module's, below DP_MAX_PLT_SLEDS; else its function's first dp_point, or 0 */
+  uint16_t ordinal;
 };
 
 /* Followed by its sleds, sorted by offset. */
@@ -91,6 +110,7 @@ struct dp_settings {
   uint32_t follow_children;
   uint32_t deepprof_pid;
   uint32_t long_ticks; /* the shortest time that can hold a context switch */
+  uint8_t tag[128];    /* unless empty, a glob that an invocation's tag has to match */
 };
 
 /* ---- Written by the runtime ---- */
@@ -130,6 +150,8 @@ struct dp_module {
   uint64_t path_at; /* ends with a NUL */
   uint64_t plan_at; /* deepprof's answer; 0 for a file without sleds */
   uint64_t plan_bytes;
+  uint64_t tag_words_address; /* part of the answer: its section from deepprof.h, if it has one */
+  uint64_t tag_word_count;
 };
 
 /* A list is a chain of chunks, newest first. Items follow the chunk's header. */
@@ -213,6 +235,18 @@ struct dp_call {
   uint64_t node;
 };
 
+enum dp_note_kind { DP_NOTE_CUSTOM, DP_NOTE_TYPED, DP_NOTE_ARGUMENT };
+
+/* Something that the program itself said in an invocation. */
+struct dp_note {
+  uint64_t when;
+  uint64_t value; /* a type, or an argument */
+  uint64_t size;  /* of the whole payload */
+  uint32_t node;
+  uint32_t kind;
+  uint8_t payload[DP_PAYLOAD_BYTES];
+};
+
 enum dp_keep { DP_KEEP_SLOWEST, DP_KEEP_SAMPLE, DP_KEEP_LAST, DP_KEEP_ALL, DP_KEEP_KINDS };
 
 struct dp_timeline {
@@ -230,6 +264,12 @@ struct dp_timeline {
   uint32_t keep;
   uint32_t cpu; /* where it ended, or UINT32_MAX */
   uint8_t thread_name[16];
+  uint8_t tag[DP_TAG_BYTES];
+  uint64_t notes_at;
+  struct dp_note *notes;
+  uint32_t note_count;
+  uint32_t note_capacity;
+  uint64_t notes_dropped;
 };
 
 enum dp_mark_kind {
@@ -311,7 +351,8 @@ struct dp_header {
   struct dp_settings settings;
   uint64_t wants_marks; /* deepprof is reading context switches */
   uint64_t closing;     /* deepprof wants no more invocations to begin */
-  uint64_t unused[3];
+  uint64_t points_at;   /* a dp_points, from before the first plan or change that needs it */
+  uint64_t unused[2];
 
   uint64_t arena_bytes;
   uint64_t arena_used;
@@ -327,12 +368,65 @@ struct dp_header {
   struct dp_module modules[DP_MAX_MODULES];
 };
 
+/* ---- Points ---- */
+
+/* A scope does nothing but mark its function for the points that fire only under it. */
+enum dp_handler { DP_HANDLER_LOG, DP_HANDLER_SLEEP, DP_HANDLER_PROFILE, DP_HANDLER_SCOPE };
+
+/* Once a sled can lead to it, only `next` and `live` change. Its place is never used again. */
+struct dp_point {
+  uint64_t least_ns;
+  uint64_t most_ns;
+  uint16_t next;  /* of the same function, or 0 */
+  uint16_t scope; /* a number that it shares with its scopes, or 0 */
+  uint8_t handler;
+  uint8_t at_exit;
+  uint8_t live;
+  uint8_t has_query;
+  uint8_t query[DP_TAG_BYTES];
+};
+
+/* To a sled in a plan. The runtime makes it, as the only patcher. */
+struct dp_change {
+  uint32_t module;
+  uint32_t sled;
+  uint16_t role;
+  uint16_t ordinal;
+};
+
+struct dp_hit {
+  uint64_t serial; /* its number plus 1, once it is whole */
+  uint64_t ticks;
+  uint64_t cfa;
+  uint64_t dropped; /* hits before it */
+  uint32_t pid;
+  uint32_t tid;
+  uint32_t cpu;
+  uint16_t point;
+  uint8_t at_exit;
+  uint8_t frame_count;
+  uint8_t thread_name[16];
+  uint8_t tag[DP_TAG_BYTES];
+  uint64_t frames[DP_HIT_FRAMES]; /* index of the module << 48 | address in its ELF file */
+};
+
+struct dp_points {
+  uint64_t claimed; /* hits; number n is at n % DP_MAX_HITS */
+  uint64_t dropped;
+  uint64_t read; /* written by deepprof, as is all below but `hits` */
+  uint64_t change_count;
+  struct dp_change changes[DP_MAX_CHANGES]; /* by module */
+  struct dp_point points[DP_MAX_POINTS];
+  struct dp_hit hits[DP_MAX_HITS];
+};
+
 /* ---- Attaching ---- */
 
 enum dp_request {
-  DP_REQUEST_OPEN,  /* make an empty file for the shared memory; the result is its descriptor */
-  DP_REQUEST_START, /* deepprof has filled in its header */
-  DP_REQUEST_STOP,  /* switch the sleds off, and let go of the memory */
+  DP_REQUEST_OPEN,    /* make an empty file for the shared memory; the result is its descriptor */
+  DP_REQUEST_START,   /* deepprof has filled in its header */
+  DP_REQUEST_REPATCH, /* make the changes that the dp_points lists */
+  DP_REQUEST_STOP,    /* switch the sleds off, and let go of the memory */
 };
 
 /* A second, small file. It is descriptor DP_CONTROL_DESCRIPTOR of the thread that serves it, which

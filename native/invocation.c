@@ -4,6 +4,7 @@
 #include "marks.h"
 #include "sampling.h"
 #include "system.h"
+#include "tags.h"
 #include "timeline.h"
 
 bool invocation_join(struct recorder *recorder) {
@@ -32,7 +33,10 @@ void invocation_leave_if_done(struct recorder *recorder) {
 
 void invocation_begin(struct recorder *recorder, bool recorded) {
   recorder->inherited = recorder->resumed = false;
-  recorder->ticks_before = recorder->latest = 0;
+  recorder->ticks_before = recorder->latest = recorder->note_count = 0;
+  const uint8_t *tag = tags_current();
+  if (tag[0] || recorder->tag[0])
+    tags_copy(recorder->tag, tag);
   timeline_clear(recorder, recorded);
 }
 

@@ -3,9 +3,11 @@
 #include "channel.h"
 #include "patcher.h"
 #include "plans.h"
+#include "points.h"
 #include "runtime.h"
 #include "sampling.h"
 #include "system.h"
+#include "tags.h"
 
 uint32_t modules_generation;
 
@@ -49,7 +51,14 @@ bool module_is_constant(const struct module *module, uintptr_t address) {
   return in_segment(module, PT_GNU_RELRO, 0, address, sizeof address);
 }
 
-const struct dp_sled *module_entry_before(const struct module *module, uintptr_t address) {
+const struct module *modules_first(void) { return modules; }
+
+/* Acquire: pairs with the store in add_module. */
+const struct module *modules_end(void) {
+  return modules + __atomic_load_n(&slots_used, __ATOMIC_ACQUIRE);
+}
+
+const struct dp_sled *module_sled_before(const struct module *module, uintptr_t address) {
   if (!module || !module->plan || address < module->base)
     return NULL;
   const struct dp_sled *sleds = module_sleds(module);
@@ -61,9 +70,14 @@ const struct dp_sled *module_entry_before(const struct module *module, uintptr_t
     else
       high = middle;
   }
-  while (low && sleds[low - 1].kind != DP_SLED_ENTRY)
-    low--;
   return low ? &sleds[low - 1] : NULL;
+}
+
+const struct dp_sled *module_entry_before(const struct module *module, uintptr_t address) {
+  const struct dp_sled *sled = module_sled_before(module, address);
+  while (sled && sled->kind != DP_SLED_ENTRY)
+    sled = sled > module_sleds(module) ? sled - 1 : NULL;
+  return sled;
 }
 
 bool module_has_entry_sled(uintptr_t function) {
@@ -100,6 +114,8 @@ static bool add_module(enum sleds wanted, void *argument) {
     slot->index = loaded.index;
     slot->base = loaded.base;
     slot->asked = true;
+    slot->tag_words = loaded.tag_words;
+    slot->tag_word_count = loaded.tag_word_count;
     /* Release: pairs with the address dependency in its readers. */
     __atomic_store_n(&slot->plan, loaded.plan, __ATOMIC_RELEASE);
     return patcher_switch(slot, wanted);
@@ -186,6 +202,15 @@ static void add_newcomers(void) {
     module->permanent |= position == 0;
     module->plan = plan_for(newcomer.name, module->start, position == 0, &module->index);
     module->base = module->plan ? module->bias + module->plan->base : 0;
+    if (module->index < DP_MAX_MODULES) {
+      const struct dp_module *answer = &channel_header->modules[module->index];
+      uintptr_t words = module->bias + answer->tag_words_address;
+      module->tag_words = (const volatile intptr_t *)words;
+      module->tag_word_count = answer->tag_word_count;
+      if (!in_segment(module, PT_LOAD, PF_R, words, module->tag_word_count * sizeof(intptr_t)))
+        module->tag_word_count = 0;
+    }
+    points_map();
     monitor_exclusively(add_module, module);
   }
 }
@@ -229,6 +254,7 @@ static void synchronise(void) {
   if (monitor_retired())
     return;
   add_newcomers();
+  tags_look_again();
   modules_describe_process();
 }
 
@@ -274,6 +300,33 @@ void modules_start(void) {
     channel_fault(DP_FAULT_NO_LOADER_HOOK, 0);
   modules_changed();
   started = true;
+}
+
+static bool change_all(enum sleds wanted, void *argument) {
+  const struct dp_points *area = argument;
+  const struct dp_change *first = area->changes, *next = first,
+                         *end = first + area->change_count % (DP_MAX_CHANGES + 1);
+  bool patched = true;
+  for (; first < end; first = next) {
+    while (next < end && next->module == first->module)
+      next++;
+    for (struct module *module = modules; module < modules + slots_used; module++)
+      if (module->end && module->plan && module->index == first->module)
+        patched &= patcher_change(module, wanted, first, next);
+  }
+  return patched;
+}
+
+long modules_repatch(void) {
+  slow_lock(&loader_lock);
+  struct dp_points *area = points_map();
+  long result = area ? 0 : -ENOMEM;
+  for (const struct module *module = modules; module < modules + slots_used; module++)
+    result = module->end && module->may_vanish ? -EAGAIN : result;
+  if (!result)
+    monitor_exclusively(change_all, area);
+  slow_unlock(&loader_lock);
+  return result ? result : monitor_retired() ? -EACCES : 0;
 }
 
 bool modules_all_off(void) {

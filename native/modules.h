@@ -15,6 +15,8 @@ struct module {
   uint32_t segment_count;
   uint32_t index; /* in the shared header */
   const uint8_t *unwind_table;
+  const volatile intptr_t *tag_words; /* see tags.c */
+  uint64_t tag_word_count;
 
   const struct dp_plan *plan; /* NULL without sleds */
   uintptr_t base;             /* where the plan's offsets count from */
@@ -38,6 +40,10 @@ void modules_start(void);
 /* Called from the loader's hook, before and after it maps or unmaps anything. */
 void modules_changed(void);
 
+/* Makes the changes that deepprof has listed. Gives 0 or a negative errno: EAGAIN while a module is
+ * being unloaded. */
+long modules_repatch(void);
+
 /* For the end of a recording. The modules stay known, and keep their stubs. */
 bool modules_all_off(void);
 void modules_forget_plans(void);
@@ -51,6 +57,9 @@ bool module_has_code(const struct module *module, uintptr_t start, size_t bytes)
 /* Whether the loader made the word read-only after filling it in. */
 bool module_is_constant(const struct module *module, uintptr_t address);
 bool module_has_entry_sled(uintptr_t function);
+const struct module *modules_first(void);
+const struct module *modules_end(void); /* some before it are free slots */
+const struct dp_sled *module_sled_before(const struct module *module, uintptr_t address);
 /* The entry sled at or before `address`. */
 const struct dp_sled *module_entry_before(const struct module *module, uintptr_t address);
 

@@ -145,6 +145,37 @@ OFF_THE_CLOCK bool patcher_switch(struct module *module, enum sleds wanted) {
   return writable;
 }
 
+OFF_THE_CLOCK bool patcher_change(struct module *module, enum sleds wanted,
+                                  const struct dp_change *first, const struct dp_change *end) {
+  struct dp_plan *plan = (struct dp_plan *)module->plan;
+  struct dp_sled *sleds = (struct dp_sled *)module_sleds(module);
+  plan->has_roots = 1;
+  if (!patcher_switch(module, wanted) || module->on == SLEDS_NONE)
+    return module->usable == SLEDS_NONE || wanted == SLEDS_NONE;
+  module->torn = true;
+  bool writable = protect_code(module, true);
+  for (int pass = 0; writable && pass < 2; pass++) {
+    for (const struct dp_change *change = first; change < end; change++) {
+      struct dp_sled *sled = &sleds[change->sled % plan->sled_count];
+      if (!module_has_code(module, module->base + sled->offset, sled_bytes(sled)))
+        continue;
+      sled->ordinal = change->ordinal;
+      sled->role = (uint8_t)change->role;
+      if (pass) {
+        sled_switch(module, sled, level(sled) <= module->on);
+      } else if (!sled_retarget(module, sled)) {
+        sled_switch(module, sled, false);
+        synchronise_cores();
+        sled_retarget(module, sled);
+      }
+    }
+    synchronise_cores();
+  }
+  protect_code(module, false);
+  module->torn = false;
+  return writable;
+}
+
 void patcher_forget(struct module *module) {
   if (module->stubs)
     SYSTEM(SYS_munmap, module->stubs, DP_PAGE);

@@ -14,3 +14,7 @@ void patcher_forget(struct module *module);
 
 /* Diverts the empty function that the loader calls for debuggers to runtime_loader_event. */
 bool patcher_hook_loader(const struct module *loader, uintptr_t function);
+
+/* Gives sleds other roles while other threads run them. False if the code could not be patched. */
+bool patcher_change(struct module *module, enum sleds wanted, const struct dp_change *first,
+                    const struct dp_change *end);

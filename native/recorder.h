@@ -93,6 +93,9 @@ struct recorder {
   bool resumed;          /* it has been suspended on a fiber */
   uint64_t spent;        /* ticks of overhead that the budget has not been charged yet */
   uint64_t ticks_before; /* what it took before that */
+  uint64_t note_count;   /* with those that there was no room for */
+  struct dp_note *notes;
+  uint8_t tag[DP_TAG_BYTES];
 
   struct parked_fibers *parked;
   uint64_t suspended;

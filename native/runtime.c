@@ -6,6 +6,7 @@
 #include "deferred.h"
 #include "modules.h"
 #include "patcher.h"
+#include "points.h"
 #include "system.h"
 #include "unwind.h"
 #include "watcher.h"
@@ -34,6 +35,7 @@ static void become_child(void) {
     monitor_after_fork();
     watcher_after_fork();
     recorders_after_fork();
+    points_after_fork();
     if (settings.follow_children && !monitor_retired() && !channel_abandoned() &&
         channel_add_process())
       modules_describe_process();

@@ -11,6 +11,7 @@
 #include "memory.h"
 #include "modules.h"
 #include "plans.h"
+#include "points.h"
 #include "recorder.h"
 #include "runtime.h"
 #include "sampling.h"
@@ -68,7 +69,8 @@ long session_end(void) {
   runtime_active(); /* a forked child has to know that it is one */
   monitor_retire();
   deadline = monotonic_ns() + PATIENCE_NS;
-  while (watcher_is_running() || recorders_being_acquired() || !modules_all_off())
+  while (watcher_is_running() || recorders_being_acquired() || points_running() ||
+         !modules_all_off())
     if (!wait_a_little())
       return -EAGAIN;
   if (!grace_period())
@@ -79,6 +81,7 @@ long session_end(void) {
   recorders_forget();
   modules_forget_plans();
   plans_forget();
+  points_forget();
   sampling_forget();
   runtime_forget();
   channel_forget();
@@ -91,4 +94,14 @@ long session_start(long file) {
     return -EINVAL;
   runtime_attached = true;
   return runtime_start() ? 0 : -ENOMEM;
+}
+
+long session_repatch(void) {
+  if (!runtime_has_recorded())
+    return -EINVAL;
+  deadline = monotonic_ns() + PATIENCE_NS;
+  long result = modules_repatch();
+  while (result == -EAGAIN && wait_a_little())
+    result = modules_repatch();
+  return result == -EAGAIN ? -ETIMEDOUT : result;
 }

@@ -5,6 +5,9 @@
 /* Starts recording into the file, whose header deepprof has filled in. */
 long session_start(long file);
 
+/* Adds and removes points and roots. */
+long session_repatch(void);
+
 /* Switches the sleds off and frees all that the recording took, if there is one. EBUSY means that a
  * deepprof which launched the process still records it; EAGAIN, that a thread is stuck in a hook.
  */

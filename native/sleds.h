@@ -13,6 +13,9 @@ bool sled_is_off(const struct module *module, const struct dp_sled *sled);
 /* Once for each sled, while it is off. Nothing that runs changes. */
 void sled_write_body(const struct module *module, const struct dp_sled *sled);
 
+/* After its role has changed. False if it has to be switched off for that first. */
+bool sled_retarget(const struct module *module, const struct dp_sled *sled);
+
 /* One atomic store, safe while other threads run the sled. */
 void sled_switch(const struct module *module, const struct dp_sled *sled, bool on);
 

@@ -4,6 +4,7 @@
 
 #include "memory.h"
 #include "system.h"
+#include "tags.h"
 
 #define FIRST_CALLS 256
 #define FEWEST_KEPT_CALLS 8
@@ -134,6 +135,27 @@ static void enlarge(struct recorder *recorder, struct dp_timeline *timeline, siz
   }
 }
 
+static void fill_notes(const struct recorder *recorder, struct dp_timeline *timeline) {
+  uint32_t count = recorder->notes ? DP_MAX_NOTES : 0, capacity = 4;
+  count = recorder->note_count < count ? (uint32_t)recorder->note_count : count;
+  while (capacity < count)
+    capacity *= 4;
+  uint64_t at = 0, bytes = capacity * sizeof(struct dp_note);
+  struct dp_note *larger = count > timeline->note_capacity && within_limit(timeline->keep, bytes)
+                               ? channel_take(bytes, &at)
+                               : NULL;
+  if (larger) {
+    timeline->notes = larger;
+    timeline->notes_at = at;
+    SIGNAL_FENCE();
+    timeline->note_capacity = capacity;
+  }
+  timeline->note_count = count < timeline->note_capacity ? count : timeline->note_capacity;
+  timeline->notes_dropped = recorder->note_count - timeline->note_count;
+  for (uint32_t i = 0; i < count && i < timeline->note_capacity; i++)
+    timeline->notes[i] = recorder->notes[i];
+}
+
 static void fill(struct recorder *recorder, struct dp_timeline *timeline,
                  const struct dp_call *call, uint64_t rank) {
   /* Release, and the fence: deepprof reads `serial` before and after the rest. */
@@ -152,6 +174,8 @@ static void fill(struct recorder *recorder, struct dp_timeline *timeline,
     SYSTEM(SYS_prctl, PR_GET_NAME, recorder->thread_name);
   for (size_t i = 0; i < sizeof timeline->thread_name; i++)
     timeline->thread_name[i] = recorder->thread_name[i];
+  tags_copy(timeline->tag, recorder->tag[0] ? recorder->tag : tags_current());
+  fill_notes(recorder, timeline);
   timeline->shortest = recorder->shortest;
   timeline->call_count =
       (uint32_t)thin(recorder, timeline->calls, timeline->capacity, &timeline->shortest);

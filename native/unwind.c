@@ -47,7 +47,7 @@ static void trust_page(struct walk *walk, uintptr_t address) {
 struct walk walk_from(const struct recorder *recorder, struct cursor cursor) {
   struct walk walk = {.at = cursor, .start = cursor.cfa};
   uintptr_t slot = arch_return_slot(cursor.cfa);
-  if (slot >= recorder->own_low && slot < recorder->own_high) {
+  if (recorder && slot >= recorder->own_low && slot < recorder->own_high) {
     walk.mapped_low = recorder->own_low;
     walk.mapped_high = recorder->own_high;
   } else {

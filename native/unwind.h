@@ -17,6 +17,7 @@ struct walk {
 
 void unwind_start(void);
 
+/* Without a recorder it is slower, since nothing is known of the stack. */
 struct walk walk_from(const struct recorder *recorder, struct cursor cursor);
 
 /* Moves out by one call; false at the end, with `at` unchanged. */

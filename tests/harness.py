@@ -110,8 +110,8 @@ class Workbench:
             file.write_text(f'#include "prelude.h"\n{source}')
         else:
             file = TESTS / source
-        include = f"-I{TESTS / 'programs'}"
-        command = [clang(version), "-O2", *sleds, include, file, "-pthread", *flags, "-o", name]
+        include = [f"-I{folder}" for folder in (TESTS / "programs", TOP / "native" / "include")]
+        command = [clang(version), "-O2", *sleds, *include, file, "-pthread", *flags, "-o", name]
         subprocess.run(command, cwd=self.folder, check=True)
         return f"./{name}"
 

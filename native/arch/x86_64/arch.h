@@ -36,6 +36,17 @@ static inline struct cursor arch_cursor(const struct registers *registers) {
   return (struct cursor){slot + sizeof slot, *(uintptr_t *)slot, registers->general[5]};
 }
 
+/* One of the first three, at a function's entry. */
+static inline uintptr_t arch_argument(const struct registers *registers, int number) {
+  return registers->general[number == 0 ? 7 : number == 1 ? 6 : 2];
+}
+
+static inline const uint8_t *arch_thread_pointer(void) {
+  const uint8_t *thread;
+  __asm__("mov %%fs:0, %0" : "=r"(thread));
+  return thread;
+}
+
 /* A digest of the registers that a function has to preserve. */
 static inline uint32_t arch_saved_registers(const struct registers *registers) {
   const uintptr_t *r = registers->general;

@@ -5,7 +5,7 @@
  * registers are kept; the flags too at a conditional tail call, the one place where they are live.
  *
  * The fast paths handle the ordinary call, return and tail call, and must do just what frames.c
- * does. Whatever they are unsure of goes, untouched, to event_fired in events.c.
+ * does. Whatever they are unsure of goes, untouched, to hook_fired in events.c.
  *
  * The unwind information skips the sled, so a debugger or unwinder sees the hook as if the
  * function's caller had called it. */
@@ -29,7 +29,7 @@
         add     %rdx, %rax
         .endm
 
-/* Calls event_fired(registers, kind, address in the sled, rax). Starts and ends with rax saved. */
+/* Calls hook_fired(registers, kind, address in the sled, rax). Starts and ends with rax saved. */
         .macro  fire kind, cfa
         sub     $128, %rsp
         .cfi_adjust_cfa_offset 128
@@ -74,7 +74,7 @@
         mov     %rsp, %rbp
         .cfi_def_cfa_register rbp
         and     $-16, %rsp
-        call    event_fired
+        call    hook_fired
         leave
         .cfi_def_cfa rsp, 8
         .cfi_restore rbp
@@ -102,18 +102,37 @@
         slow_hook catch_up_jumped, ASM_EVENT_CATCH_UP, JUMPED
         slow_hook catch_up_nested, ASM_EVENT_CATCH_UP, NESTED
 
-/* The stub has left the flags alone, and has not looked at the thread. */
-        function hook_tail_branch, CALLED
+/* The stub has left the flags alone, and has not looked at the thread. rax = its recorder. */
+        .macro  flag_keeping_hook name, kind, for_all=0
+        function \name, CALLED
         pushfq
         .cfi_adjust_cfa_offset 8
+        .if     !\for_all
+        test    %rax, %rax
+        jz      1f
+        .endif
         save    rax
-        fire    ASM_EVENT_TAIL, (CALLED + 16)
+        fire    \kind, (CALLED + 16)
         restore rax
-        popfq
+1:      popfq
         .cfi_adjust_cfa_offset -8
         restore rax
         ret
-        end_function hook_tail_branch
+        end_function \name
+        .endm
+
+        flag_keeping_hook hook_tail_branch, ASM_EVENT_TAIL
+        flag_keeping_hook hook_point_branch, ASM_EVENT_POINT, 1
+        flag_keeping_hook hook_custom_event, ASM_EVENT_CUSTOM
+        flag_keeping_hook hook_typed_event, ASM_EVENT_TYPED
+
+/* It sets CF, so that a library tail's sled goes on to its jump. */
+        function hook_point, CALLED
+        fire    ASM_EVENT_POINT, CALLED
+        restore rax
+        stc
+        ret
+        end_function hook_point
 
 /* Opens the gate, whose address is in rdx, and leaves the hook. */
         .macro  finish catch_up, saved:vararg

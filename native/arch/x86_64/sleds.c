@@ -4,13 +4,18 @@
  *   entry, tail    eb 09 <nop 9>       e8 <rel32>  <nop 6>
  *   library tail   eb 09 <nop 9>       e8 <rel32>  72 04  c3 <3 unused>
  *   branch tail    eb 09 <nop 9>       7x 09  e8 <rel32>  <nop 4>
- *   exit           c3 <nop 10>         e9 <rel32>  <6 unused>
+ *   exit           c3 <nop 10>         e9 <rel32>  e8 <rel32>  c3
+ *   exit, a point  c3 <nop 10>         eb 03 <3>   e8 <rel32>  c3
+ *   event          eb nn <a call>      66 90 <the call, which now goes to our stub>
  *   PLT entry      ff 25 <disp32>      ff 25 <disp32 of a slot in the stubs>
  *
  * The head is the first instruction of the "off" form; the body is the rest. The body is written
  * while the head still skips it, and never restored: another thread may be paused inside it, or due
  * to return to it. A later recording changes only where it calls. After that one aligned store to
- * the head switches the sled either way. */
+ * the head switches the sled either way.
+ *
+ * A sled that becomes a root's, or gets a point, has to change its stub while it is on. The stubs
+ * that one sled can call lie multiples of 256 bytes apart, so that is one aligned store too. */
 #include "sleds.h"
 
 #include <cpuid.h>
@@ -21,14 +26,20 @@
 
 #define PLT_JUMP_BYTES 6
 #define SKIP_BODY 0x09eb
+#define TO_POINT 0x03eb
+#define NOP 0x9066
+#define SKIP 0xeb
 #define CALL 0xe8
 #define JUMP 0xe9
 #define RETURN 0xc3
 
 #define STUB_BYTES 64
-#define ROOT_STUB DP_SLED_KINDS
-#define ROOT_EXIT_STUB (ROOT_STUB + 1)
-#define THUNKS ((ROOT_EXIT_STUB + 1) * STUB_BYTES)
+#define ROOT_STUB 12
+#define ROOT_EXIT_STUB (ROOT_STUB + DP_SLED_EXIT)
+#define POINT_STUBS 16 /* one for each kind of entry, exit and tail */
+#define ARGUMENT_STUB 24
+#define THUNKS (32 * STUB_BYTES)
+_Static_assert(DP_SLED_KINDS <= ROOT_STUB && DP_SLED_ENTRY == 0, "the stubs do not overlap");
 #define THUNK_BYTES 24
 _Static_assert(THUNKS + DP_MAX_PLT_SLEDS * THUNK_BYTES <= DP_PAGE, "the stubs fit in a page");
 
@@ -36,7 +47,7 @@ typedef void hook(void);
 extern hook hook_entry, hook_entry_adaptive, hook_exit_adaptive, hook_entry_slow, hook_root_entry,
     hook_root_entry_adaptive, hook_root_entry_slow, hook_exit, hook_exit_slow, hook_tail,
     hook_tail_sledded, hook_tail_library, hook_tail_branch, hook_notice, hook_catch, hook_longjmp,
-    hook_fatal, hook_loader;
+    hook_fatal, hook_loader, hook_point, hook_point_branch, hook_custom_event, hook_typed_event;
 
 bool arch_has_xsave;
 
@@ -77,9 +88,7 @@ static void put_far_jump(uint8_t *at, hook *target) {
 }
 
 static uint8_t *put_thread_offset(uint8_t *at, const void *variable) {
-  uintptr_t thread = 0;
-  __asm__("mov %%fs:0, %0" : "=r"(thread));
-  return put(at, (uintptr_t)variable - thread, 4);
+  return put(at, (uintptr_t)variable - (uintptr_t)arch_thread_pointer(), 4);
 }
 
 /* All that a bystander runs. It returns with CF set, which the library tail's sled relies on. A
@@ -93,9 +102,14 @@ static uint8_t *put_filter(uint8_t *at, bool any_depth) {
   return PUT(at, "\x73\x01\xc3"); /* jae over the ret */
 }
 
+static bool is_event(int kind) {
+  return kind == DP_SLED_CUSTOM_EVENT || kind == DP_SLED_TYPED_EVENT;
+}
+
 static void put_stub(uint8_t *at, const struct module *module, int kind, hook *target) {
-  if (kind != ROOT_STUB && kind != DP_SLED_TAIL_BRANCH)
-    at = put_filter(at, kind >= DP_SLED_NOTICE);
+  bool for_all = kind == ROOT_STUB || (kind >= POINT_STUBS && kind < ARGUMENT_STUB);
+  if (!for_all && kind != DP_SLED_TAIL_BRANCH && !is_event(kind))
+    at = put_filter(at, kind >= DP_SLED_NOTICE && kind != ARGUMENT_STUB);
   at = PUT(at, "\x50"); /* push %rax */
   if (kind == ROOT_STUB || kind == DP_SLED_ENTRY) {
     /* movabs $constant, %rax; add 8(%rsp), %rax: the sled's address becomes an identity */
@@ -133,15 +147,25 @@ void sleds_write_stubs(const struct module *module, uint8_t *page) {
       [DP_SLED_TAIL_SLEDDED] = hook_tail_sledded,
       [DP_SLED_TAIL_LIBRARY] = hook_tail_library,
       [DP_SLED_TAIL_BRANCH] = hook_tail_branch,
+      [DP_SLED_CUSTOM_EVENT] = hook_custom_event,
+      [DP_SLED_TYPED_EVENT] = hook_typed_event,
       [DP_SLED_NOTICE] = hook_notice,
       [DP_SLED_CATCH] = hook_catch,
       [DP_SLED_LONGJMP] = hook_longjmp,
       [DP_SLED_FATAL] = hook_fatal,
       [ROOT_STUB] = pick(hook_root_entry_slow, hook_root_entry, hook_root_entry_adaptive),
       [ROOT_EXIT_STUB] = pick(hook_exit_slow, hook_exit, hook_exit_adaptive),
+      [POINT_STUBS + DP_SLED_ENTRY] = hook_point,
+      [POINT_STUBS + DP_SLED_EXIT] = hook_point,
+      [POINT_STUBS + DP_SLED_TAIL] = hook_point,
+      [POINT_STUBS + DP_SLED_TAIL_SLEDDED] = hook_point,
+      [POINT_STUBS + DP_SLED_TAIL_LIBRARY] = hook_point,
+      [POINT_STUBS + DP_SLED_TAIL_BRANCH] = hook_point_branch,
+      [ARGUMENT_STUB] = hook_point,
   };
-  for (int kind = 0; kind <= ROOT_EXIT_STUB; kind++)
-    put_stub(page + (size_t)kind * STUB_BYTES, module, kind, hooks[kind]);
+  for (int kind = 0; kind <= ARGUMENT_STUB; kind++)
+    if (hooks[kind])
+      put_stub(page + (size_t)kind * STUB_BYTES, module, kind, hooks[kind]);
 
   const struct dp_sled *sled = module_sleds(module), *end = sled + module->plan->sled_count;
   for (; sled < end; sled++)
@@ -154,15 +178,33 @@ void sleds_write_stubs(const struct module *module, uint8_t *page) {
     }
 }
 
+/* Where its call goes; for an exit, its jump. */
 static const uint8_t *stub(const struct module *module, const struct dp_sled *sled) {
-  size_t kind = sled->kind;
-  if (sled->role & DP_ROLE_ROOT)
-    kind = kind == DP_SLED_ENTRY ? ROOT_STUB : kind == DP_SLED_EXIT ? ROOT_EXIT_STUB : kind;
-  return module->stubs + kind * STUB_BYTES;
+  size_t number = sled->kind;
+  bool root = sled->role & DP_ROLE_ROOT, argument = sled->role & DP_ROLE_ARGUMENT;
+  if (number != DP_SLED_EXIT && ((sled->role & DP_ROLE_POINT) || (root && argument)))
+    number += POINT_STUBS;
+  else if (argument)
+    number = ARGUMENT_STUB;
+  else if (root && number <= DP_SLED_EXIT)
+    number += ROOT_STUB;
+  return module->stubs + number * STUB_BYTES;
+}
+
+/* The displacement in that call or jump. */
+static uint8_t *field_of(const struct module *module, const struct dp_sled *sled) {
+  size_t opcode = is_event(sled->kind) ? sled->extent : sled->kind == DP_SLED_TAIL_BRANCH ? 2 : 0;
+  return address(module, sled) + opcode + 1;
 }
 
 size_t sled_bytes(const struct dp_sled *sled) {
+  if (is_event(sled->kind))
+    return sled->kind == DP_SLED_CUSTOM_EVENT ? 17 : 22;
   return is_plt(sled) ? PLT_JUMP_BYTES : SLED_BYTES + (sled->kind == DP_SLED_TAIL_BRANCH ? 2 : 0);
+}
+
+static uint16_t head_when_off(const struct dp_sled *sled) {
+  return is_event(sled->kind) ? (uint16_t)(SKIP | (sled_bytes(sled) - 2) << 8) : SKIP_BODY;
 }
 
 bool sled_is_off(const struct module *module, const struct dp_sled *sled) {
@@ -174,28 +216,50 @@ bool sled_is_off(const struct module *module, const struct dp_sled *sled) {
            (uintptr_t)at % 64 <= 64 - PLT_JUMP_BYTES;
   if (sled->kind == DP_SLED_EXIT)
     return at[0] == RETURN;
-  return (uintptr_t)at % 2 == 0 && *(const uint16_t *)at == SKIP_BODY;
+  return (uintptr_t)at % 2 == 0 && *(const uint16_t *)at == head_when_off(sled) &&
+         (!is_event(sled->kind) ||
+          (sled->extent + 5 <= sled_bytes(sled) && at[sled->extent] == CALL));
 }
 
 void sled_write_body(const struct module *module, const struct dp_sled *sled) {
   uint8_t *at = address(module, sled);
   uint32_t to_stub = displacement(at + 1, stub(module, sled));
+  const uint8_t *point = module->stubs + (size_t)(POINT_STUBS + DP_SLED_EXIT) * STUB_BYTES;
   if (sled->kind == DP_SLED_EXIT)
-    put(at + 1, to_stub, 4);
+    PUT(put_displacement(PUT(put(at + 2, to_stub >> 8, 3), "\xe8"), point), "\xc3");
   else if (sled->kind == DP_SLED_TAIL_BRANCH)
     PUT(put_displacement(PUT(at + 2, "\xe8"), stub(module, sled)), "\x0f\x1f\x40\x00");
   else if (sled->kind == DP_SLED_TAIL_LIBRARY)
     PUT(put(at + 2, to_stub >> 8, 3), "\x72\x04\xc3\xcc\xcc\xcc");
+  else if (is_event(sled->kind))
+    put_displacement(field_of(module, sled), stub(module, sled));
   else if (!is_plt(sled))
     PUT(put(at + 2, to_stub >> 8, 3), "\x66\x0f\x1f\x44\x00\x00");
+}
+
+bool sled_retarget(const struct module *module, const struct dp_sled *sled) {
+  uint8_t *field = field_of(module, sled);
+  uint32_t to_stub = displacement(field, stub(module, sled));
+  if (sled_is_off(module, sled))
+    sled_write_body(module, sled);
+  else if (!is_plt(sled) && field[3] == to_stub >> 24)
+    *(volatile uint16_t *)(field + 1) = (uint16_t)(to_stub >> 8);
+  else
+    return is_plt(sled);
+  return true;
 }
 
 /* A branch tail's head skips the call unless the branch will be taken: if it is not, the function
  * goes on, and may have data just below the stack pointer. */
 static uint16_t head_when_on(const struct module *module, const struct dp_sled *sled) {
   const uint8_t *at = address(module, sled), *branch = at + SLED_BYTES;
+  uint32_t low_byte = displacement(at + 1, stub(module, sled)) << 8;
+  if (is_event(sled->kind))
+    return NOP;
+  if (sled->kind == DP_SLED_EXIT)
+    return sled->role & DP_ROLE_POINT ? TO_POINT : (uint16_t)(JUMP | low_byte);
   if (sled->kind != DP_SLED_TAIL_BRANCH)
-    return (uint16_t)(CALL | displacement(at + 1, stub(module, sled)) << 8);
+    return (uint16_t)(CALL | low_byte);
   unsigned condition = (branch[0] == 0x0f ? branch[1] : branch[0]) & 0xf;
   return (uint16_t)(0x0970 | (condition ^ 1));
 }
@@ -209,8 +273,17 @@ static uint16_t head_when_on(const struct module *module, const struct dp_sled *
   } while (0)
 
 static bool has_body(const struct module *module, const struct dp_sled *sled) {
-  const uint8_t *at = address(module, sled) + (sled->kind == DP_SLED_TAIL_BRANCH ? 3 : 1);
-  return *(const loose_u32 *)at >> 8 == displacement(at, stub(module, sled)) >> 8;
+  const uint8_t *field = field_of(module, sled);
+  return *(const loose_u32 *)field >> 8 == displacement(field, stub(module, sled)) >> 8;
+}
+
+static void switch_exit(const struct module *module, const struct dp_sled *sled, bool on) {
+  uint8_t *at = address(module, sled);
+  bool is_on = at[0] == JUMP || at[0] == SKIP;
+  if (on && (is_on || at[0] == RETURN))
+    *(volatile uint16_t *)at = head_when_on(module, sled);
+  else if (is_on)
+    *(volatile uint8_t *)at = RETURN;
 }
 
 void sled_switch(const struct module *module, const struct dp_sled *sled, bool on) {
@@ -219,11 +292,11 @@ void sled_switch(const struct module *module, const struct dp_sled *sled, bool o
   if (on && !is_plt(sled) && !has_body(module, sled) && sled_is_off(module, sled))
     sled_write_body(module, sled);
   if (sled->kind == DP_SLED_EXIT)
-    SWAP(uint8_t, at, RETURN, JUMP, on);
+    switch_exit(module, sled, on);
   else if (is_plt(sled))
     SWAP(loose_u32, at + 2, sled->extent, displacement(at + 2, thunk(module->stubs, sled)), on);
   else
-    SWAP(uint16_t, at, SKIP_BODY, head_when_on(module, sled), on);
+    SWAP(uint16_t, at, head_when_off(sled), head_when_on(module, sled), on);
 }
 
 /* A `ret`, then padding up to the next multiple of 16: treated like an exit sled. */

@@ -34,6 +34,8 @@ class Module:
             self.interpreter = elf.interpreter
             self.has_entry_point = elf.has_entry_point
             self.build_id = elf.build_id
+            self.tag_section = elf.section("deepprof_tag")
+            """What deepprof.h leaves, if it was included."""
             self.sleds = read_sleds(elf)
             self.sites = np.zeros(0, SITE)
             if len(self.sleds):

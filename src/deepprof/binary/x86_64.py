@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from deepprof.binary import library_calls
 from deepprof.binary.elf import RELOCATION, SHT_DYNSYM, SHT_RELA, ElfFile, Records, string_at
+from deepprof.binary.event_sleds import event_sites
 from deepprof.binary.sites import SITE, SiteKind
 from deepprof.binary.sleds import ENTRIES, SledKind
 
@@ -117,5 +118,5 @@ def find_sites(elf: ElfFile, sleds: Records) -> Records:
     )
     sites = sites[entry | leave | tail]
     if len(sites):
-        sites = np.concatenate([_watched(plt), sites])
+        sites = np.concatenate([_watched(plt), sites, event_sites(elf, sleds[usable])])
     return sites[np.argsort(sites["address"], kind="stable")]

@@ -1,6 +1,7 @@
 """Print the compiler flags that give a program sleds."""
 
 import argparse
+import os
 
 from deepprof.binary.flags import COMPILERS, flags_for
 
@@ -13,9 +14,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="the runtime's path instead: in LD_PRELOAD, it lets attach do without ptrace",
     )
+    parser.add_argument("--include", action="store_true", help="the flag that finds deepprof.h")
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    if arguments.include:
+        from deepprof.record.layout import shipped
+
+        print(f"-I{os.path.dirname(shipped('include/deepprof.h'))}")
+        return 0
     if arguments.preload:
         from deepprof.record.layout import RUNTIME_PATH
 

@@ -61,7 +61,8 @@ class Autosave(threading.Thread):
 
     def _save(self) -> None:
         profile = self._recording.profile()
-        error = self._recording.save(profile) if len(profile.tables.nodes) else None
+        worth_saving = len(profile.tables.nodes) or profile.instrumentation.hits
+        error = self._recording.save(profile) if worth_saving else None
         if error and not self._complained:
             self._say(f"{error}\n  recording goes on, and saving will be tried again")
             self._complained = True

@@ -2,13 +2,16 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from deepprof.binary import diagnosis
+from deepprof.binary.event_sleds import FIRST_SOUND_CLANG, is_event
 from deepprof.binary.flags import COMPILE_FLAGS
+from deepprof.binary.module import Module
+from deepprof.binary.sites import EVENTS
 from deepprof.profile import tree
 from deepprof.profile.correction import true_ns
 from deepprof.profile.model import Tables
@@ -110,6 +113,20 @@ def economies(tables: Tables) -> Iterator[str]:
         )
 
 
+def unread(modules: Sequence[Module], options: Options) -> Iterator[str]:
+    """What the program says, or was expected to, that is not in the profile."""
+    for module in modules:
+        left_off = is_event(module.sleds).sum() - np.isin(module.sites["kind"], EVENTS).sum()
+        if left_off:
+            yield (
+                f"{counted(int(left_off), 'event sled')} of {module.file_name} stayed off: clang "
+                f"before {FIRST_SOUND_CLANG} makes ones that overwrite the program's data, and any "
+                "version some that mix up their arguments"
+            )
+    if options.tag and not any(module.tag_section for module in modules):
+        yield "no invocation can match --tag, since the program does not include deepprof.h"
+
+
 def inferences(tables: Tables) -> Iterator[str]:
     nodes = tables.nodes
     if inferred := int(nodes["inferred"].sum()):
@@ -145,6 +162,7 @@ def about_names(
     tables: Tables,
     tally: Counter[str],
     faulted: bool,
+    tag: str | None = None,
 ) -> Iterator[str]:
     """For each name that came to less than it promised, the reason."""
     nodes = tables.nodes
@@ -156,6 +174,8 @@ def about_names(
             continue
         if (own & (nodes["parent"] < 0)).any():
             yield from _inlined_too(choice)
+        elif tag:
+            yield f"'{choice.pattern.text}' was never called with a tag that matches '{tag}'"
         elif not faulted:
             hidden = sum(tally[hidden_calls_of(number)] for number in numbers)
             yield _idle_root(choice, int(nodes["calls"][own].sum()) + hidden)

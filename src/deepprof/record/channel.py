@@ -30,6 +30,7 @@ _PUNCH_HOLE = 3
 _TINY_NS = 250
 # The rest of --max-overhead is for what is not charged: the root's own timing, and cold caches.
 _BUDGET_FOR_HOOKS = 0.5
+_LONGEST_GLOB = 127
 _UNLIMITED_DEPTH = 2**32 - 1
 # Leaving the CPU and coming back takes longer than this.
 _LONG_NS = 4_000
@@ -48,7 +49,7 @@ def futex_wake(word: Any) -> None:
     _futex(word, _FUTEX_WAKE, 2**31 - 1)
 
 
-def _settings(options: Options, clock: Clock, costs: Costs) -> dict[str, int]:
+def _settings(options: Options, clock: Clock, costs: Costs) -> dict[str, Any]:
     keep, limits = options.keep, options.limits
     fixed_ticks = runtime.DP_FIXED / clock.ns_per_tick
     budget = (options.max_overhead or 0) * _BUDGET_FOR_HOOKS
@@ -58,6 +59,7 @@ def _settings(options: Options, clock: Clock, costs: Costs) -> dict[str, int]:
         "memory_limit": limits.memory,
         "timeline_limit": limits.timeline_memory,
         "record_below": min(int(options.sample * 2**64), 2**64 - 1),
+        "tag": list(os.fsencode(options.tag or "")[:_LONGEST_GLOB]),
         "most_invocations": options.count or 0,
         "budget": round(runtime.DP_FIXED / budget) if budget else 0,
         "timed_cost": round(costs.timed_ns * fixed_ticks),
@@ -79,7 +81,7 @@ def _settings(options: Options, clock: Clock, costs: Costs) -> dict[str, int]:
 
 
 class Channel:
-    def __init__(self, descriptor: int, settings: dict[str, int]) -> None:
+    def __init__(self, descriptor: int, settings: dict[str, Any]) -> None:
         self.descriptor = descriptor
         largest_file = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
         self.size = _ARENA_BYTES if largest_file < 0 else min(largest_file, _ARENA_BYTES)

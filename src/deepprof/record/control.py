@@ -81,8 +81,8 @@ class Control:
             )
         if result < 0:
             raise DeepprofError(
-                f"the runtime cannot start in process {pid}: {os.strerror(-result)}",
-                "raise the process's limits on memory and files",
+                f"the runtime cannot work in process {pid}: {os.strerror(-result)}",
+                "raise its limits on memory and files, and let it make its code writable",
             )
         return result
 
@@ -92,6 +92,11 @@ class Control:
 
     def start(self) -> None:
         self._ask(runtime.DP_REQUEST_START)
+
+    def repatch(self) -> None:
+        """Does nothing if the process has gone."""
+        with suppress(GoneError):
+            self._ask(runtime.DP_REQUEST_REPATCH)
 
     def stop(self) -> None:
         wanted, self._stopped = not self._stopped, True

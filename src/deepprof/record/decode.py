@@ -86,14 +86,14 @@ class Decoder:
         # Nodes are read last: the others may name a node only after it exists.
         bands = arena.items("dp_band", recorder["newest_bands"])
         pages = arena.items("dp_cells", recorder["newest_cells"])
-        timelines, calls, switches = read_timelines(arena, recorder, self.clock, pid, waits)
+        along = read_timelines(arena, recorder, self.clock, pid, waits)
         by_band = waits.by_band()
         raw = arena.items("dp_node", arena.record("dp_recorder", at)["newest_nodes"])
         if len(raw) < 2:
             return Tables()
         nodes, kept = self._nodes(raw, tally)
         is_root = kept & (nodes["parent"] < 0)
-        if any((rows["node"] >= len(raw)).any() for rows in (timelines, calls, switches, by_band)):
+        if any((rows["node"] >= len(raw)).any() for rows in (*along, by_band)):
             raise CorruptError
 
         finished = _histogram(bands, is_root)
@@ -119,11 +119,9 @@ class Decoder:
             nodes=nodes,
             cells=cells,
             histogram=buckets,
-            timelines=timelines,
-            calls=calls,
-            switches=switches,
             waits=by_band,
             open_calls=open_calls,
+            **along._asdict(),
         )
         return restrict(tables, kept)
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from deepprof.binary.matching import Match
 from deepprof.binary.module import Module
 from deepprof.profile.model import Function, ModuleInfo
-from deepprof.record.plans import plan_base
+from deepprof.record.planning import plan_base
 from deepprof.text import printable
 
 UNKNOWN = "(unknown function)"

@@ -35,6 +35,8 @@ class Options:
     limits: Limits = field(default_factory=Limits)
     count: int | None = None
     """No invocation after this many is counted."""
+    tag: str | None = None
+    """A glob. Invocations that begin with no tag, or another, are not counted."""
 
     @property
     def times_roots_alone(self) -> bool:

@@ -2,64 +2,20 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from deepprof.binary.elf import FileIdentity, Records
 from deepprof.binary.module import Module
-from deepprof.binary.sites import SiteKind
 from deepprof.errors import DeepprofError
 from deepprof.record.channel import Channel, futex_wait, futex_wake
 from deepprof.record.layout import RUNTIME_PATH, ffi, runtime, struct
+from deepprof.record.planning import Wishes, as_plan, planned_sleds
 from deepprof.record.selection import Selection
 
 _LONGEST_PATH = 8192
-
-
-def plan_base(module: Module) -> int:
-    return int(module.sites["address"][0])
-
-
-def _tail_callees(sites: Records, chosen: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """The chosen sites, and those of every function that their tail calls lead to."""
-    while True:
-        more = chosen | np.isin(sites["function"], sites["target"][chosen & (sites["target"] != 0)])
-        if more.sum() == chosen.sum():
-            return chosen
-        chosen = more
-
-
-def make_plan(module: Module, selection: Selection, root_alone: bool) -> bytes:
-    sites = module.sites
-    if int(sites["address"][-1]) - plan_base(module) >= 2**31:
-        raise DeepprofError(f"{module.path} has more than 2 GB of code, which is the limit")
-    kinds = np.zeros(max(SiteKind) + 1, np.uint8)
-    for kind in SiteKind:
-        kinds[kind] = getattr(runtime, f"DP_SLED_{kind.name}")
-    in_plt = sites["function"] == 0
-    root = np.isin(sites["function"], [match.address for match in selection.roots_in(module)])
-    excluded = np.isin(sites["function"], [m.address for m in selection.excluded_in(module)])
-    # An invocation timed at the root alone runs with the other sleds off, and must still be seen to
-    # end: in a function that it jumps to, or by an exception.
-    always = root | (in_plt & root.any() & root_alone)
-    if root_alone:
-        always |= _tail_callees(sites, root) & (sites["kind"] != SiteKind.ENTRY)
-
-    sleds = np.zeros(len(sites), struct("dp_sled"))
-    sleds["offset"] = sites["address"] - plan_base(module)
-    sleds["extent"] = sites["extent"]
-    sleds["kind"] = kinds[sites["kind"]]
-    sleds["role"] = (
-        root * runtime.DP_ROLE_ROOT
-        | excluded * runtime.DP_ROLE_EXCLUDED
-        | always * runtime.DP_ROLE_ALWAYS_ON
-    )
-    sleds["ordinal"][in_plt] = np.arange(in_plt.sum())
-    head = ffi.new("struct dp_plan *", [plan_base(module), len(sleds), bool(root.any())])
-    return bytes(ffi.buffer(head)) + sleds.tobytes()
 
 
 class PlanServer(threading.Thread):
@@ -72,6 +28,13 @@ class PlanServer(threading.Thread):
         self.modules: dict[int, Module] = {}
         """By their index in the shared header."""
         self.problems: list[str] = []
+        self.lock = threading.RLock()
+        """Held while a plan is made, so that wishes change only between plans."""
+        self.wishes: Callable[[Module, Wishes], Wishes] = lambda _, own: own
+        """Adds the points to what the selection wants."""
+        self.on_module: Callable[[Module], None] = lambda _: None
+        """For each that the selection did not start with, before its plan is made."""
+        self._planned: dict[int, Records] = {}
         self.module_at: Callable[[int], Module | None] = lambda _: None
         """Finds the file at an address of a process that was attached to."""
         self.on_doorbell: Callable[[], None] = lambda: None
@@ -104,13 +67,39 @@ class PlanServer(threading.Thread):
         futex_wake(ffi.addressof(header[0], "doorbell"))
         self.join()
 
+    def _sleds(self, module: Module) -> Records:
+        roots, excluded = (
+            {match.address for match in found(module)}
+            for found in (self._selection.roots_in, self._selection.excluded_in)
+        )
+        wishes = self.wishes(module, Wishes(roots, excluded, {}, (), ()))
+        return planned_sleds(module, wishes, self._root_alone)
+
+    def changes(self, modules: Collection[Module]) -> Records:
+        """What these modules' plans need, to be as they would be made now."""
+        found = [np.zeros(0, struct("dp_change"))]
+        with self.lock:
+            for index, old in self._planned.items():
+                if self.modules[index] in modules:
+                    new = self._planned[index] = self._sleds(self.modules[index])
+                    places = np.flatnonzero(new != old)
+                    rows = np.zeros(len(places), struct("dp_change"))
+                    rows["module"], rows["sled"] = index, places
+                    rows["role"], rows["ordinal"] = new["role"][places], new["ordinal"][places]
+                    found.append(rows)
+        return np.concatenate(found)
+
     def _answer(self, index: int, request: Any) -> None:
         try:
             module = self._module(request)
             if module:
                 self.modules[index] = module
+            if module and (tags := module.tag_section):
+                request.tag_words_address, request.tag_word_count = tags.address, tags.size // 8
             if module and len(module.sites):
-                plan = make_plan(module, self._selection, self._root_alone)
+                with self.lock:
+                    sleds = self._planned[index] = self._sleds(module)
+                plan = as_plan(module, sleds)
                 request.plan_at, request.plan_bytes = self._channel.add(plan), len(plan)
                 if not request.plan_at:
                     raise DeepprofError(f"there is no shared memory left for {module.path}")
@@ -135,6 +124,7 @@ class PlanServer(threading.Thread):
         if module.path != RUNTIME_PATH:
             for message in self._selection.add([module]):
                 self._say(message)
+            self.on_module(module)
         return module
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from deepprof.errors import DeepprofError
 from deepprof.profile import correction, file
+from deepprof.profile.instrumentation import Instrumentation
 from deepprof.profile.model import Costs, Profile, Run, Tables
 from deepprof.record import caveats
 from deepprof.record.channel import Channel
@@ -17,6 +18,7 @@ from deepprof.record.collector import Collector
 from deepprof.record.hook_samples import HookSamples
 from deepprof.record.options import Options
 from deepprof.record.plans import PlanServer
+from deepprof.record.points import Points
 from deepprof.record.selection import Selection
 from deepprof.record.switches import NO_SWITCHES, Switches
 from deepprof.record.waits import Waits
@@ -49,6 +51,9 @@ class Recording:
         self.plans = PlanServer(channel, selection, options.times_roots_alone, say)
         self.plans.on_doorbell = self._follow_sleds
         self.collector = Collector(channel, options, clock, costs, self.plans.modules)
+        self.points = Points(channel, clock, self.plans)
+        self.instrumentation: Callable[[], Instrumentation] = Instrumentation
+        """Gives what a profile is to say of the points."""
         self.lock = threading.Lock()
         self._command, self._options, self._selection = command, options, selection
         self._channel, self._clock, self._costs, self._say = channel, clock, costs, say
@@ -125,7 +130,7 @@ class Recording:
         """`ending` says how the program ended, once it has."""
         functions, now = self.collector.functions, ending.ticks if ending else self._clock.ticks()
         matches = [match for choice in self._selection.roots for match in choice.matches]
-        roots = list(dict.fromkeys(map(functions.of_match, matches)))
+        roots = list(dict.fromkeys(map(functions.of_match, matches + self.points.roots)))
         self.catch_up()
         harvest = self.collector.snapshot()
         [tables], warnings = harvest.parts, self.problems()
@@ -137,7 +142,7 @@ class Recording:
             )
             faulted = bool(warnings or harvest.tally["corrupt"]) or not self.collector.any_process
             warnings += caveats.about_names(
-                self._selection, functions, tables, harvest.tally, faulted
+                self._selection, functions, tables, harvest.tally, faulted, self._options.tag
             )
         else:
             warnings.append(_STILL_RUNNING)
@@ -145,6 +150,7 @@ class Recording:
             warnings.append(caveats.NEVER_STARTED)
         warnings += [
             *caveats.oddities(harvest.tally, self._options),
+            *caveats.unread(self._selection.modules, self._options),
             *caveats.inferences(tables),
             *caveats.economies(tables),
         ]
@@ -167,6 +173,7 @@ class Recording:
             processes=harvest.processes,
             warnings=["\n".join(map(printable, text.split("\n"))) for text in warnings],
             tables=tables,
+            instrumentation=self.instrumentation(),
         )
 
     def save(self, profile: Profile) -> DeepprofError | None:

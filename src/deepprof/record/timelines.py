@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from deepprof.profile.model import CALL, SWITCH, TIMELINE, Kept, Table, table
+from deepprof.profile.model import CALL, EVENT, SWITCH, TIMELINE, Kept, Table, table
 from deepprof.record.arena import Arena, CorruptError
 from deepprof.record.clock import Clock
 from deepprof.record.layout import runtime, struct
@@ -19,6 +19,7 @@ class Timelines(NamedTuple):
     timelines: Table
     calls: Table
     switches: Table
+    events: Table
 
 
 def _switches(timelines: Table, opened: Table, waits: RecorderWaits, clock: Clock) -> Table:
@@ -39,11 +40,29 @@ def _switches(timelines: Table, opened: Table, waits: RecorderWaits, clock: Cloc
     )
 
 
-def _read_calls(arena: Arena, records: Table) -> Table:
-    layout = struct("dp_call")
-    spans = zip(records["calls_at"].tolist(), records["call_count"].tolist(), strict=True)
+def _read_arrays(arena: Arena, records: Table, name: str) -> Table:
+    layout = struct(f"dp_{name}")
+    spans = zip(records[f"{name}s_at"].tolist(), records[f"{name}_count"].tolist(), strict=True)
     return np.frombuffer(
         b"".join([arena.read(at, count * layout.itemsize) for at, count in spans]), layout
+    )
+
+
+def _texts(rows: Table, column: str) -> Table:
+    return np.frombuffer(rows[column].tobytes(), f"S{rows.dtype[column].itemsize}")
+
+
+def _events(arena: Arena, records: Table, clock: Clock) -> Table:
+    notes = _read_arrays(arena, records, "note")
+    since = notes["when"] - np.repeat(records["opened"], records["note_count"])
+    return table(
+        EVENT,
+        node=notes["node"] % 2**31,
+        kind=np.minimum(notes["kind"], runtime.DP_NOTE_ARGUMENT),
+        start_ns=clock.ns(since.astype(np.int64)),
+        value=notes["value"].astype(np.int64),
+        size=np.minimum(notes["size"], 2**48),
+        payload=_texts(notes, "payload"),
     )
 
 
@@ -69,14 +88,17 @@ def read_timelines(
         shortest_ns=clock.ns(records["shortest"]),
         call_count=records["call_count"],
         cpu=np.maximum(records["cpu"].astype(np.int32), -1),
-        thread_name=np.frombuffer(records["thread_name"].tobytes(), "S16"),
+        thread_name=_texts(records, "thread_name"),
+        tag=_texts(records, "tag"),
+        event_count=records["note_count"],
+        events_dropped=records["notes_dropped"] % 2**48,
     )
     reasons = _REASONS[every["keep"][places]]
     np.bitwise_or.at(timelines["kept_as"], group, reasons)
     sampled = reasons == Kept.SAMPLE
     timelines["sample_rank"][group[sampled]] = every["rank"][places[sampled]] % 2**63
 
-    raw = _read_calls(arena, records)
+    raw, events = _read_arrays(arena, records, "call"), _events(arena, records, clock)
     owner = np.repeat(np.arange(len(records)), records["call_count"])
     since = (raw["opened"] - records["opened"][owner]).astype(np.int64)
     start = clock.ns(since)
@@ -96,4 +118,5 @@ def read_timelines(
     steady = again["serial"][places[first]] == records["serial"]
     timelines = timelines[steady]
     switches = _switches(timelines, records["opened"][steady].astype(np.int64), waits, clock)
-    return Timelines(timelines, calls[order[steady[owner]]], switches)
+    events = events[np.repeat(steady, records["note_count"])]
+    return Timelines(timelines, calls[order[steady[owner]]], switches, events)

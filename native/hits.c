@@ -1,0 +1,59 @@
+#include "hits.h"
+
+#include <sys/prctl.h>
+
+#include "modules.h"
+#include "system.h"
+#include "tags.h"
+#include "unwind.h"
+
+#define MODULE_SHIFT 48
+
+static void add_frame(struct dp_hit *hit, uint8_t *count, uintptr_t address) {
+  const struct module *module = module_at(address);
+  if (module && module == modules_runtime())
+    return;
+  uint64_t index = module ? module->index : DP_MAX_MODULES;
+  address -= module ? module->bias : 0;
+  hit->frames[(*count)++] = index << MODULE_SHIFT | address % (1UL << MODULE_SHIFT);
+}
+
+static void add_stack(struct dp_hit *hit, uintptr_t function, struct cursor cursor) {
+  uint8_t count = 0;
+  add_frame(hit, &count, function);
+  struct walk walk = walk_from(NULL, cursor);
+  do
+    add_frame(hit, &count, walk.at.pc - !walk.interrupted);
+  while (count < DP_HIT_FRAMES && walk_step(&walk) && walk.at.pc);
+  hit->frame_count = count;
+}
+
+void hits_add(struct dp_points *area, uint16_t point, bool at_exit, uintptr_t function,
+              struct cursor cursor) {
+  uint64_t ticks = clock_ticks(), number = __atomic_load_n(&area->claimed, __ATOMIC_RELAXED);
+  /* Acquire: pairs with deepprof's writing `read` after it has copied the hits. The rest only
+   * claims a place, or counts. */
+  do
+    if ((int64_t)(number - __atomic_load_n(&area->read, __ATOMIC_ACQUIRE)) >= DP_MAX_HITS) {
+      __atomic_fetch_add(&area->dropped, 1, __ATOMIC_RELAXED);
+      return;
+    }
+  while (!__atomic_compare_exchange_n(&area->claimed, &number, number + 1, true, __ATOMIC_RELAXED,
+                                      __ATOMIC_RELAXED));
+
+  struct dp_hit *hit = &area->hits[number % DP_MAX_HITS];
+  hit->cfa = cursor.cfa;
+  hit->dropped = __atomic_load_n(&area->dropped, __ATOMIC_RELAXED);
+  hit->pid = channel_process->pid;
+  hit->tid = (uint32_t)SYSTEM(SYS_gettid);
+  hit->cpu = arch_cpu();
+  hit->point = point;
+  hit->at_exit = at_exit;
+  SYSTEM(SYS_prctl, PR_GET_NAME, hit->thread_name);
+  tags_copy(hit->tag, tags_current());
+  add_stack(hit, function, cursor);
+  /* So a call's duration holds none of this work. */
+  hit->ticks = at_exit ? ticks : clock_ticks();
+  /* Release: pairs with deepprof's reading it before the rest. */
+  __atomic_store_n(&hit->serial, number + 1, __ATOMIC_RELEASE);
+}

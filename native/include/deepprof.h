@@ -1,0 +1,89 @@
+/* Tags a thread with the id of the query or request that it is working on, for deepprof.
+ *
+ *   deepprof_set_tag("query-17");                 in C or C++
+ *   deepprof_tag tag = deepprof_get_tag();        to carry it to another thread,
+ *   deepprof_put_tag(tag);                        and there
+ *   deepprof_scope scope(tag);                    in C++: until the end of the block
+ *
+ * There is nothing to link. The tag is only a thread-local string, which deepprof reads if it is
+ * there, so one that was set before deepprof attached is seen too. */
+#ifndef DEEPPROF_H
+#define DEEPPROF_H
+
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A longer text is cut to 63 bytes. */
+typedef struct deepprof_tag {
+  char text[64];
+} deepprof_tag;
+
+#if defined(__has_attribute)
+#if __has_attribute(xray_never_instrument)
+#define DEEPPROF_UNSEEN_ __attribute__((xray_never_instrument, unused))
+#endif
+#endif
+#ifndef DEEPPROF_UNSEEN_
+#define DEEPPROF_UNSEEN_ __attribute__((unused))
+#endif
+
+extern __thread deepprof_tag deepprof_thread_tag;
+__attribute__((weak, visibility("default"),
+               tls_model("initial-exec"))) __thread deepprof_tag deepprof_thread_tag;
+
+#if defined(__linux__) && defined(__x86_64__)
+/* deepprof finds this word by its section, and the tag by this word. */
+static volatile ptrdiff_t deepprof_tag_offset_ __attribute__((section("deepprof_tag")));
+
+DEEPPROF_UNSEEN_ __attribute__((constructor)) static void deepprof_announce_tag_(void) {
+  char *thread;
+  __asm__("mov %%fs:0, %0" : "=r"(thread));
+  deepprof_tag_offset_ = deepprof_thread_tag.text - thread;
+}
+#endif
+
+DEEPPROF_UNSEEN_ static __inline__ void deepprof_set_tag_bytes(const char *text, size_t size) {
+  size_t at = 0;
+  for (; at < size && at + 1 < sizeof deepprof_thread_tag.text && text[at]; at++)
+    deepprof_thread_tag.text[at] = text[at];
+  deepprof_thread_tag.text[at] = 0;
+}
+
+/* NULL or an empty text takes the tag off. */
+DEEPPROF_UNSEEN_ static __inline__ void deepprof_set_tag(const char *text) {
+  deepprof_set_tag_bytes(text, text ? sizeof deepprof_thread_tag.text : 0);
+}
+
+DEEPPROF_UNSEEN_ static __inline__ deepprof_tag deepprof_get_tag(void) {
+  return deepprof_thread_tag;
+}
+
+DEEPPROF_UNSEEN_ static __inline__ void deepprof_put_tag(deepprof_tag tag) {
+  deepprof_thread_tag = tag;
+}
+
+#ifdef __cplusplus
+}
+
+class deepprof_scope {
+public:
+  DEEPPROF_UNSEEN_ explicit deepprof_scope(const char *text) : before_(deepprof_get_tag()) {
+    deepprof_set_tag(text);
+  }
+  DEEPPROF_UNSEEN_ explicit deepprof_scope(const deepprof_tag &tag) : before_(deepprof_get_tag()) {
+    deepprof_put_tag(tag);
+  }
+  DEEPPROF_UNSEEN_ ~deepprof_scope() { deepprof_put_tag(before_); }
+
+private:
+  deepprof_scope(const deepprof_scope &);
+  deepprof_scope &operator=(const deepprof_scope &);
+  deepprof_tag before_;
+};
+#endif
+
+#undef DEEPPROF_UNSEEN_
+#endif
