@@ -6,7 +6,7 @@ RUNTIME := pyproject.toml CMakeLists.txt $(wildcard native/*.* native/*/*.* nati
 C_CODE = $(shell find native examples benchmarks tests -name '*.[ch]' -o -name '*.cpp')
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-matrix lint real-programs bench stress clean
+.PHONY: demo test test-matrix lint real-programs bench bench-live stress clean
 .NOTPARALLEL:
 
 demo: needs-demo .venv/installed
@@ -37,6 +37,9 @@ real-programs: needs-sources .venv/installed
 
 bench: needs-sources needs-bench .venv/installed-bench
 	$(BIN)/python -m benchmarks
+
+bench-live: needs-sources .venv/installed
+	$(BIN)/python -m benchmarks.live
 
 stress: needs-demo .venv/installed
 	$(BIN)/python -m benchmarks.stress

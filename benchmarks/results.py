@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from benchmarks.workshop import TOP
 
@@ -33,19 +34,19 @@ class Target:
         ]
 
 
-def write_section(name: str, text: str) -> None:
+def write_section(name: str, text: str, page: Path = _PAGE) -> None:
     print(text, flush=True)
     marks = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
-    _PAGE.write_text(marks.sub(lambda found: f"{found[1]}{text}\n{found[2]}", _PAGE.read_text()))
+    page.write_text(marks.sub(lambda found: f"{found[1]}{text}\n{found[2]}", page.read_text()))
 
 
-def write_table(name: str, rows: Sequence[Sequence[str]]) -> None:
+def write_table(name: str, rows: Sequence[Sequence[str]], page: Path = _PAGE) -> None:
     lines = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
-    write_section(name, "\n".join(f"| {' | '.join(line)} |" for line in lines))
+    write_section(name, "\n".join(f"| {' | '.join(line)} |" for line in lines), page)
 
 
-def write_targets(name: str, targets: Iterable[Target]) -> None:
-    write_table(name, [["", "measured", "target", ""], *(target.row() for target in targets)])
+def write_targets(name: str, targets: Iterable[Target], page: Path = _PAGE) -> None:
+    write_table(name, [["", "measured", "target", ""], *(target.row() for target in targets)], page)
 
 
 def write_chart(slowdown: Mapping[tuple[str, str], float | None]) -> None:

@@ -90,6 +90,20 @@ def test_planted_causes_are_named(shared_bench, planted, names):
         assert kind in text
 
 
+def test_the_tags_of_the_slowest_are_named(bench):
+    program = bench.build("""
+        #include <deepprof.h>
+        FN void root(int i) { if (i % 100 == 7) usleep(200000); GO_ON; }
+        int main() {
+          for (int i = 0; i < 300; i++)
+            deepprof_set_tag(i % 100 == 7 ? "scan\\x1b" : "get"), root(i);
+        }""")
+    bench.profile(program)
+    [root] = json.loads(bench.deepprof("explain", "--json").stdout)["roots"]
+    assert (root["tags"][0]["tag"], root["tags"][0]["invocations"]) == ("scan\\x1b", 3)
+    assert "tagged 'scan\\x1b' (3 of them, up to " in bench.deepprof("explain").stdout
+
+
 def test_a_bad_limit_is_refused(bench):
     sample = TESTS / "samples" / "version-1.deepprof"
     for limit in ("99", "p100", "p5", "fast"):

@@ -14,6 +14,7 @@ from deepprof.analysis.naming import short_name
 from deepprof.analysis.recursion import Folded, fold_cycles
 from deepprof.analysis.slowness import Slowness, parse_slowness
 from deepprof.analysis.summary import root_summaries
+from deepprof.analysis.tags import with_tags
 from deepprof.profile import tree
 from deepprof.profile.model import Profile
 from deepprof.text import counted, duration
@@ -230,5 +231,6 @@ def explain(profile: Profile, slow: str = "p99") -> Explanation:
     if splits:
         explainer = _Explainer(profile, bands, splits)
         roots = [explainer.explain(root, asked) if root.node in splits else root for root in roots]
+    roots = [with_tags(root, profile) for root in roots]
     causes = sorted((c for root in roots for c in root.causes), key=lambda c: -c.excess_ns)
     return Explanation(roots, causes, _notes(profile))

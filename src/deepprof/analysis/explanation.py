@@ -50,6 +50,16 @@ class Cause:
 
 
 @dataclass(frozen=True)
+class Tagged:
+    """The slowest kept invocations that have one tag."""
+
+    tag: str
+    invocations: int
+    longest_ns: int
+    """Raw, as timelines are."""
+
+
+@dataclass(frozen=True)
 class RootExplanation:
     name: str
     node: int
@@ -67,6 +77,8 @@ class RootExplanation:
     alike_share: float = 0.0
     """The part that fell on all functions in proportion. No path is blamed for that either."""
     notes: list[str] = field(default_factory=list)
+    tags: list[Tagged] = field(default_factory=list)
+    """The one with the longest invocation first."""
 
 
 @dataclass(frozen=True)
