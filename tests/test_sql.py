@@ -107,7 +107,7 @@ def test_the_docs_name_every_column_and_their_examples_run(server):
     columns = ask(query, server)
     assert {row["table_name"] for row in columns} == set(TABLES)
     for row in columns:
-        [line] = re.findall(rf"^\| `{row['table_name']}` .*", page, re.MULTILINE)
+        [line] = re.findall(rf"^\| `(?:system.)?{row['table_name']}` .*", page, re.MULTILINE)
         assert row["column_name"].removeprefix("raw_") in re.findall(r"\w+", line + common)
     for example in code_in("sql.md", "sql"):
         assert ask(example, server, server)

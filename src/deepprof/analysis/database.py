@@ -10,7 +10,7 @@ import duckdb
 import numpy as np
 import orjson
 
-from deepprof.analysis import sql_schema, sql_texts
+from deepprof.analysis import payloads, sql_points, sql_schema, sql_texts
 from deepprof.analysis.sql_numbers import Columns, Numbers
 from deepprof.analysis.sql_paths import PathTexts
 from deepprof.errors import DeepprofError
@@ -20,6 +20,17 @@ from deepprof.text import decoded, printable
 
 T = TypeVar("T")
 _POLL_S = 0.05
+_ROWS_AT_ONCE = 20_000
+_TEXT_OF: dict[str, Callable[[bytes], str | None]] = {
+    "thread_name": decoded,
+    "tag": decoded,
+    "payload": bytes.hex,
+    "text": payloads.text_of,
+}
+
+
+def _adding_to(table: str, exists: bool) -> str:
+    return f"insert into stored.{table}" if exists else f"create table stored.{table} as"
 
 
 class Database(contextlib.ExitStack):
@@ -61,6 +72,9 @@ class Database(contextlib.ExitStack):
             numbers, functions = Numbers(profile), self._numbered(profile)
             for table in set(tables) & set(sql_schema.NUMBERED):
                 self._store(table, source, getattr(numbers, table)(), functions)
+            for table, stored in sql_points.STORED.items():
+                if any(f"stored.{table} " in sql_schema.VIEWS[view] for view in tables):
+                    self._store_list(table, source, stored, profile)
         if not runs:
             raise DeepprofError("there is no profile to query", "name at least one")
 
@@ -82,18 +96,20 @@ class Database(contextlib.ExitStack):
     def _store(self, table: str, source: int, columns: Columns, functions: tree.Integers) -> None:
         columns = columns | {c: functions[columns[c]] for c in ("function", "root_function")}
         columns.setdefault("part", np.full(len(columns["function"]), -1))
-        selected, parameters = f"{source}::bigint as source, *", []
-        if "thread_name" in columns:
-            names, columns["thread_name"] = np.unique(columns["thread_name"], return_inverse=True)
-            selected += """ replace (from_json(?, '["VARCHAR"]')[thread_name + 1] as thread_name)"""
-            parameters = [orjson.dumps([decoded(name) for name in names.tolist()]).decode()]
+        replaced, parameters = [], []
+        for name in _TEXT_OF.keys() & columns.keys():
+            distinct, columns[name] = np.unique(columns[name], return_inverse=True)
+            replaced.append(f"""from_json(?, '["VARCHAR"]')[{name} + 1] as {name}""")
+            parameters.append(orjson.dumps([*map(_TEXT_OF[name], distinct.tolist())]).decode())
+        selected = f"{source}::bigint as source, *"
+        selected += f" replace ({', '.join(replaced)})" * bool(replaced)
         # DuckDB reads arrays of numbers by itself; for any text it would need pandas.
         arrays = {
             name: np.ascontiguousarray(values, np.int64 if values.dtype.kind == "i" else None)
             for name, values in columns.items()
         }
         self.connection.register("arrays", arrays)
-        action = f"insert into stored.{table}" if source else f"create table stored.{table} as"
+        action = _adding_to(table, exists=source > 0)
         self._run(f"{action} select {selected} from arrays", parameters)
         self.connection.unregister("arrays")
 
@@ -102,6 +118,22 @@ class Database(contextlib.ExitStack):
             f"create table stored.{table} as select unnest(from_json(?, ?), max_depth := 2)",
             [orjson.dumps(rows).decode(), orjson.dumps([types]).decode()],
         )
+
+    def _store_list(
+        self, table: str, source: int, stored: sql_points.Stored, profile: Profile
+    ) -> None:
+        rows = stored.rows(profile.instrumentation)
+        types = orjson.dumps([stored.types]).decode()
+        # In pieces, since DuckDB takes many times a document's size to parse it.
+        for first in range(0, len(rows) or 1, _ROWS_AT_ONCE):
+            piece = rows[first : first + _ROWS_AT_ONCE]
+            self._run(
+                f"""{_adding_to(table, exists=bool(source or first))}
+                select {source}::bigint as source,
+                    unnest(range({first}, {first + len(piece)})) as number,
+                    unnest(from_json(?, ?), max_depth := 2)""",
+                [orjson.dumps(piece).decode(), types],
+            )
 
     def _run(self, statement: str, parameters: list[str]) -> None:
         self.interruptibly(lambda: self.connection.execute(statement, parameters))

@@ -10,6 +10,7 @@ from typing import Any
 import duckdb
 
 from deepprof.analysis.database import Database
+from deepprof.analysis.sql_points import without_system
 from deepprof.analysis.sql_schema import TABLES
 from deepprof.errors import DeepprofError
 from deepprof.profile.model import Profile
@@ -115,5 +116,5 @@ def run_query(query: str, profiles: Iterable[tuple[str, Profile]]) -> Result:
         raise DeepprofError("the query is not text", "write it in UTF-8, without zero bytes")
     if not (query := _without_ending(query)):
         raise DeepprofError("the query is empty", f"select from one of: {', '.join(TABLES)}")
-    answer = _answer(query, profiles)
+    answer = _answer(without_system(query), profiles)
     return Result(next(answer), answer)

@@ -145,3 +145,8 @@ class Numbers:
 
     def waits(self) -> Columns:
         return self._along(self._tables.switches, "switch_count")
+
+    def events(self) -> Columns:
+        rows = self._tables.events
+        more = {"text": rows["payload"], "value": rows["value"].astype(np.uint64)}
+        return self._along(rows, "event_count") | more

@@ -4,7 +4,9 @@ Each joins its stored numbers (n) to the text that they would otherwise repeat: 
 the root's function (r), and the profile or the run of a merged one (p).
 """
 
-from deepprof.profile.model import Kept
+from deepprof.analysis import sql_points
+from deepprof.analysis.payloads import KINDS
+from deepprof.profile.model import LONGEST_PAYLOAD, EventKind, Kept
 
 _KEPT_AS = " || ".join(
     f"if((kept_as & {reason.value}) > 0, ['{str(reason.name).lower()}'], [])" for reason in Kept
@@ -15,6 +17,9 @@ _SPREAD = "mean_ns, min_ns, p50_ns, p90_ns, p99_ns, max_ns"
 _RAW_SPREAD = "raw_" + _SPREAD.replace(", ", ", raw_")
 _PATH = "deepprof_path(n.source, node) as path, path_hash"
 _PARENT_HASH = "if(parent < 0, null, parent_hash) as parent_hash"
+_HAS_PAYLOAD = f"kind != {EventKind.ARGUMENT}"
+# It is stored in hexadecimal, without the NULs at its end.
+_PAYLOAD = f"unhex(rpad(payload, (2 * least(size, {LONGEST_PAYLOAD}))::int, '0'))"
 
 
 def _if_waits_seen(*columns: str) -> str:
@@ -37,10 +42,16 @@ _NUMBERED = {
     "invocations": f"""id, node, f.name, start_ns, duration_ns,
         {_if_waits_seen("blocked_ns", "preempted_ns")},
         pid, tid, thread_name, nullif(cpu, -1) as cpu,
-        {_KEPT_AS} as kept_as, call_count, shortest_ns, n.part, path_hash""",
+        {_KEPT_AS} as kept_as, call_count, shortest_ns, nullif(tag, '') as tag,
+        event_count, events_dropped, n.part, path_hash""",
     "calls": f"invocation, node, depth, f.name, start_ns, duration_ns, {_PATH}",
     "waits": f"""invocation, node, f.name, start_ns, duration_ns, preempted > 0 as preempted,
         nullif(cpu, -1) as cpu, {_PATH}""",
+    "events": f"""invocation, node, f.name, start_ns, {KINDS}[kind + 1] as kind,
+        if(kind = {EventKind.TYPED}, value, null) as type,
+        if({_HAS_PAYLOAD}, null, value) as argument,
+        if({_HAS_PAYLOAD}, size, null) as size, if({_HAS_PAYLOAD}, {_PAYLOAD}, null) as payload,
+        if({_HAS_PAYLOAD}, text, null) as text, {_PATH}""",
 }
 
 VIEWS = {
@@ -61,6 +72,7 @@ VIEWS = {
         select unnest(warnings) as warning, profile, host, started, built as build_id
         from stored.runs where part < 0""",
 }
+VIEWS |= sql_points.VIEWS
 NUMBERED = tuple(_NUMBERED)
 TABLES = tuple(VIEWS)
 
