@@ -96,7 +96,7 @@ def test_rows_carry_host_time_and_build(clickhouse, shared_bench):
     expected = []
     for host in sorted(HOSTS):
         profile = file.load(str(shared_bench.folder / host))
-        started = profile.run.started.replace("T", " ").removesuffix("+00:00")
+        started = profile.run.started.replace("T", " ")[:19]
         expected.append({"host": host, "started": started, "build_id": profile.modules[0].build_id})
     assert len({row["build_id"] for row in expected}) == 2
     for table in ("nodes", "bands", "histogram"):

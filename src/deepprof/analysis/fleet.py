@@ -14,6 +14,7 @@ import orjson
 from deepprof.analysis import fleet_runs
 from deepprof.analysis.fleet_functions import Census
 from deepprof.analysis.fleet_order import in_order, with_distinct_timelines
+from deepprof.analysis.fleet_points import TraceLog
 from deepprof.analysis.fleet_warnings import Warnings
 from deepprof.errors import DeepprofError
 from deepprof.profile import file, tree
@@ -49,7 +50,8 @@ class _Survey:
     """What the first reading finds."""
 
     def __init__(self, paths: Sequence[str]) -> None:
-        census, warnings, runs, largest = Census(), Warnings(), list[Run](), 0.0
+        census, runs, largest = Census(), list[Run](), 0.0
+        self.warnings, self.trace_log = Warnings(), TraceLog()
         self._files = list[tuple[str, bytes]]()
         for path in paths:
             profile = file.load(path)
@@ -59,19 +61,19 @@ class _Survey:
                     "merge fewer files, or query them together with deepprof sql",
                 )
             census.add(profile)
-            warnings.add(profile.warnings, len(fleet_runs.runs_of(profile)))
+            self.warnings.add(profile.warnings, len(fleet_runs.runs_of(profile)))
             runs += fleet_runs.runs_of(profile)
             self._files.append((path, _fingerprint(profile)))
         self.catalogue = census.catalogue()
         self.runs = sorted(runs, key=fleet_runs.identity)
         identities = [fleet_runs.identity(run) for run in self.runs]
         self._parts = {identity: part for part, identity in enumerate(identities)}
-        self.warnings = warnings.merged(sum(n > 1 for n in Counter(identities).values()))
+        self.repeated_runs = sum(n > 1 for n in Counter(identities).values())
         self.roots = set[int]()
         self.processes = list[Process]()
 
     def renumbered(self) -> Iterator[Tables]:
-        """Reads each file again. Also fills in `roots` and `processes`."""
+        """Reads each file again. Also fills in `roots`, `processes` and `trace_log`."""
         for path, fingerprint in self._files:
             profile = file.load(path)
             if _fingerprint(profile) != fingerprint:
@@ -83,6 +85,7 @@ class _Survey:
             parts = [self._parts[fleet_runs.identity(run)] for run in fleet_runs.runs_of(profile)]
             self.roots.update(functions[profile.roots].tolist())
             self.processes += [replace(p, part=parts[p.part]) for p in profile.processes]
+            self.trace_log.add(profile.instrumentation, parts)
             changed = {}
             for name, column, numbers in (
                 ("nodes", "function", functions),
@@ -127,7 +130,8 @@ def merge_files(paths: Sequence[str]) -> Profile:
         functions=survey.catalogue.functions,
         roots=sorted(survey.roots),
         processes=processes,
-        warnings=survey.warnings,
+        warnings=survey.warnings.merged(survey.repeated_runs, survey.trace_log.left_out),
         tables=tables,
         parts=survey.runs,
+        instrumentation=survey.trace_log.merged(),
     )

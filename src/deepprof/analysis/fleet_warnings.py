@@ -6,9 +6,12 @@ from collections import Counter
 from deepprof.text import counted
 
 _COUNT = r"(\d{1,3}(?:,\d{3}){0,9})"
-_TALLY = re.compile(rf"{_COUNT} (invocation|call|record|timeline|child)(?:s|ren)? (.*)", re.DOTALL)
+_TALLY = re.compile(
+    rf"{_COUNT} (invocation|call|record|timeline|child|hit|event)(?:s|ren)? (.*)", re.DOTALL
+)
 _IN_SOME = re.compile(rf"in {_COUNT} of {_COUNT} runs: (.*)", re.DOTALL)
 _REPEATS = "given more than once, and counted each time: if that is a mistake, merge each run once"
+_NO_ROOM = "left out by merging, past its limit: query the files together with deepprof sql"
 
 
 def _number(digits: str) -> int:
@@ -35,7 +38,8 @@ class Warnings:
             elif not about_repeats(warning):
                 self._runs_with[warning] += runs
 
-    def merged(self, repeated_runs: int) -> list[str]:
+    def merged(self, repeated_runs: int, hits_left_out: int) -> list[str]:
+        tallies = self._tallies + Counter({("hit", _NO_ROOM): hits_left_out})
         return [
             *[f"{counted(repeated_runs, 'run')} {_REPEATS}"] * bool(repeated_runs),
             *(
@@ -44,6 +48,6 @@ class Warnings:
             ),
             *(
                 f"{counted(count, noun, 'children' if noun == 'child' else None)} {text}"
-                for (noun, text), count in sorted(self._tallies.items())
+                for (noun, text), count in sorted(tallies.items())
             ),
         ]

@@ -2,10 +2,11 @@
 
 import codecs
 import re
+from itertools import pairwise
 
 import numpy as np
 
-from deepprof.profile.model import LONGEST_PAYLOAD, EventKind, payload_of
+from deepprof.profile.model import LONGEST_PAYLOAD, EventKind, Table, Tables, payload_of
 
 KINDS = [kind.name.lower() for kind in EventKind]
 _BINARY = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
@@ -35,3 +36,8 @@ def label_of(event: np.void) -> str:
     label = text_of(payload) or (f"0x{payload.hex()}" if payload else "(empty)")
     label += f"... ({size:,} bytes)" * (size > len(payload))
     return f"type {value}: {label}" if event["kind"] == EventKind.TYPED else label
+
+
+def events_by_timeline(tables: Tables) -> list[Table]:
+    ends = np.cumsum(tables.timelines["event_count"]).tolist()
+    return [tables.events[start:end] for start, end in pairwise([0, *ends])]

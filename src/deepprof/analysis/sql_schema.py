@@ -42,7 +42,7 @@ _NUMBERED = {
     "invocations": f"""id, node, f.name, start_ns, duration_ns,
         {_if_waits_seen("blocked_ns", "preempted_ns")},
         pid, tid, thread_name, nullif(cpu, -1) as cpu,
-        {_KEPT_AS} as kept_as, call_count, shortest_ns, nullif(tag, '') as tag,
+        {_KEPT_AS} as kept_as, call_count, shortest_ns, tag,
         event_count, events_dropped, n.part, path_hash""",
     "calls": f"invocation, node, depth, f.name, start_ns, duration_ns, {_PATH}",
     "waits": f"""invocation, node, f.name, start_ns, duration_ns, preempted > 0 as preempted,

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from deepprof.analysis import payloads
 from deepprof.analysis.summary import measures, root_summaries
 from deepprof.profile import model, tree
 from deepprof.text import decoded
@@ -143,6 +144,26 @@ class Wait:
 
 
 @dataclass(frozen=True)
+class Event:
+    """Something that the program itself said: `custom`, `typed`, or an `argument`."""
+
+    node: Node
+    kind: str
+    start_ns: int
+    value: int | None
+    """The type, or the argument as an unsigned number."""
+    payload: bytes
+    """Its first 256 bytes."""
+    size: int
+    """Of the whole payload."""
+
+    @property
+    def text(self) -> str | None:
+        """None if the payload is binary."""
+        return payloads.text_of(self.payload)
+
+
+@dataclass(frozen=True)
 class Timeline:
     """A kept invocation. Its times are raw."""
 
@@ -156,6 +177,10 @@ class Timeline:
     start_ns: int
     """From the start of the run."""
     duration_ns: int
+    tag: str
+    """Empty if the thread had none."""
+    events_dropped: int
+    _events: model.Table = field(repr=False, compare=False)
     _calls: model.Table = field(repr=False, compare=False)
     _switches: model.Table = field(repr=False, compare=False)
     _forest: Forest = field(repr=False)
@@ -172,8 +197,24 @@ class Timeline:
             for node, preempted, *rest in self._switches.tolist()
         ]
 
+    @property
+    def events(self) -> list[Event]:
+        return [
+            Event(
+                Node(int(row["node"]), self._forest),
+                payloads.KINDS[row["kind"]],
+                int(row["start_ns"]),
+                None if row["kind"] == model.EventKind.CUSTOM else payloads.unsigned(row),
+                model.payload_of(row),
+                int(row["size"]),
+            )
+            for row in self._events
+        ]
+
 
 def timelines(forest: Forest) -> list[Timeline]:
+    tables = forest.profile.tables
+    rows = zip(model.each_timeline(tables), payloads.events_by_timeline(tables), strict=True)
     found = [
         Timeline(
             Node(int(row["node"]), forest),
@@ -185,10 +226,13 @@ def timelines(forest: Forest) -> list[Timeline]:
             [str(reason.name).lower() for reason in model.Kept if reason & int(row["kept_as"])],
             int(row["start_ns"]),
             int(row["duration_ns"]),
+            decoded(row["tag"]),
+            int(row["events_dropped"]),
+            events,
             calls,
             switches,
             forest,
         )
-        for row, calls, switches in model.each_timeline(forest.profile.tables)
+        for (row, calls, switches), events in rows
     ]
     return sorted(found, key=lambda timeline: -timeline.duration_ns)

@@ -1,4 +1,4 @@
-"""Trace Event JSON, for Perfetto: the kept timelines, each on its thread.
+"""Trace Event JSON, for Perfetto: the kept timelines and the hits, each on its thread.
 
 Slices are pairs of B and E events. A reader works out the end of an X event in floating point, and
 Perfetto drops one that overlaps its neighbour by so much as a rounding error.
@@ -12,12 +12,15 @@ import orjson
 
 from deepprof import __version__
 from deepprof.analysis.naming import distinct_names
+from deepprof.analysis.payloads import events_by_timeline
 from deepprof.errors import DeepprofError
+from deepprof.export import marks
 from deepprof.export.nesting import Event, Nesting
 from deepprof.export.streaming import batched, require_calls
 from deepprof.export.tracks import Track, tracks
 from deepprof.profile.model import Kept, Profile, Table
 from deepprof.profile.start_time import started_ns
+from deepprof.text import decoded
 
 # Perfetto drops a slice that is nested over 512 deep, and then ends the wrong one.
 _DEEPEST = 500
@@ -52,6 +55,10 @@ def _slices(
     root["kept_as"] = ", ".join(name for reason, name in _REASONS.items() if reason & kept_as)
     if timeline["shortest_ns"]:
         root["without_calls_under_ns"] = int(timeline["shortest_ns"])
+    if timeline["tag"]:
+        root["tag"] = decoded(timeline["tag"])
+    if timeline["events_dropped"]:
+        root["events_dropped"] = int(timeline["events_dropped"])
     (_, function, now), *rest = _shallow(events, root)
     yield True, names[function], "invocation", now, root
 
@@ -75,50 +82,81 @@ def _metadata(track: Track) -> Iterator[dict[str, Any]]:
         yield {"ph": "M", "name": kind, "pid": track.pid, "tid": track.tid, "args": {"name": name}}
 
 
+class _Threads:
+    def __init__(self, profile: Profile) -> None:
+        tables = profile.tables
+        self._profile, self._nesting = profile, Nesting(profile)
+        self._names = distinct_names(
+            profile.functions, np.unique(tables.nodes["function"]).tolist()
+        )
+        self._switch_ends = np.cumsum(tables.timelines["switch_count"])
+        self._events = events_by_timeline(tables)
+
+    def _calls(self, starts: dict[int, int]) -> Iterator[marks.Step]:
+        profile, tables = self._profile, self._profile.tables
+        for index, start in starts.items():
+            timeline, end = tables.timelines[index], self._switch_ends[index]
+            switches = tables.switches[end - timeline["switch_count"] : end]
+            nested = self._nesting.of_timeline(index)
+            for begins, name, category, at, arguments in _slices(
+                profile, timeline, nested, switches, self._names
+            ):
+                yield "B" if begins else "E", name, category, start + at, arguments
+
+    def steps(self, track: Track, origin: int) -> Iterator[marks.Step]:
+        tables, starts, free_from = self._profile.tables, {}, 0
+        marked = list(marks.of_hits(self._profile.instrumentation, track.hits, origin))
+        for index in track.timelines:
+            timeline = tables.timelines[index]
+            start = starts[index] = max(origin + int(timeline["start_ns"]), free_from)
+            free_from = start + int(timeline["duration_ns"])
+            marked += [
+                marks.of_event(event, self._names[tables.nodes["function"][event["node"]]], start)
+                for event in self._events[index]
+            ]
+        return marks.woven(self._calls(starts), marked) if marked else self._calls(starts)
+
+
 def _events(profile: Profile) -> Iterator[dict[str, Any]]:
-    tables, nesting = profile.tables, Nesting(profile)
-    names = distinct_names(profile.functions, np.unique(tables.nodes["function"]).tolist())
-    switch_ends = np.cumsum(tables.timelines["switch_count"])
-    starts = [started_ns(run) for run in profile.parts or [profile.run]]
+    threads, starts = _Threads(profile), [started_ns(run) for run in profile.parts or [profile.run]]
     first = min((start for start in starts if start is not None), default=0)
     for track in tracks(profile):
         yield from _metadata(track)
-        pid, tid, offset, free_from = track.pid, track.tid, (starts[track.part] or first) - first, 0
-        for index in track.timelines.tolist():
-            timeline, end = tables.timelines[index], switch_ends[index]
-            switches = tables.switches[end - timeline["switch_count"] : end]
-            start = max(offset + int(timeline["start_ns"]), free_from)
-            free_from = start + int(timeline["duration_ns"])
-            slices = _slices(profile, timeline, nesting.of_timeline(index), switches, names)
-            for begins, name, category, at, arguments in slices:
-                phase, ts = "B" if begins else "E", (start + at) / 1000
-                event = {
-                    "ph": phase,
-                    "name": name,
-                    "cat": category,
-                    "pid": pid,
-                    "tid": tid,
-                    "ts": ts,
-                }
-                if arguments:
-                    event["args"] = arguments
-                yield event
+        pid, tid, origin = track.pid, track.tid, (starts[track.part] or first) - first
+        for phase, name, category, at, arguments in threads.steps(track, origin):
+            ts = at / 1000
+            event = {"ph": phase, "name": name, "cat": category, "pid": pid, "tid": tid, "ts": ts}
+            if phase == "i":
+                event["s"] = "t"
+            if arguments:
+                event["args"] = arguments
+            yield event
 
 
-def write(profile: Profile, stream: BinaryIO) -> None:
+def _require_timelines(profile: Profile) -> None:
+    if profile.instrumentation.points and not len(profile.tables.nodes):
+        raise DeepprofError(
+            "the profile holds no hits and no calls", "no point fired: record for longer"
+        )
     require_calls(profile)
     if not len(profile.tables.timelines):
         raise DeepprofError(
-            "the profile holds no timelines, and a chrome trace shows nothing else",
-            "an invocation has one if it returned and --keep-slowest, --keep-sample, --keep-last",
-            "or --keep-all chose it: record again with one of those above 0",
+            "the profile holds no timelines and no hits, and a chrome trace shows nothing else",
+            "an invocation has a timeline if it returned and --keep-slowest, --keep-sample,",
+            "--keep-last or --keep-all chose it: record again with one of those above 0",
             "or export the merged tree, with --format speedscope, pprof or folded",
         )
+
+
+def write(profile: Profile, stream: BinaryIO) -> None:
+    if not profile.instrumentation.hits:
+        _require_timelines(profile)
     about = {
         "version": f"deepprof {__version__}",
         "command": " ".join(profile.run.command),
         "started": profile.run.started,
         "warnings": profile.warnings,
+        "hits_dropped": profile.instrumentation.dropped,
     }
     events = map(orjson.dumps, _events(profile))
     stream.write(b'{"traceEvents":[\n' + next(events))

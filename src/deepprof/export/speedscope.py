@@ -13,11 +13,12 @@ import orjson
 
 from deepprof import __version__
 from deepprof.analysis.naming import distinct_names
+from deepprof.analysis.payloads import label_of
 from deepprof.analysis.summary import root_summaries
 from deepprof.export.nesting import Event, Nesting
 from deepprof.export.streaming import batched, require_calls
 from deepprof.profile.model import Kept, Profile
-from deepprof.text import counted, duration
+from deepprof.text import counted, decoded, duration, printable
 
 _SCHEMA = "https://www.speedscope.app/file-format-schema.json"
 
@@ -47,7 +48,31 @@ def _trees(profile: Profile, nesting: Nesting, names: dict[int, str]) -> Iterato
         yield f"{name}: all {counted(recorded[top], 'invocation')}, merged", events
 
 
-def _timelines(profile: Profile, nesting: Nesting, names: dict[int, str]) -> Iterator[Titled]:
+def _event_frames(profile: Profile, names: dict[int, str]) -> Iterator[str]:
+    functions = profile.tables.nodes["function"]
+    for event in profile.tables.events:
+        yield f"({names[functions[event['node']]]}: {printable(label_of(event))})"
+
+
+def _with_marks(events: Iterable[Event], marks: list[tuple[int, int]]) -> Iterator[Event]:
+    """speedscope has no instants, so each time and frame becomes a call of a nanosecond."""
+    waiting, now, depth = sorted(marks, key=lambda mark: mark[0])[::-1], 0, 0
+    for opens, frame, at in events:
+        depth += 1 if opens else -1
+        while waiting and (waiting[-1][0] < at or not depth):
+            start, mark = waiting.pop()
+            start = min(max(start, now), at)
+            now = min(start + 1, at)
+            yield from ((True, mark, start), (False, mark, now))
+        now = at
+        yield opens, frame, at
+
+
+def _timelines(
+    profile: Profile, nesting: Nesting, names: dict[int, str], event_frames: list[int]
+) -> Iterator[Titled]:
+    marks = list(zip(profile.tables.events["start_ns"].tolist(), event_frames, strict=True))
+    ends = np.cumsum(profile.tables.timelines["event_count"])
     timelines, functions = profile.tables.timelines, profile.tables.nodes["function"]
     for index in np.argsort(-timelines["duration_ns"], kind="stable").tolist():
         timeline = timelines[index]
@@ -61,25 +86,37 @@ def _timelines(profile: Profile, nesting: Nesting, names: dict[int, str]) -> Ite
             title += f" on {profile.run_of(timeline['part']).host}"
         if timeline["shortest_ns"]:
             title += f", without calls under {duration(timeline['shortest_ns'])}"
-        yield title, nesting.of_timeline(index)
+        if timeline["tag"]:
+            title += f", tag {decoded(timeline['tag'])}"
+        if timeline["events_dropped"]:
+            title += f", {counted(int(timeline['events_dropped']), 'event')} dropped"
+        own, events = (
+            marks[ends[index] - timeline["event_count"] : ends[index]],
+            nesting.of_timeline(index),
+        )
+        yield title, _with_marks(events, own) if own else events
 
 
 def write(profile: Profile, stream: BinaryIO) -> None:
     require_calls(profile)
     names = distinct_names(profile.functions, range(len(profile.functions)))
+    frames = [{"name": names[i], "file": f.signature} for i, f in enumerate(profile.functions)]
+    labels = dict[str, int]()
+    event_frames = [
+        labels.setdefault(label, len(frames) + len(labels))
+        for label in _event_frames(profile, names)
+    ]
     head = {
         "$schema": _SCHEMA,
         "exporter": f"deepprof@{__version__}",
         "name": " ".join(profile.run.command),
         "activeProfileIndex": 0,
-        "shared": {
-            "frames": [
-                {"name": names[i], "file": f.signature} for i, f in enumerate(profile.functions)
-            ]
-        },
+        "shared": {"frames": frames + [{"name": label} for label in labels]},
     }
     nesting = Nesting(profile)
-    profiles = chain(_trees(profile, nesting, names), _timelines(profile, nesting, names))
+    profiles = chain(
+        _trees(profile, nesting, names), _timelines(profile, nesting, names, event_frames)
+    )
     stream.write(orjson.dumps(head)[:-1] + b',"profiles":[')
     stream.writelines(batched(_profiles(profiles)))
     stream.write(b"]}\n")

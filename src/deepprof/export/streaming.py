@@ -13,6 +13,10 @@ _BATCH_BYTES = 1 << 18
 
 
 def require_calls(profile: Profile) -> None:
+    if not len(profile.tables.nodes) and profile.instrumentation.hits:
+        raise DeepprofError(
+            "the profile holds hits of points, but no calls", "export it as chrome or parquet"
+        )
     if not len(profile.tables.nodes):
         raise DeepprofError("the profile holds no calls", "deepprof report says why")
 

@@ -1,4 +1,4 @@
-"""The threads that have timelines, numbered so that no two share a track in a trace viewer."""
+"""The threads that have timelines or hits, numbered so that no two share a viewer's track."""
 
 import itertools
 import os
@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from deepprof.profile.instrumentation import Hit
 from deepprof.profile.model import Profile
-from deepprof.profile.tree import Integers
 from deepprof.text import decoded
 
 _PAST_LINUX_IDS = 5_000_000
@@ -20,8 +20,10 @@ class Track(NamedTuple):
     tid: int
     process_name: str
     thread_name: str
-    timelines: Integers
+    timelines: list[int]
     """Its rows of the table, in the order that they began."""
+    hits: list[Hit]
+    """In order too."""
 
 
 def _numbers(owners: list[tuple[int, int, int]]) -> dict[tuple[int, int, int], int]:
@@ -39,11 +41,17 @@ def _numbers(owners: list[tuple[int, int, int]]) -> dict[tuple[int, int, int], i
 
 
 def tracks(profile: Profile) -> list[Track]:
-    timelines = profile.tables.timelines
-    order = np.lexsort([timelines[column] for column in ("start_ns", "tid", "pid", "part")])
-    keys = timelines[["part", "pid", "tid"]][order]
-    groups = np.split(order, np.flatnonzero(keys[1:] != keys[:-1]) + 1)
-    threads = timelines[["part", "pid", "tid"]][[group[0] for group in groups]].tolist()
+    timelines, held = profile.tables.timelines, profile.instrumentation
+    rows = defaultdict[tuple[int, int, int], list[int]](list)
+    order = np.argsort(timelines["start_ns"], kind="stable")
+    for row, key in zip(
+        order.tolist(), timelines[["part", "pid", "tid"]][order].tolist(), strict=True
+    ):
+        rows[key].append(row)
+    hits = defaultdict[tuple[int, int, int], list[Hit]](list)
+    for hit in sorted(held.hits, key=lambda hit: hit.time_ns):
+        hits[held.points[hit.point].part, hit.pid, hit.tid].append(hit)
+    threads = sorted(rows.keys() | hits.keys())
     numbers = _numbers([(part, pid, pid) for part, pid, _ in threads] + threads)
 
     programs = defaultdict[tuple[int, int], dict[str, None]](dict)  # several after an exec
@@ -51,12 +59,15 @@ def tracks(profile: Profile) -> list[Track]:
         programs[process.part, process.pid][os.path.basename(process.executable)] = None
 
     found = []
-    for (part, pid, tid), group in zip(threads, groups, strict=True):
+    for part, pid, tid in threads:
+        own, own_hits = rows[part, pid, tid], hits[part, pid, tid]
         shown_pid, shown_tid = numbers[part, pid, pid], numbers[part, pid, tid]
-        program = ", ".join(programs[part, pid]) or "process"
+        command = profile.run_of(part).command
+        program = ", ".join(programs[part, pid] or map(os.path.basename, command[:1])) or "process"
         program += f" on {profile.run_of(part).host}" * bool(profile.parts)
         program += f" (pid {pid})" * (shown_pid != pid)
-        thread = decoded(timelines["thread_name"][group[-1]]) or "thread"
+        named = decoded(timelines["thread_name"][own[-1]]) if own else own_hits[-1].thread_name
+        thread = named or "thread"
         thread += f" (tid {tid})" * (shown_tid != tid)
-        found.append(Track(part, shown_pid, shown_tid, program, thread, group))
+        found.append(Track(part, shown_pid, shown_tid, program, thread, own, own_hits))
     return found

@@ -25,6 +25,7 @@ _SCRIPTS = (
     "explanation.js",
     "flame.js",
     "functions.js",
+    "events.js",
     "waits.js",
     "timelines.js",
     "main.js",

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from deepprof.analysis.payloads import events_by_timeline, label_of
 from deepprof.export.html.packing import Columns
 from deepprof.profile import histogram, tree
 from deepprof.profile.model import Kept, Profile, Table
@@ -27,14 +28,23 @@ def _along(rows: Table, counts: tree.Integers, chosen: tree.Integers) -> Table:
     return np.concatenate([rows[:0], *(rows[ends[i] - counts[i] : ends[i]] for i in chosen)])
 
 
-def _facts(profile: Profile, row: np.void, root: int) -> dict[str, Any]:
+def _facts(profile: Profile, row: np.void, events: Table, root: int) -> dict[str, Any]:
     run = profile.run_of(int(row["part"]))
-    copied = ("pid", "tid", "cpu", "start_ns", "duration_ns", "shortest_ns")
+    copied = ("pid", "tid", "cpu", "start_ns", "duration_ns", "shortest_ns", "events_dropped")
     return {name: int(row[name]) for name in (*copied, "call_count", "switch_count")} | {
         "root": root,
         "band": histogram.bucket_of(int(row["duration_ns"])) // histogram.BAND_BUCKETS,
         "kept_as": [str(reason.name).lower() for reason in Kept if reason & int(row["kept_as"])],
         "thread": decoded(bytes(row["thread_name"])),
+        "tag": decoded(bytes(row["tag"])),
+        "events": [
+            {
+                "start": int(event["start_ns"]),
+                "function": int(profile.tables.nodes["function"][event["node"]]),
+                "label": printable(label_of(event)),
+            }
+            for event in events
+        ],
         "host": printable(run.host) if profile.parts else "",
         "waits_known": run.waits_seen > 0 or bool(row["switch_count"]),
     }
@@ -48,7 +58,8 @@ def timelines(
     chosen = _chosen(tables.timelines)
     calls = _along(tables.calls, tables.timelines["call_count"], chosen)
     switches = _along(tables.switches, tables.timelines["switch_count"], chosen)
-    facts = [_facts(profile, row, int(place[row["node"]])) for row in tables.timelines[chosen]]
+    events, rows = events_by_timeline(tables), tables.timelines
+    facts = [_facts(profile, rows[i], events[i], int(place[rows["node"][i]])) for i in chosen]
     return facts, {
         "calls": {
             "function": function[calls["node"]],

@@ -39,7 +39,8 @@ class Timelines {
       own.duration.forEach((ns, i) => (off[own.preempted[i] ? 1 : 0] += ns));
       timeline.times = [Math.max(timeline.duration_ns - off[0] - off[1], 0), ...off];
     }
-    const overlay = (this.lane = new WaitLane(facts));
+    const events = (this.events = new EventList(facts));
+    const overlay = (this.lane = new WaitLane(facts, events));
     const [box, reset] = [byId("timeline"), byId("timeline-reset")];
     this.chart = new Chart({
       box,
@@ -49,6 +50,7 @@ class Timelines {
       describe: (call) => this.#describe(call),
     });
     onKeys(box, { w: () => overlay.step(this.chart, 1), W: () => overlay.step(this.chart, -1) });
+    onKeys(box, { e: () => events.step(1), E: () => events.step(-1) });
   }
 
   /** `bands` holds the numbers of the first and the last, or is null. */
@@ -86,6 +88,7 @@ class Timelines {
       element("b", {}, duration(timeline.duration_ns)),
       element("span", { class: "split" }, ...stripes),
       quiet(timeline.kept_as[0]),
+      timeline.tag && element("span", { class: "tag" }, timeline.tag),
     );
   }
 
@@ -98,6 +101,7 @@ class Timelines {
       [
         element("code", {}, timeline.thread),
         quiet(`thread ${timeline.tid} of process ${timeline.pid}`),
+        timeline.tag && element("span", {}, "tag ", element("code", {}, timeline.tag)),
         timeline.host && quiet(`on ${timeline.host}`),
         quiet(cpus.length ? `CPU ${cpus.join(", ")}` : "CPU unknown"),
         quiet(`${duration(timeline.start_ns)} into the run`),
@@ -107,6 +111,7 @@ class Timelines {
         shortest && quiet(`without calls under ${duration(shortest)}`),
       ],
     );
+    this.events.show(timeline, this.chart);
     this.lane.show(timeline, timeline.switches);
     this.chart.show(
       framesOfCalls(timeline.calls, timeline, this.data.nodes.function[timeline.root]),

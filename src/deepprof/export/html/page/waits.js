@@ -7,8 +7,8 @@ const TICK_ROOM = 110;
 class WaitLane {
   height = AXIS + LANE + 4;
 
-  constructor(facts) {
-    this.facts = facts;
+  constructor(facts, events) {
+    Object.assign(this, { facts, events });
   }
 
   /** `switches` holds the timeline's own rows. */
@@ -17,6 +17,7 @@ class WaitLane {
   }
 
   point(time) {
+    if (this.events.point(time)) return;
     const { start, duration: length } = this.switches;
     const wait = start.findIndex((from, i) => time >= from && time < from + length[i]);
     if (wait >= 0) this.describe(wait);
@@ -55,6 +56,7 @@ class WaitLane {
     context.fillRect(0, AXIS, width, LANE);
     this.#paintWaits(scene, AXIS, LANE);
     this.#paintAxis(scene);
+    this.events.paint(scene, AXIS + LANE / 2);
   }
 
   #paintWaits({ context, width, from, scale }, y, height) {

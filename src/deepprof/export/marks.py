@@ -1,0 +1,126 @@
+"""What a chrome trace shows on a thread beside its calls: hits, and the program's own events."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from deepprof.analysis import payloads
+from deepprof.profile.instrumentation import Hit, Instrumentation
+from deepprof.profile.model import EventKind, payload_of
+
+# Perfetto drops a slice that is nested over 512 deep, and then ends the wrong one.
+_DEEPEST = 510
+
+Step = tuple[str, str, str, int, dict[str, Any] | None]
+"""A phase (B, E or i), a name, a category, a time and the arguments."""
+
+
+class Mark(NamedTuple):
+    start: int
+    end: int | None
+    """None for an instant."""
+    name: str
+    category: str
+    arguments: dict[str, Any]
+
+
+def of_event(event: np.void, function: str, origin: int) -> Mark:
+    arguments: dict[str, Any] = {"function": function, "kind": payloads.KINDS[event["kind"]]}
+    if event["kind"] == EventKind.ARGUMENT:
+        arguments["argument"] = f"{payloads.unsigned(event):#x}"  # a double would round it
+    else:
+        arguments |= {"size": int(event["size"]), "hex": payload_of(event).hex()}
+    if event["kind"] == EventKind.TYPED:
+        arguments["type"] = int(event["value"])
+    return Mark(origin + int(event["start_ns"]), None, payloads.label_of(event), "event", arguments)
+
+
+def _of_hit(held: Instrumentation, hit: Hit, origin: int) -> Mark:
+    point, stack, at = held.points[hit.point], held.stacks[hit.stack], origin + hit.time_ns
+    frames = zip(stack.symbols, stack.lines + [""] * len(stack.symbols), strict=False)
+    arguments: dict[str, Any] = {"point": point.id, "function": point.symbol}
+    arguments["stack"] = "\n".join(f"{name} at {line}" if line else name for name, line in frames)
+    if hit.query_id:
+        arguments["query_id"] = hit.query_id
+    if hit.cpu >= 0:
+        arguments["cpu"] = hit.cpu
+    if hit.at_exit and hit.duration_ns >= 0:
+        arguments["duration_ns"] = hit.duration_ns
+        return Mark(max(at - hit.duration_ns, 0), at, point.symbol, point.handler, arguments)
+    arguments["entry_type"] = "Exit" if hit.at_exit else "Entry"
+    said = " ".join(point.arguments)
+    name = {"log": said, "sleep": f"sleep {said} s"}.get(point.handler) or point.symbol
+    return Mark(at, None, name, point.handler, arguments)
+
+
+def of_hits(held: Instrumentation, hits: Iterable[Hit], origin: int) -> Iterator[Mark]:
+    """`hits` are one thread's, in order. A PROFILE hit without its other end is an instant."""
+    entered = defaultdict[int, list[Hit]](list)
+    for hit in hits:
+        entries = entered[hit.point]
+        if held.points[hit.point].handler == "profile" and not hit.at_exit:
+            entries.append(hit)
+            continue
+        if hit.duration_ns >= 0 and entries:
+            began = hit.time_ns - hit.duration_ns
+            # Those after its own were left without an exit, as by an exception.
+            while entries[1:2] and began - entries[-2].time_ns < entries[-1].time_ns - began:
+                yield _of_hit(held, entries.pop(), origin)
+            entries.pop()
+        yield _of_hit(held, hit, origin)
+    yield from (_of_hit(held, hit, origin) for entries in entered.values() for hit in entries)
+
+
+def _nested(steps: Iterable[Step], marks: Iterable[Mark]) -> Iterator[Step]:
+    waiting = sorted(marks, key=lambda mark: (mark.start, -(mark.end or mark.start)))[::-1]
+    opened: list[Mark | None] = []  # None is one of the steps' own slices
+    now = 0
+
+    def until(limit: float) -> Iterator[Step]:
+        nonlocal now
+        while True:
+            top, start = opened[-1] if opened else None, waiting[-1].start if waiting else limit
+            if top and (top.end or 0) <= min(start, limit):
+                now = max(now, top.end or 0)
+                opened.pop()
+                yield "E", top.name, top.category, now, None
+            elif start < limit:
+                mark = waiting.pop()
+                now = max(now, mark.start)
+                opened.extend([mark] * (mark.end is not None))
+                yield (
+                    "i" if mark.end is None else "B",
+                    mark.name,
+                    mark.category,
+                    now,
+                    mark.arguments,
+                )
+            else:
+                return
+
+    for step in steps:
+        begins, at = step[0] == "B", step[3]
+        if waiting or (opened and opened[-1]):
+            yield from until(at if begins else at + 0.5)
+        now = at
+        if begins:
+            opened.append(None)
+        while not begins and (cut := opened.pop()):
+            yield "E", cut.name, cut.category, at, None
+        yield step
+    yield from until(float("inf"))
+
+
+def woven(steps: Iterable[Step], marks: Iterable[Mark]) -> Iterator[Step]:
+    """The steps, which nest, keep their times. A mark's end is moved until it nests with them,
+    since a point and a timeline read the clock at different moments of one call."""
+    depth = 0
+    for step in _nested(steps, marks):
+        depth += step[0] == "B"
+        if depth <= _DEEPEST:
+            yield step
+        elif step[0] != "E":
+            yield "i", *step[1:]
+        depth -= step[0] == "E"
