@@ -41,7 +41,7 @@ def _of_hit(held: Instrumentation, hit: Hit, origin: int) -> Mark:
     point, stack, at = held.points[hit.point], held.stacks[hit.stack], origin + hit.time_ns
     frames = zip(stack.symbols, stack.lines + [""] * len(stack.symbols), strict=False)
     arguments: dict[str, Any] = {"point": point.id, "function": point.symbol}
-    arguments["stack"] = "\n".join(f"{name} at {line}" if line else name for name, line in frames)
+    arguments["stack"] = [f"{name} at {line}" if line else name for name, line in frames]
     if hit.query_id:
         arguments["query_id"] = hit.query_id
     if hit.cpu >= 0:
