@@ -208,6 +208,7 @@ def test_keywords_become_options():
         {"keep_last": 1.5},
         {"count": 0},
         {"tag": 7},
+        {"tag": ""},
         {"output": ""},
         {"deep": 1},
     ],

@@ -12,6 +12,7 @@ from deepprof.text import parse_duration
 
 _MOST = {"depth": 2**31 - 1, "count": 10**15}
 _MOST_KEPT = 100_000
+_LONGEST_PATTERN = 127
 
 
 class Keywords(TypedDict, total=False):
@@ -82,11 +83,15 @@ def _changes(name: str, value: Any) -> dict[str, Any]:
             return {name: _number(name, value, 1e-12, 1, "a share of at most 1, such as 1/100")}
         case "max_overhead":
             return {name: _number(name, value, 0.01, 1000, "a percentage from 0.01 to 1000") / 100}
-        case "tag" if isinstance(value, str):
+        case "tag" if isinstance(value, str) and 0 < len(os.fsencode(value)) <= _LONGEST_PATTERN:
             return {name: value}
+        case "tag":
+            raise _refusal(
+                name, value, f"a pattern of 1 to {_LONGEST_PATTERN} bytes, such as 'q-*'"
+            )
         case "output" if value and isinstance(value, str | os.PathLike):
             return {name: os.path.abspath(value)}
-    raise _refusal(name, value, "text")
+    raise _refusal(name, value, "a file's name")
 
 
 def options_of(root: object, keywords: Mapping[str, Any]) -> Options:
