@@ -95,6 +95,20 @@ def test_hits_nest_with_timelines_and_move_none_of_their_calls(calls, timed, sta
     assert sorted(row[2] for row in found if row[0] == "profile") == sorted(t for t, _ in timed)
 
 
+def test_a_slice_that_crosses_a_call_by_much_keeps_its_times_on_a_track_of_its_own():
+    profile = with_timelines(
+        profile_of(NAMES, PARENTS), start_ns=[1000], duration_ns=9000, pid=7, tid=8
+    )
+    trace = exported(with_hits(profile, [*call(500, 1000), *call(5000, 5100)]), "chrome")
+    assert [(s.path, s.start, s.duration) for s in perfetto(trace)] == [
+        (("root",), 1000, 9000),
+        (("root", "f(int)"), 5000, 5000),
+    ]
+    began, ended = (e for e in json.loads(trace)["traceEvents"] if "id2" in e)
+    assert (began["ph"], began["ts"], ended["ph"], ended["ts"]) == ("b", 0.5, "e", 1.5)
+    assert (began["id2"], began["args"]["tid"]) == (ended["id2"], 8)
+
+
 def test_what_cannot_be_exported_says_why():
     with pytest.raises(deepprof.DeepprofError, match="no point fired"):
         exported(with_hits(with_points(), []), "chrome")

@@ -18,6 +18,7 @@ from deepprof.export import marks
 from deepprof.export.nesting import Event, Nesting
 from deepprof.export.streaming import batched, require_calls
 from deepprof.export.tracks import Track, tracks
+from deepprof.export.weaving import Step, woven
 from deepprof.profile.model import Kept, Profile, Table
 from deepprof.profile.start_time import started_ns
 from deepprof.text import decoded
@@ -92,7 +93,7 @@ class _Threads:
         self._switch_ends = np.cumsum(tables.timelines["switch_count"])
         self._events = events_by_timeline(tables)
 
-    def _calls(self, starts: dict[int, int]) -> Iterator[marks.Step]:
+    def _calls(self, starts: dict[int, int]) -> Iterator[Step]:
         profile, tables = self._profile, self._profile.tables
         for index, start in starts.items():
             timeline, end = tables.timelines[index], self._switch_ends[index]
@@ -103,7 +104,7 @@ class _Threads:
             ):
                 yield "B" if begins else "E", name, category, start + at, arguments
 
-    def steps(self, track: Track, origin: int) -> Iterator[marks.Step]:
+    def steps(self, track: Track, origin: int) -> Iterator[Step]:
         tables, starts, free_from = self._profile.tables, {}, 0
         marked = list(marks.of_hits(self._profile.instrumentation, track.hits, origin))
         for index in track.timelines:
@@ -114,12 +115,13 @@ class _Threads:
                 marks.of_event(event, self._names[tables.nodes["function"][event["node"]]], start)
                 for event in self._events[index]
             ]
-        return marks.woven(self._calls(starts), marked) if marked else self._calls(starts)
+        return woven(lambda: self._calls(starts), marked) if marked else self._calls(starts)
 
 
 def _events(profile: Profile) -> Iterator[dict[str, Any]]:
     threads, starts = _Threads(profile), [started_ns(run) for run in profile.parts or [profile.run]]
     first = min((start for start in starts if start is not None), default=0)
+    async_slices = 0
     for track in tracks(profile):
         yield from _metadata(track)
         pid, tid, origin = track.pid, track.tid, (starts[track.part] or first) - first
@@ -128,8 +130,11 @@ def _events(profile: Profile) -> Iterator[dict[str, Any]]:
             event = {"ph": phase, "name": name, "cat": category, "pid": pid, "tid": tid, "ts": ts}
             if phase == "i":
                 event["s"] = "t"
+            elif phase in "be":
+                async_slices += phase == "b"
+                event["id2"] = {"local": hex(async_slices)}
             if arguments:
-                event["args"] = arguments
+                event["args"] = arguments | {"tid": tid} if phase == "b" else arguments
             yield event
 
 

@@ -10,12 +10,6 @@ from deepprof.analysis import payloads
 from deepprof.profile.instrumentation import Hit, Instrumentation
 from deepprof.profile.model import EventKind, payload_of
 
-# Perfetto drops a slice that is nested over 512 deep, and then ends the wrong one.
-_DEEPEST = 510
-
-Step = tuple[str, str, str, int, dict[str, Any] | None]
-"""A phase (B, E or i), a name, a category, a time and the arguments."""
-
 
 class Mark(NamedTuple):
     start: int
@@ -71,56 +65,3 @@ def of_hits(held: Instrumentation, hits: Iterable[Hit], origin: int) -> Iterator
             entries.pop()
         yield _of_hit(held, hit, origin)
     yield from (_of_hit(held, hit, origin) for entries in entered.values() for hit in entries)
-
-
-def _nested(steps: Iterable[Step], marks: Iterable[Mark]) -> Iterator[Step]:
-    waiting = sorted(marks, key=lambda mark: (mark.start, -(mark.end or mark.start)))[::-1]
-    opened: list[Mark | None] = []  # None is one of the steps' own slices
-    now = 0
-
-    def until(limit: float) -> Iterator[Step]:
-        nonlocal now
-        while True:
-            top, start = opened[-1] if opened else None, waiting[-1].start if waiting else limit
-            if top and (top.end or 0) <= min(start, limit):
-                now = max(now, top.end or 0)
-                opened.pop()
-                yield "E", top.name, top.category, now, None
-            elif start < limit:
-                mark = waiting.pop()
-                now = max(now, mark.start)
-                opened.extend([mark] * (mark.end is not None))
-                yield (
-                    "i" if mark.end is None else "B",
-                    mark.name,
-                    mark.category,
-                    now,
-                    mark.arguments,
-                )
-            else:
-                return
-
-    for step in steps:
-        begins, at = step[0] == "B", step[3]
-        if waiting or (opened and opened[-1]):
-            yield from until(at if begins else at + 0.5)
-        now = at
-        if begins:
-            opened.append(None)
-        while not begins and (cut := opened.pop()):
-            yield "E", cut.name, cut.category, at, None
-        yield step
-    yield from until(float("inf"))
-
-
-def woven(steps: Iterable[Step], marks: Iterable[Mark]) -> Iterator[Step]:
-    """The steps, which nest, keep their times. A mark's end is moved until it nests with them,
-    since a point and a timeline read the clock at different moments of one call."""
-    depth = 0
-    for step in _nested(steps, marks):
-        depth += step[0] == "B"
-        if depth <= _DEEPEST:
-            yield step
-        elif step[0] != "E":
-            yield "i", *step[1:]
-        depth -= step[0] == "E"
