@@ -1,4 +1,4 @@
-"""Where functions are defined. pyelftools takes forty times as long over DWARF as these tools."""
+"""Where code is in its source. pyelftools takes forty times as long over DWARF as these tools."""
 
 import contextlib
 import itertools
@@ -6,7 +6,8 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import orjson
 
@@ -18,6 +19,20 @@ _PATIENCE_SECONDS = 10
 _SYMBOLIZERS = ("llvm-symbolizer", *(f"llvm-symbolizer-{number}" for number in range(30, 12, -1)))
 # clang gives a sled and the prologue after it no line.
 _PROBES = (0, 11, 16, 20, 24, 32, 48, 64, 96, 128)
+_ADDRESS = re.compile(r"0x[0-9a-f]+")
+_PLACE = re.compile(r"(.+):(?:(\d{1,9})|\?)( \(discriminator \d+\))?")
+
+
+class Scope(NamedTuple):
+    """A function, and the line of it that an address belongs to: 0 if that is not known."""
+
+    symbol: str
+    file: str
+    line: int
+
+
+def _symbolizer() -> str | None:
+    return next(filter(shutil.which, _SYMBOLIZERS), None)
 
 
 def _ask(command: list[str], addresses: Iterable[int]) -> list[str]:
@@ -55,9 +70,9 @@ def _first_statements(path: str, sizes: Mapping[int, int]) -> Iterator[tuple[int
     }
     places, address = dict[int, Place](), -1
     for text in _ask(["addr2line", "-a", "-i", "-e", path], itertools.chain(*probes.values())):
-        if re.fullmatch(r"0x[0-9a-f]+", text):
+        if _ADDRESS.fullmatch(text):
             address = int(text, 16)
-        elif place := re.fullmatch(r"(.+):(?:(\d{1,9})|\?)( \(discriminator \d+\))?", text):
+        elif place := _PLACE.fullmatch(text):
             places[address] = (place[1], int(place[2] or 0))
     for start, own in probes.items():
         # Some versions cannot follow clang's inlined calls outward, and name another file.
@@ -68,6 +83,37 @@ def _first_statements(path: str, sizes: Mapping[int, int]) -> Iterator[tuple[int
 
 def source_lines(path: str, sizes: Mapping[int, int]) -> dict[int, Place]:
     """A file and a line for those that have one, of the functions at these addresses."""
-    tool = next(filter(shutil.which, _SYMBOLIZERS), None)
+    tool = _symbolizer()
     found = dict(_declared(tool, path, sizes) if tool else _first_statements(path, sizes))
     return {at: (printable(os.path.normpath(file)), line) for at, (file, line) in found.items()}
+
+
+def _llvm_scopes(tool: str, path: str, addresses: Sequence[int]) -> Iterator[tuple[int, Scope]]:
+    for text in _ask([tool, "--output-style=JSON", "--no-demangle", f"--obj={path}"], addresses):
+        with contextlib.suppress(ValueError, LookupError):
+            answer = orjson.loads(text)
+            for one in answer["Symbol"]:
+                # A sled has no line, and stands for its function's first.
+                keys = ("FileName", "Line") if one["Line"] else ("StartFileName", "StartLine")
+                yield int(answer["Address"], 16), Scope(one["FunctionName"], *map(one.get, keys))
+
+
+def _binutils_scopes(path: str, addresses: Sequence[int]) -> Iterator[tuple[int, Scope]]:
+    address, symbol = -1, ""
+    for text in _ask(["addr2line", "-a", "-f", "-i", "-e", path], addresses):
+        if _ADDRESS.fullmatch(text):
+            address = int(text, 16)
+        elif place := _PLACE.fullmatch(text):
+            yield address, Scope(symbol, place[1], int(place[2] or 0))
+        else:
+            symbol = text
+
+
+def scopes_at(path: str, addresses: Sequence[int]) -> dict[int, list[Scope]]:
+    """For each address: the calls inlined there, innermost first, and last its own function."""
+    tool, scopes = _symbolizer(), dict[int, list[Scope]]()
+    found = _llvm_scopes(tool, path, addresses) if tool else _binutils_scopes(path, addresses)
+    for address, scope in found:
+        file = printable(os.path.normpath(scope.file or "."))
+        scopes.setdefault(address, []).append(scope._replace(file=file))
+    return scopes

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from deepprof.text import parse_duration, printable
 DEFAULT_PROFILE = "profile.deepprof"
 NAME_HELP = "Foo::bar, a suffix of it, a signature, a symbol, a glob, or re:EXPRESSION"
 DEEPEST = 2**31 - 1
+_LONGEST_TAG_PATTERN = 127
 
 
 class Parser(argparse.ArgumentParser):
@@ -87,9 +89,23 @@ def percentage(text: str) -> float:
     return float(number[1]) / 100
 
 
-def add_roots(parser: argparse.ArgumentParser) -> None:
+def tag_pattern(text: str) -> str:
+    if not 0 < len(os.fsencode(text)) <= _LONGEST_TAG_PATTERN:
+        raise argparse.ArgumentTypeError(
+            f"a pattern has 1 to {_LONGEST_TAG_PATTERN} bytes, such as 'query-*'"
+        )
+    return text
+
+
+def add_process(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-p", "--process", required=True, metavar="PID|NAME", help="a pid, or a program's name")
+    add("--duration", type=time_span, metavar="TIME", help="stop after this long (default: Ctrl-C)")
+
+
+def add_roots(parser: argparse.ArgumentParser, required: bool = True) -> None:
     text = f"{NAME_HELP}; repeatable"
-    parser.add_argument("--root", action="append", required=True, metavar="NAME", help=text)
+    parser.add_argument("--root", action="append", required=required, metavar="NAME", help=text)
 
 
 def add_economies(parser: argparse.ArgumentParser) -> None:

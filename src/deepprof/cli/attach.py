@@ -2,7 +2,7 @@
 
 import argparse
 
-from deepprof.cli.arguments import say, time_span, whole_number
+from deepprof.cli.arguments import add_process, say, whole_number
 from deepprof.cli.recording import add_recording, options_of, show_outcome, showing_progress
 from deepprof.errors import DeepprofError
 
@@ -11,8 +11,7 @@ _ERROR = 2
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("-p", "--process", required=True, metavar="PID|NAME", help="a pid, or a program's name")
-    add("--duration", type=time_span, metavar="TIME", help="stop after this long (default: Ctrl-C)")
+    add_process(parser)
     add("--count", type=whole_number(10**15), metavar="N", help="stop after N invocations")
     add_recording(parser)
     add("--no-children", action="store_true", help="children are never followed when attached")

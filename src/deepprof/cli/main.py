@@ -14,6 +14,7 @@ from deepprof.cli import (
     explain,
     export,
     flags,
+    instrument,
     merge,
     overhead,
     report,
@@ -28,6 +29,7 @@ from deepprof.errors import DeepprofError, LaunchError
 _COMMANDS = {
     "run": run,
     "attach": attach,
+    "instrument": instrument,
     "report": report,
     "explain": explain,
     "diff": diff,

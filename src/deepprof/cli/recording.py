@@ -1,4 +1,4 @@
-"""What `run` and `attach` share: the options of a recording, and what is said at its end."""
+"""What the commands that record share: their options, and what is said at the end."""
 
 import argparse
 import contextlib
@@ -7,7 +7,14 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from deepprof.cli.arguments import DEFAULT_PROFILE, add_economies, add_roots, say, whole_number
+from deepprof.cli.arguments import (
+    DEFAULT_PROFILE,
+    add_economies,
+    add_roots,
+    say,
+    tag_pattern,
+    whole_number,
+)
 
 if TYPE_CHECKING:
     from deepprof.record.options import Options
@@ -16,10 +23,17 @@ if TYPE_CHECKING:
 _MOST_KEPT = 100_000
 
 
-def add_recording(parser: argparse.ArgumentParser) -> None:
+def add_output(parser: argparse.ArgumentParser) -> None:
+    text = "default: %(default)s"
+    parser.add_argument("-o", "--output", default=DEFAULT_PROFILE, metavar="FILE", help=text)
+
+
+def add_recording(parser: argparse.ArgumentParser, needs_root: bool = True) -> None:
     add = parser.add_argument
-    add_roots(parser)
-    add("-o", "--output", default=DEFAULT_PROFILE, metavar="FILE", help="default: %(default)s")
+    add_roots(parser, needs_root)
+    add_output(parser)
+    text = "record only the invocations whose thread's tag fits this glob, of * and ?"
+    add("--tag", type=tag_pattern, metavar="PATTERN", help=text)
     add_economies(parser)
     for name, default, which in (
         ("slowest", 20, "the N slowest invocations"),
@@ -40,7 +54,7 @@ def options_of(
     from deepprof.record.options import Options
 
     return Options(
-        roots=arguments.root,
+        roots=arguments.root or [],
         output=arguments.output,
         excludes=arguments.exclude,
         depth=arguments.depth,
@@ -53,6 +67,7 @@ def options_of(
         ),
         follow_children=follow_children,
         count=count,
+        tag=arguments.tag,
     )
 
 

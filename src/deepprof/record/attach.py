@@ -5,8 +5,9 @@ import platform
 import resource
 import signal
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
 
 from deepprof.binary import diagnosis
 from deepprof.errors import DeepprofError
@@ -16,6 +17,7 @@ from deepprof.record.calibration import calibrate
 from deepprof.record.channel import open_channel
 from deepprof.record.clock import Clock
 from deepprof.record.control import Control, GoneError, controlling
+from deepprof.record.instrumenter import Instrumenter
 from deepprof.record.options import Options
 from deepprof.record.recording import Ending, Recording
 from deepprof.record.run import Outcome
@@ -50,18 +52,6 @@ def _invocations(recording: Recording) -> int:
         return recording.collector.invocations()
 
 
-def _await_end(recording: Recording, control: Control, count: int | None, seconds: float) -> bool:
-    """False if the process has gone."""
-    deadline = time.monotonic() + seconds
-    while control.is_served:
-        left = deadline - time.monotonic()
-        if left <= 0 or (count and _invocations(recording) >= count):
-            return True
-        if signal.sigtimedwait(STOPPING, min(left, _POLL_SECONDS)):
-            return True
-    return False
-
-
 def _await_open_invocations(recording: Recording) -> None:
     deadline = time.monotonic() + _CLOSING_SECONDS
     while time.monotonic() < deadline:
@@ -71,25 +61,50 @@ def _await_open_invocations(recording: Recording) -> None:
                 return
 
 
-def _record(
-    target: Target, control: Control, recording: Recording, options: Options, seconds: float
-) -> str:
-    """Gives how it ended."""
-    if not _await_end(recording, control, options.count, seconds):
-        time.sleep(_POLL_SECONDS)
-        return "ended" if target.has_ended else "ended, or executed another program"
-    recording.admit_no_more()
-    _await_open_invocations(recording)
-    return DETACHED
+@dataclass(frozen=True)
+class Attachment:
+    """A recording of a running process."""
+
+    target: Target
+    recording: Recording
+    _control: Control
+    _clock: Clock
+    _running: ExitStack
+    _say: Callable[[str], None]
+
+    def is_served(self) -> bool:
+        """False once the process has gone."""
+        return self._control.is_served
+
+    def _wind_down(self) -> str:
+        """Gives how it ended."""
+        if not self.is_served():
+            time.sleep(_POLL_SECONDS)
+            return "ended" if self.target.has_ended else "ended, or executed another program"
+        self.recording.admit_no_more()
+        _await_open_invocations(self.recording)
+        return DETACHED
+
+    def finish(self) -> Outcome:
+        """Switches everything off, and saves the profile."""
+        ending = Ending(self._wind_down(), self._clock.ticks(), 0)
+        try:
+            self._control.stop()
+        except DeepprofError as error:
+            self._say(str(error))
+        self._running.close()
+        profile = self.recording.profile(ending)
+        return Outcome(0, profile, self.recording.save(profile))
 
 
-def attach(
+@contextmanager
+def attached(
     pid: int,
     options: Options,
-    duration_ns: int | None,
     say: Callable[[str], None],
     progress: Callable[[float, int], None] | None = None,
-) -> Outcome:
+    instrumenter: Instrumenter | None = None,
+) -> Iterator[Attachment]:
     """Call it on the main thread. It leaves the signals that end a recording blocked."""
     selection = Selection(options.roots, options.excludes)
     atomic.check_writable(options.output)
@@ -98,6 +113,8 @@ def attach(
     with closing(Target(pid)) as target, ExitStack() as held:
         for message in _check(target, selection):
             say(message)
+        if instrumenter:
+            instrumenter.check(selection, may_turn_up=False)
         command, clock = target.command(), Clock()
         costs = calibrate(clock)
         # A thread that has been borrowed must not be left half way.
@@ -110,19 +127,36 @@ def attach(
         recording.observe(target.threads(), target.local_tid if nested else None)
         held.callback(recording.close)
 
-        with ExitStack() as running:
-            clock.start_run()
-            for thread in (recording.plans, Autosave(recording, say, progress)):
-                thread.start()
-                running.callback(thread.stop)
+        def repatch() -> None:
             with suppress(GoneError):
-                control.start()
-            say(f"recording process {target.pid}; press Ctrl-C to finish")
-            seconds = math.inf if duration_ns is None else duration_ns / 1e9
-            ending = Ending(_record(target, control, recording, options, seconds), clock.ticks(), 0)
-            try:
-                control.stop()
-            except DeepprofError as error:
-                say(str(error))
-        profile = recording.profile(ending)
-    return Outcome(0, profile, recording.save(profile))
+                control.repatch()
+
+        running = held.enter_context(ExitStack())
+        clock.start_run()
+        if instrumenter:
+            running.enter_context(instrumenter.joined(recording, repatch))
+        for thread in (recording.plans, Autosave(recording, say, progress)):
+            thread.start()
+            running.callback(thread.stop)
+        with suppress(GoneError):
+            control.start()
+        yield Attachment(target, recording, control, clock, running, say)
+
+
+def attach(
+    pid: int,
+    options: Options,
+    duration_ns: int | None,
+    say: Callable[[str], None],
+    progress: Callable[[float, int], None] | None = None,
+) -> Outcome:
+    """Records until the time is up, the count is reached, a signal comes, or the process goes."""
+    with attached(pid, options, say, progress) as attachment:
+        say(f"recording process {attachment.target.pid}; press Ctrl-C to finish")
+        deadline = math.inf if duration_ns is None else time.monotonic() + duration_ns / 1e9
+        while attachment.is_served() and (left := deadline - time.monotonic()) > 0:
+            if options.count and _invocations(attachment.recording) >= options.count:
+                break
+            if signal.sigtimedwait(STOPPING, min(left, _POLL_SECONDS)):
+                break
+        return attachment.finish()

@@ -8,6 +8,7 @@ from deepprof.binary import diagnosis
 from deepprof.binary.elf import NotElfError
 from deepprof.binary.program import Program
 from deepprof.errors import LaunchError
+from deepprof.record.instrumenter import Instrumenter
 from deepprof.record.selection import Selection
 
 CANNOT_RUN, NOT_FOUND = 126, 127
@@ -34,12 +35,18 @@ def find_executable(name: str, environment: Mapping[bytes, bytes]) -> str:
     return path
 
 
-def check(path: str, environment: Mapping[bytes, bytes], selection: Selection) -> list[str]:
+def check(
+    path: str,
+    environment: Mapping[bytes, bytes],
+    selection: Selection,
+    instrumenter: Instrumenter | None = None,
+) -> list[str]:
     """Adds the program's modules to the selection, and gives what there is to say about them."""
     try:
         program = Program.load(path, environment)
     except NotElfError:
-        return []  # a script: whatever it starts is followed
+        # A script: whatever it starts is followed.
+        return instrumenter.check(selection, may_turn_up=True) if instrumenter else []
     if not program.with_sleds:
         executable = [program.executable]
         if not program.may_run_other_code or any(
@@ -59,4 +66,6 @@ def check(path: str, environment: Mapping[bytes, bytes], selection: Selection) -
         if choice.without_sleds or not program.may_run_other_code:
             raise problem
         messages.append(f"{problem}\n  running it anyway: it may be in a plugin or a child process")
+    if instrumenter:
+        messages += instrumenter.check(selection, program.may_run_other_code)
     return messages

@@ -1,13 +1,12 @@
 """`deepprof run`, from checking the command to the saved profile."""
 
 import os
-import resource
 import signal
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from deepprof.binary import diagnosis
 from deepprof.errors import DeepprofError
@@ -18,11 +17,13 @@ from deepprof.record.autosave import Autosave
 from deepprof.record.calibration import calibrate
 from deepprof.record.channel import Channel, open_channel
 from deepprof.record.clock import Clock
+from deepprof.record.instrumenter import Instrumenter
 from deepprof.record.launch import launch
 from deepprof.record.options import Options
 from deepprof.record.recording import Ending, Recording
 from deepprof.record.selection import Selection
 from deepprof.record.signals import FORWARDED, STOPPING, Relay
+from deepprof.text import printable
 
 _AWAITED = FORWARDED | {signal.SIGCHLD}
 # How long a child that was forked as the program ended gets to turn into one with a root.
@@ -46,20 +47,16 @@ def _ending(status: int) -> str:
     return f"was killed by {known.get(-status, f'signal {-status}')}"
 
 
-def _children_cpu_ns() -> int:
-    used = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return round((used.ru_utime + used.ru_stime) * 1e9)
-
-
-def _await_program(program: "subprocess.Popen[bytes]", relay: Relay) -> tuple[int, bool]:
-    """Gives its status, and whether someone asked for the run to stop."""
+def _await_program(program: "subprocess.Popen[bytes]", relay: Relay) -> tuple[int, int, bool]:
+    """Gives its status, its CPU time, and whether someone asked for the run to stop."""
     told_to_stop = False
-    while (status := program.poll()) is None:
+    while not (ended := os.wait4(program.pid, os.WNOHANG))[0]:
         received = signal.sigtimedwait(_AWAITED, 1)
         if received and received.si_signo in FORWARDED:
             told_to_stop |= received.si_signo in (signal.SIGINT, signal.SIGTERM)
             relay.forward(received, program.pid)
-    return status, told_to_stop
+    program.returncode, used = os.waitstatus_to_exitcode(ended[1]), ended[2]
+    return program.returncode, round((used.ru_utime + used.ru_stime) * 1e9), told_to_stop
 
 
 def _await_descendants(
@@ -87,17 +84,23 @@ def _await_descendants(
             return
 
 
-def _nothing_to_record(command: str, selection: Selection, options: Options) -> DeepprofError:
-    choice = selection.roots[0]
-    if choice.refusal or any(len(module.sleds) for module in selection.modules):
-        return selection.why_missing(choice)
-    return diagnosis.defined_without_sled(choice.pattern, selection.readable()) or DeepprofError(
+def _nothing_to_record(
+    command: str, selection: Selection, options: Options, unmet: list[str]
+) -> list[str]:
+    choices = selection.roots[:1]
+    if any(c.refusal for c in choices) or any(len(module.sleds) for module in selection.modules):
+        reasons = [str(selection.why_missing(choice)) for choice in choices] + unmet
+        return reasons or ["the statements left no point"]
+    for choice in choices:
+        if error := diagnosis.defined_without_sled(choice.pattern, selection.readable()):
+            return [str(error)]
+    return [
         f"{command} has no sleds, and neither has any program or library that it was seen to run",
         f"to profile a program, {diagnosis.REBUILD}",
         "a child is not seen if it is static, or is started without LD_PRELOAD"
         if options.follow_children
         else "with --no-children, the wrapper has to exec the program",
-    )
+    ]
 
 
 def run(
@@ -106,6 +109,7 @@ def run(
     environment: Mapping[bytes, bytes],
     say: Callable[[str], None],
     progress: Callable[[float, int], None] | None = None,
+    instrumenter: Instrumenter | None = None,
 ) -> Outcome:
     """Call it on the main thread. It leaves the signals that it forwards blocked, so that a late
     Ctrl-C cannot cut short what the caller has to say."""
@@ -114,7 +118,7 @@ def run(
     if os.path.exists(options.output) and os.path.samefile(options.output, path):
         raise DeepprofError(f"{options.output} is the program itself", "give -o another name")
     atomic.check_writable(options.output)
-    for message in preflight.check(path, environment, selection):
+    for message in preflight.check(path, environment, selection, instrumenter):
         say(message)
 
     clock = Clock()
@@ -122,7 +126,10 @@ def run(
     with open_channel(options, clock, costs) as channel, ExitStack() as observed:
         recording = Recording(command, options, selection, channel, clock, costs, say)
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
-        cpu_before = _children_cpu_ns()
+        reading = observed.enter_context(ExitStack())
+        if instrumenter:
+            reading.enter_context(instrumenter.joined(recording, None))
+            instrumenter.execute_first()
         clock.start_run()
         program = launch(path, command, environment, channel, mask)
         recording.observe([program.pid])
@@ -134,17 +141,22 @@ def run(
             for thread in (recording.plans, Autosave(recording, say, progress)):
                 thread.start()
                 running.callback(thread.stop)
-            status, told_to_stop = _await_program(program, relay)
-            ending = Ending(_ending(status), clock.ticks(), _children_cpu_ns() - cpu_before)
+            status, cpu_ns, told_to_stop = _await_program(program, relay)
+            ending = Ending(_ending(status), clock.ticks(), cpu_ns)
             with recording.lock:
                 recording.collector.note_exit(program.pid, ending.ticks)
             if options.follow_children and not told_to_stop:
                 _await_descendants(recording, channel, clock, say)
+        reading.close()
 
-        if not any(choice.matches for choice in selection.roots):
-            reasons = [*recording.problems(), str(_nothing_to_record(path, selection, options))]
+        unmet = instrumenter.unmet() if instrumenter else []
+        has_points = instrumenter and recording.instrumentation().points
+        if not (has_points or any(choice.matches for choice in selection.roots)):
+            reasons = [*recording.problems(), *_nothing_to_record(path, selection, options, unmet)]
             return Outcome(
                 status, None, DeepprofError("\n  ".join(reasons), "no profile was written")
             )
         profile = recording.profile(ending)
+    warnings = ["\n".join(map(printable, text.split("\n"))) for text in unmet]
+    profile = replace(profile, warnings=profile.warnings + warnings)
     return Outcome(status, profile, recording.save(profile))

@@ -16,6 +16,7 @@ from deepprof.analysis.summary import (
 from deepprof.profile import histogram
 from deepprof.profile.model import Function, Kept, Profile, Table
 from deepprof.report.measures import SORT_COLUMNS, is_mostly_overhead
+from deepprof.report.points import point_summaries
 from deepprof.text import decoded
 
 Row = dict[str, Any]
@@ -144,6 +145,8 @@ def write_json(
         "processes": profile.processes,
         "timelines": list(_timelines(profile)),
         "open_calls": list(_open_calls(profile)),
+        "points": [summary.as_json() for summary in point_summaries(profile.instrumentation)],
+        "hits_dropped": profile.instrumentation.dropped,
         "warnings": profile.warnings,
     }
     if callers_of is not None:

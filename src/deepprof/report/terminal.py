@@ -9,11 +9,13 @@ from deepprof.analysis.naming import distinct_names, short_name
 from deepprof.analysis.summary import RootSummary, caller_totals, function_totals, root_summaries
 from deepprof.profile.model import Profile, Table
 from deepprof.report import measures
-from deepprof.report.call_tree import SUMMARY, CallTree, Folding
+from deepprof.report.call_tree import SUMMARY, UNFOLDED, CallTree, Folding
+from deepprof.report.points import show_points
 from deepprof.report.screen import Screen
 from deepprof.text import counted, duration, to_the_second
 
 _ROOTS_IN_SUMMARY = 3
+_POINTS_IN_SUMMARY, _POINTS_IN_REPORT = 10, 50
 _OPEN_THREADS_SHOWN = 8
 _OPEN_CALLS_SHOWN = 12
 
@@ -82,8 +84,9 @@ def _show_correction(screen: Screen, profile: Profile) -> None:
     screen.paragraph(("", ""), "; ".join(notes))
 
 
-def _show_notes(screen: Screen, profile: Profile) -> None:
+def _show_notes(screen: Screen, profile: Profile, points: int | None = _POINTS_IN_REPORT) -> None:
     _show_correction(screen, profile)
+    show_points(screen, profile.instrumentation, points)
     if len(profile.tables.open_calls) or profile.warnings:
         screen.line()
     _show_open_calls(screen, profile)
@@ -97,11 +100,16 @@ def _show_heading(screen: Screen, profile: Profile) -> None:
     if len(processes) > 1:
         where += f" of {len({(process.part, process.pid) for process in processes}):,} processes"
     runs = f"{counted(len(profile.parts), 'run')} over " * bool(profile.parts)
+    points, hits = profile.instrumentation.points, profile.instrumentation.hits
+    amounts = [f"{counted(int(profile.tables.nodes['calls'].sum()), 'call')} in {where}"]
+    if points:
+        of_points = f"{counted(len(hits), 'hit')} of {counted(len(points), 'point')}"
+        amounts = [*amounts * bool(profile.roots), of_points]
     screen.paragraph(("", ""), shlex.join(run.command))
     screen.paragraph(
         ("", ""),
         f"{runs}{duration(run.duration_ns)} on {run.host}, {to_the_second(run.started)}; "
-        f"{counted(int(profile.tables.nodes['calls'].sum()), 'call')} in {where}",
+        + "; ".join(amounts),
     )
 
 
@@ -121,7 +129,7 @@ def show_tree(screen: Screen, profile: Profile, sort: str, folding: Folding) -> 
         screen.paragraph(
             ("", ""), "small branches and recursion are folded: --all shows every path"
         )
-    _show_notes(screen, profile)
+    _show_notes(screen, profile, None if folding == UNFOLDED else _POINTS_IN_REPORT)
 
 
 def show_summary(screen: Screen, profile: Profile) -> None:
@@ -130,7 +138,7 @@ def show_summary(screen: Screen, profile: Profile) -> None:
     _show_trees(screen, CallTree(profile, "total", SUMMARY), roots[:_ROOTS_IN_SUMMARY])
     if len(roots) > _ROOTS_IN_SUMMARY:
         screen.line(f"and {counted(len(roots) - _ROOTS_IN_SUMMARY, 'more root')}")
-    _show_notes(screen, profile)
+    _show_notes(screen, profile, _POINTS_IN_SUMMARY)
 
 
 def _show_totals(

@@ -1,0 +1,1 @@
+"""ClickHouse's SYSTEM INSTRUMENT statements, for any program with sleds."""

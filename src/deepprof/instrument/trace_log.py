@@ -1,0 +1,68 @@
+"""The latest hits, taken from the runtime's ring before that fills."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from deepprof.instrument.stacks import Frames, Symboliser
+from deepprof.profile.instrumentation import Hit, Stack
+from deepprof.record.probes import RawHit
+from deepprof.text import decoded
+
+if TYPE_CHECKING:
+    from deepprof.record.points import Points
+
+MOST_HITS = 50_000
+_READ_SECONDS = 0.02
+
+
+class TraceLog(threading.Thread):
+    def __init__(
+        self, points: "Points", symboliser: Symboliser, on_hits: Callable[[list[RawHit]], None]
+    ) -> None:
+        super().__init__(name="hits", daemon=True)
+        self._points, self._symboliser, self._on_hits = points, symboliser, on_hits
+        self._hits = deque[RawHit](maxlen=MOST_HITS)
+        self._seen = 0
+        self._lock, self._stopping = threading.Lock(), threading.Event()
+
+    def read(self) -> None:
+        with self._lock:
+            new = self._points.read()
+            self._hits += new
+            self._seen += len(new)
+            self._on_hits(new)
+
+    def run(self) -> None:
+        while not self._stopping.wait(_READ_SECONDS):
+            self.read()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self.join()
+        self.read()
+
+    def snapshot(self) -> tuple[list[Hit], list[Stack], int]:
+        """The hits, their stacks, and how many hits were dropped."""
+        self.read()
+        with self._lock:
+            kept, dropped = list(self._hits), self._seen - len(self._hits) + self._points.dropped
+        traces = dict[Frames, int]()
+        texts = {data: decoded(data) for data in {t for h in kept for t in (h.thread_name, h.tag)}}
+        hits = [
+            Hit(
+                point=hit.probe,
+                at_exit=hit.at_exit,
+                time_ns=hit.time_ns,
+                duration_ns=hit.duration_ns,
+                pid=hit.pid,
+                tid=hit.tid,
+                thread_name=texts[hit.thread_name],
+                cpu=hit.cpu,
+                query_id=texts[hit.tag],
+                stack=traces.setdefault(hit.frames, len(traces)),
+            )
+            for hit in sorted(kept, key=lambda hit: hit.time_ns)
+        ]
+        return hits, self._symboliser.stacks(list(traces)), dropped

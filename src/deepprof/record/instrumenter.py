@@ -1,0 +1,24 @@
+"""What `run` and `attach` ask of whoever sets the points of a recording."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from deepprof.record.recording import Recording
+from deepprof.record.selection import Selection
+
+
+class Instrumenter(Protocol):
+    def check(self, selection: Selection, may_turn_up: bool) -> list[str]:
+        """Before the program is touched. Refuses names that it lacks, unless they may turn up."""
+
+    def joined(
+        self, recording: Recording, repatch: Callable[[], None] | None
+    ) -> AbstractContextManager[None]:
+        """Reads the hits until the block ends. There is no `repatch` before a program starts."""
+
+    def execute_first(self) -> None:
+        """Carries out the statements that were given beforehand."""
+
+    def unmet(self) -> list[str]:
+        """For each ADD that never came to a point, the reason."""
