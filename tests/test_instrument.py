@@ -48,8 +48,7 @@ int main() {{
 
 @pytest.fixture(scope="module")
 def program(shared_bench):
-    flags = ("-g", "-fomit-frame-pointer", f"-I{TOP / 'native' / 'include'}")
-    return shared_bench.folder / shared_bench.build(PROGRAM, *flags)
+    return shared_bench.folder / shared_bench.build(PROGRAM, "-g", "-fomit-frame-pointer")
 
 
 @pytest.fixture
@@ -79,7 +78,7 @@ class Client:
         return self._said.read_text()
 
     def rows(self, query):
-        self.process.stdin.write(f"{query};")
+        self.process.stdin.write(f"{query};\n")
         line = self.process.stdout.readline()
         while line and not line.endswith("]\n"):
             line += self.process.stdout.readline()
@@ -227,7 +226,7 @@ def test_ids_removal_and_unpatching(bench, server):
     assert client.do("REMOVE ALL") == []
     assert serve(server, 0)[0] == "off"
 
-    client.process.stdin.write("REMOVE 4;")
+    client.process.stdin.write("REMOVE 4\n")
     assert client.process.wait(60) == 2
     assert "there is no point 4" in client.said
     assert [point["removed"] for point in bench.report()["points"]] == [True] * 5
@@ -257,16 +256,17 @@ def test_add_and_remove_raced_under_load_fire_only_their_own_function(bench):
     # The example server, over and over until its stdin closes.
     source = f"""{WELCOME}
         #include <poll.h>
-        #define main serve
         #include "{TOP / "examples" / "server.cpp"}"
-        #undef main
-        int main(int argc, char **argv) {{
-          for (pollfd input = {{0, POLLIN}}; !poll(&input, 1, 0); fflush(stdout)) serve(argc, argv);
+        extern "C" int __real_main(int, char **);
+        extern "C" int __wrap_main(int argc, char **argv) {{
+          for (pollfd input = {{0, POLLIN}}; !poll(&input, 1, 0); fflush(stdout))
+            __real_main(argc, argv);
+          return 0;
         }}
     """
     results = bench.folder / "results"
     with results.open("w") as stdout:
-        server = bench.start(bench.build(source), 20000, stdout=stdout)
+        server = bench.start(bench.build(source, "-Wl,--wrap=main"), 20000, stdout=stdout)
     eventually(results.read_text, "it has served without deepprof")
     client = Client(bench, server.pid)
     names = ["Table::find", "Foo::reply", "parse(", "Table::insert", "Foo::execute", "checksum"]

@@ -1,23 +1,18 @@
 """The points of a recording: those that there are, those that there were, and those to come."""
 
 import os
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 from deepprof.binary.module import Module
 from deepprof.errors import DeepprofError
 from deepprof.instrument.catalogue import Catalogue, Function, is_exact, named
 from deepprof.instrument.statements import Add
 from deepprof.profile.instrumentation import Point
+from deepprof.record.points import MOST_POINTS
 from deepprof.record.probes import Handler, Probe
+from deepprof.record.recording import Recording
 from deepprof.text import listing, printable
-
-if TYPE_CHECKING:
-    from deepprof.record.points import Points
-
-MOST_POINTS = 65_000
 
 
 @dataclass
@@ -45,22 +40,20 @@ def _row(number: int, add: Add, function: Function) -> Point:
 
 
 class Roster:
-    """Any thread may use it. Nothing that waits for the program is done under its lock."""
+    """Any thread may use it. It shares the plans' lock, which a new module's points need too."""
 
-    def __init__(self, catalogue: Catalogue, points: "Points") -> None:
-        self._catalogue, self._points = catalogue, points
+    def __init__(self, catalogue: Catalogue, recording: Recording) -> None:
+        self._catalogue, self._points = catalogue, recording.points
         self._rows: list[Point] = []
         self._orders: list[_Order] = []
-        self._lock = threading.RLock()
+        self._lock, self._room = recording.plans.lock, MOST_POINTS
 
     def all(self) -> list[Point]:
         """A point's id is its index."""
-        with self._lock:
-            return list(self._rows)
+        return list(self._rows)
 
     def get(self, number: int) -> Point:
-        with self._lock:
-            return self._rows[number]
+        return self._rows[number]
 
     def present(self) -> list[Point]:
         return [point for point in self.all() if not point.removed]
@@ -75,18 +68,24 @@ class Roster:
         under = tuple(self._catalogue.roots(add.under)) if add.under and functions else ()
         if not functions or (add.under and not under):
             return []
-        if len(self._rows) + len(functions) > MOST_POINTS:
+        if (needed := len(functions) * (1 + len(under))) > self._room:
             raise DeepprofError(
-                f"'{add.name}' names {len(functions):,} functions, and of the {MOST_POINTS:,} "
-                f"points that a recording may add, {MOST_POINTS - len(self._rows):,} are left",
+                f"'{add.name}' would take {needed:,} points, and of the {MOST_POINTS:,} "
+                f"that a recording may add, {self._room:,} are left",
                 "give more of the name, or start deepprof again",
             )
+        self._room -= needed
         order.exact |= is_exact(add.name, functions[0])
         query = os.fsencode(add.query_id) if add.query_id else None
         for function in functions:
             probe = Probe(function.match, add.handler, add.at_exit, add.sleep_ns, under, query)
-            order.ids.append(self._points.add(probe))
-            self._rows.append(_row(order.ids[-1], add, function))
+            # The row comes first, since a hit may be read as soon as the probe is there.
+            self._rows.append(_row(len(self._rows), add, function))
+            try:
+                order.ids.append(self._points.add(probe))
+            except DeepprofError:
+                self._rows.pop()
+                raise
         return self._rows[-len(functions) :]
 
     def add(self, add: Add) -> list[Point]:

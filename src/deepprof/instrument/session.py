@@ -65,7 +65,7 @@ class Session:
     @contextlib.contextmanager
     def joined(self, recording: Recording, repatch: Callable[[], None] | None) -> Iterator[None]:
         self._recording, self._repatch = recording, repatch
-        self.roster, symboliser = Roster(self.catalogue, recording.points), Symboliser()
+        self.roster, symboliser = Roster(self.catalogue, recording), Symboliser()
         self._feed = Feed(symboliser, self._say)
         self._log = TraceLog(recording.points, symboliser, self._show_logs)
         recording.plans.on_module, recording.instrumentation = self._extend, self._instrumentation

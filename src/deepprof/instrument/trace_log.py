@@ -3,15 +3,12 @@
 import threading
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from deepprof.instrument.stacks import Frames, Symboliser
 from deepprof.profile.instrumentation import Hit, Stack
+from deepprof.record.points import Points
 from deepprof.record.probes import RawHit
 from deepprof.text import decoded
-
-if TYPE_CHECKING:
-    from deepprof.record.points import Points
 
 MOST_HITS = 50_000
 _READ_SECONDS = 0.02
@@ -19,7 +16,7 @@ _READ_SECONDS = 0.02
 
 class TraceLog(threading.Thread):
     def __init__(
-        self, points: "Points", symboliser: Symboliser, on_hits: Callable[[list[RawHit]], None]
+        self, points: Points, symboliser: Symboliser, on_hits: Callable[[list[RawHit]], None]
     ) -> None:
         super().__init__(name="hits", daemon=True)
         self._points, self._symboliser, self._on_hits = points, symboliser, on_hits

@@ -127,14 +127,10 @@ def attached(
         recording.observe(target.threads(), target.local_tid if nested else None)
         held.callback(recording.close)
 
-        def repatch() -> None:
-            with suppress(GoneError):
-                control.repatch()
-
         running = held.enter_context(ExitStack())
         clock.start_run()
         if instrumenter:
-            running.enter_context(instrumenter.joined(recording, repatch))
+            running.enter_context(instrumenter.joined(recording, control.repatch))
         for thread in (recording.plans, Autosave(recording, say, progress)):
             thread.start()
             running.callback(thread.stop)
