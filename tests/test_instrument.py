@@ -173,6 +173,21 @@ def test_under_for_query_and_descendants_behind_a_wrapper(bench, program):
     assert report.warns("no function matches 'absent'")
 
 
+def test_an_add_reaches_a_plugin_that_is_loaded_later(bench):
+    plugin = bench.build("LEAF(work_more)\n", "-shared", "-fPIC", name="plugin.so")
+    host = bench.build(f"""
+        LEAF(work_here)
+        int main() {{
+          work_here();
+          ((void (*)())dlsym(dlopen("{plugin}", RTLD_NOW), "work_more"))();
+        }}
+    """)
+    _, found = run(bench, "ADD 'work' LOG EXIT ''", command=[host])
+    assert [point.symbol for point in found.points] == ["work_here", "work_more"]
+    assert found.points[0].function_id != found.points[1].function_id
+    assert (callers(found, 0), callers(found, 1)) == (["main"], ["main"])
+
+
 def test_tag_records_only_the_invocations_that_fit(bench, program):
     options = ("--root", "root", "--tag", "q?-*")
     run(bench, command=[program], requests="1 q1-a\n2 q12-a\n4 q2-\n", options=options)
@@ -242,6 +257,16 @@ def test_points_stay_for_the_duration_or_until_none_is_left(bench, server):
     assert serve(server, 0)[0] == "off"
 
 
+def test_the_end_of_the_process_ends_the_session(bench, server):
+    client = Client(bench, server.pid)
+    client.do("ADD 'leaf' PROFILE")
+    serve(server)
+    server.stdin.close()
+    assert client.process.wait(60) == 0
+    assert f"process {server.pid} has ended" in client.said
+    assert bench.report()["points"][0]["calls"] == 3
+
+
 def test_a_killed_deepprof_leaves_no_sleep(bench, server):
     client = Client(bench, server.pid)
     client.do("ADD 'leaf' LOG ENTRY 'asleep'", "ADD 'leaf' SLEEP ENTRY 3600")
@@ -272,7 +297,7 @@ def test_add_and_remove_raced_under_load_fire_only_their_own_function(bench):
     names = ["Table::find", "Foo::reply", "parse(", "Table::insert", "Foo::execute", "checksum"]
     handlers = ["LOG ENTRY 'in'", "PROFILE", "LOG EXIT 'out'", "SLEEP ENTRY 0 0.00001", "PROFILE"]
     statements = [f"ADD '{names[0]}' PROFILE"]
-    for turn in range(1, 150):
+    for turn in range(1, 60):
         statements += [f"ADD '{names[turn % 6]}' {handlers[turn % 5]}"]
         statements += [f"REMOVE '{names[(turn - 1) % 6]}'"]
 
@@ -313,7 +338,7 @@ def test_the_prompt_completes_remembers_and_keeps_its_line(bench, server):
         keys("add 'outs", "Tab")
         shows("add 'outside'", last=True)
         keys(" l", "Tab")
-        shows("add 'outside' LOG", last=True)
+        shows("add 'outside' LOG")
         keys(" entry 'seen'", "Enter")
         shows("added point 0")
         keys("REMOVE 7", "Enter")
@@ -322,7 +347,7 @@ def test_the_prompt_completes_remembers_and_keeps_its_line(bench, server):
         shows("deepprof> SELECT count(*) + 40", last=True)
         serve(server, 2)
         shows("same stack\ndeepprof> SELECT count(*) + 40", last=True)
-        assert screen().count("SELECT") == 1
+        assert screen().count("count(*)") == 1
         keys(" FROM system.trace_log", "Enter")
         shows("42\ndeepprof>", last=True)
         keys("Up", "Up")

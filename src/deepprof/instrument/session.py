@@ -62,13 +62,15 @@ class Session:
                 )
         return messages
 
-    @contextlib.contextmanager
-    def joined(self, recording: Recording, repatch: Callable[[], None] | None) -> Iterator[None]:
+    def join(self, recording: Recording, repatch: Callable[[], None] | None) -> None:
         self._recording, self._repatch = recording, repatch
         self.roster, symboliser = Roster(self.catalogue, recording), Symboliser()
         self._feed = Feed(symboliser, self._say)
         self._log = TraceLog(recording.points, symboliser, self._show_logs)
         recording.plans.on_module, recording.instrumentation = self._extend, self._instrumentation
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
         with contextlib.ExitStack() as running:
             for thread in (self._feed, self._log):
                 thread.start()

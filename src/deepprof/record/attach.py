@@ -130,7 +130,8 @@ def attached(
         running = held.enter_context(ExitStack())
         clock.start_run()
         if instrumenter:
-            running.enter_context(instrumenter.joined(recording, control.repatch))
+            instrumenter.join(recording, control.repatch)
+            running.enter_context(instrumenter.reading())
         for thread in (recording.plans, Autosave(recording, say, progress)):
             thread.start()
             running.callback(thread.stop)

@@ -12,10 +12,11 @@ class Instrumenter(Protocol):
     def check(self, selection: Selection, may_turn_up: bool) -> list[str]:
         """Before the program is touched. Refuses names that it lacks, unless they may turn up."""
 
-    def joined(
-        self, recording: Recording, repatch: Callable[[], None] | None
-    ) -> AbstractContextManager[None]:
-        """Reads the hits until the block ends. There is no `repatch` before a program starts."""
+    def join(self, recording: Recording, repatch: Callable[[], None] | None) -> None:
+        """There is no `repatch` for a program that has yet to start."""
+
+    def reading(self) -> AbstractContextManager[None]:
+        """Has threads read the hits until the block ends."""
 
     def execute_first(self) -> None:
         """Carries out the statements that were given beforehand."""

@@ -125,11 +125,10 @@ def run(
     costs = calibrate(clock)
     with open_channel(options, clock, costs) as channel, ExitStack() as observed:
         recording = Recording(command, options, selection, channel, clock, costs, say)
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
-        reading = observed.enter_context(ExitStack())
         if instrumenter:
-            reading.enter_context(instrumenter.joined(recording, None))
+            instrumenter.join(recording, None)
             instrumenter.execute_first()
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
         clock.start_run()
         program = launch(path, command, environment, channel, mask)
         recording.observe([program.pid])
@@ -138,6 +137,8 @@ def run(
             # The program waits for its plans, so it cannot set a handler before the relay is ready.
             relay = Relay()
             running.callback(relay.close)
+            if instrumenter:
+                running.enter_context(instrumenter.reading())
             for thread in (recording.plans, Autosave(recording, say, progress)):
                 thread.start()
                 running.callback(thread.stop)
@@ -147,7 +148,6 @@ def run(
                 recording.collector.note_exit(program.pid, ending.ticks)
             if options.follow_children and not told_to_stop:
                 _await_descendants(recording, channel, clock, say)
-        reading.close()
 
         unmet = instrumenter.unmet() if instrumenter else []
         has_points = instrumenter and recording.instrumentation().points
