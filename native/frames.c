@@ -4,6 +4,7 @@
 #include "memory.h"
 #include "modules.h"
 #include "system.h"
+#include "tags.h"
 #include "timeline.h"
 #include "timing.h"
 #include "tree.h"
@@ -108,6 +109,9 @@ static void close_top(struct recorder *recorder, enum ending ending, uint64_t wh
   node->typical_ticks +=
       (uint32_t)(call.ticks < DP_LONGEST_TYPICAL ? call.ticks : DP_LONGEST_TYPICAL);
   timeline_add(recorder, &call);
+  /* A root may set the tag itself. By an end that is noticed later, it may be the next query's. */
+  if (frames_empty(recorder) && ending == ENDED_SEEN && !recorder->tag[0] && tags_current()[0])
+    tags_copy(recorder->tag, tags_current());
   if (frames_empty(recorder))
     invocation_end(recorder, node->root, &call, ending == ENDED_SET_ASIDE);
 }

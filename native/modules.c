@@ -118,6 +118,7 @@ static bool add_module(enum sleds wanted, void *argument) {
     slot->tag_word_count = loaded.tag_word_count;
     /* Release: pairs with the address dependency in its readers. */
     __atomic_store_n(&slot->plan, loaded.plan, __ATOMIC_RELEASE);
+    tags_look_again();
     return patcher_switch(slot, wanted);
   }
   slot = modules;
@@ -133,6 +134,7 @@ static bool add_module(enum sleds wanted, void *argument) {
   __atomic_store_n(&slot->end, end, __ATOMIC_RELEASE);
   if (slot == modules + slots_used)
     __atomic_store_n(&slots_used, slots_used + 1, __ATOMIC_RELEASE);
+  tags_look_again(); /* before its root can be entered */
   return patcher_switch(slot, wanted);
 }
 

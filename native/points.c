@@ -110,15 +110,12 @@ static void run_handlers(struct firing *firing) {
   for (uint16_t place = area ? firing->sled.ordinal : 0; place; place = following(place)) {
     if (!applies(&area->points[place], at_exit))
       continue;
-    if (area->points[place].handler == DP_HANDLER_SLEEP) {
-      if (!sleep_for(firing, place))
-        return;
-      continue;
-    }
     uint64_t began = clock_ticks();
     hits_add(area, place, at_exit, firing->entry_sled, firing->cursor);
     if (recording && *recording->gate == GATE_OPEN)
       recorder_discount(recording, began);
+    if (area->points[place].handler == DP_HANDLER_SLEEP && !sleep_for(firing, place))
+      return;
   }
   leave(firing);
 }

@@ -174,7 +174,7 @@ static void fill(struct recorder *recorder, struct dp_timeline *timeline,
     SYSTEM(SYS_prctl, PR_GET_NAME, recorder->thread_name);
   for (size_t i = 0; i < sizeof timeline->thread_name; i++)
     timeline->thread_name[i] = recorder->thread_name[i];
-  tags_copy(timeline->tag, recorder->tag[0] ? recorder->tag : tags_current());
+  tags_copy(timeline->tag, recorder->tag);
   fill_notes(recorder, timeline);
   timeline->shortest = recorder->shortest;
   timeline->call_count =

@@ -12,7 +12,7 @@ from deepprof.binary.module import Module
 from deepprof.binary.program import Program
 from deepprof.binary.sleds import parse_map
 from deepprof.errors import DeepprofError
-from deepprof.record.plans import make_plan
+from deepprof.record.planning import Wishes, as_plan, planned_sleds
 from deepprof.record.selection import Selection
 from deepprof.report.symbols import symbol_rows
 
@@ -47,7 +47,9 @@ def use(path):
     module = Module(str(path))
     selection.add([module])
     if len(module.sites):
-        make_plan(module, selection, True)
+        roots = [match.address for match in selection.roots_in(module)]
+        wishes = Wishes(roots, (), dict.fromkeys(roots, 1), roots, roots)
+        as_plan(module, planned_sleds(module, wishes, True))
     assert all(isinstance(name, str) for name in module.imports)
     return symbol_rows(Program([module]), None)
 

@@ -146,7 +146,7 @@ def test_damage_to_the_archive(path, data):
 @given(st.data())
 def test_damage_that_the_checksums_do_not_catch(path, data):
     contents = members()
-    name = data.draw(st.sampled_from(sorted(contents)))
+    name = data.draw(st.sampled_from(sorted(contents.keys() - {"events.npy"})))  # it is empty
     start = contents[name].index(b"\n") + 1 if name.endswith(".npy") else 0
     spots = [(start + at, patch) for at, patch in data.draw(damage(len(contents[name]) - start))]
     write_archive(path, contents | {name: damaged(contents[name], spots)})

@@ -45,11 +45,16 @@ DEEPPROF_UNSEEN_ __attribute__((constructor)) static void deepprof_announce_tag_
 }
 #endif
 
+/* The compiler cannot see who reads the tag, and would drop a store or move it past a call. */
+#define DEEPPROF_FENCE_() __asm__ __volatile__("" : : "r"(&deepprof_thread_tag) : "memory")
+
 DEEPPROF_UNSEEN_ static __inline__ void deepprof_set_tag_bytes(const char *text, size_t size) {
   size_t at = 0;
+  DEEPPROF_FENCE_();
   for (; at < size && at + 1 < sizeof deepprof_thread_tag.text && text[at]; at++)
     deepprof_thread_tag.text[at] = text[at];
   deepprof_thread_tag.text[at] = 0;
+  DEEPPROF_FENCE_();
 }
 
 /* NULL or an empty text takes the tag off. */
@@ -62,7 +67,9 @@ DEEPPROF_UNSEEN_ static __inline__ deepprof_tag deepprof_get_tag(void) {
 }
 
 DEEPPROF_UNSEEN_ static __inline__ void deepprof_put_tag(deepprof_tag tag) {
+  DEEPPROF_FENCE_();
   deepprof_thread_tag = tag;
+  DEEPPROF_FENCE_();
 }
 
 #ifdef __cplusplus
@@ -85,5 +92,6 @@ private:
 };
 #endif
 
+#undef DEEPPROF_FENCE_
 #undef DEEPPROF_UNSEEN_
 #endif

@@ -14,11 +14,13 @@ from multiprocessing.connection import Connection
 from deepprof.errors import DeepprofError
 from deepprof.record.signals import STOPPING
 
+_POLL_SECONDS = 0.05
+
 
 def main() -> None:
     # Before numpy starts threads, any of which would die of the signal.
     signal.pthread_sigmask(signal.SIG_BLOCK, STOPPING)
-    from deepprof.record.attach import attach
+    from deepprof.record.attach import attached
 
     parent = Connection(int(sys.argv[1]))
 
@@ -26,15 +28,15 @@ def main() -> None:
         with contextlib.suppress(OSError):  # the parent has died, or has stopped waiting
             parent.send(message)
 
-    def say(message: str) -> None:
-        if message.startswith(f"recording process {pid}"):
-            send(None)
-
     try:
         pid, options = parent.recv()
         with tempfile.TemporaryDirectory(prefix="deepprof-") as folder:
             options = replace(options, output=options.output or f"{folder}/profile.deepprof")
-            outcome = attach(pid, options, None, say)
+            with attached(pid, options, lambda _: None) as attachment:
+                send(None)
+                while attachment.is_served() and not signal.sigtimedwait(STOPPING, _POLL_SECONDS):
+                    pass
+                outcome = attachment.finish()
         send((outcome.profile, str(outcome.error or "")))
     except (DeepprofError, OSError, EOFError) as error:
         send(str(error))
