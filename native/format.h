@@ -373,8 +373,12 @@ struct dp_header {
 /* A scope does nothing but mark its function for the points that fire only under it. */
 enum dp_handler { DP_HANDLER_LOG, DP_HANDLER_SLEEP, DP_HANDLER_PROFILE, DP_HANDLER_SCOPE };
 
-/* Once a sled can lead to it, only `next` and `live` change. Its place is never used again. */
+/* Once a sled can lead to it, deepprof changes only `next` and `live`. Its place is never used
+ * again. */
 struct dp_point {
+  uint64_t dropped;     /* these three are the runtime's */
+  uint64_t recent;      /* its hits since the ring was last read */
+  uint64_t recent_read; /* the ring's `read` then */
   uint64_t least_ns;
   uint64_t most_ns;
   uint16_t next;  /* of the same function, or 0 */
@@ -398,7 +402,7 @@ struct dp_hit {
   uint64_t serial; /* its number plus 1, once it is whole */
   uint64_t ticks;
   uint64_t cfa;
-  uint64_t dropped; /* hits before it */
+  uint64_t dropped; /* hits of its point before it */
   uint32_t pid;
   uint32_t tid;
   uint32_t cpu;

@@ -8,6 +8,9 @@
 #include "unwind.h"
 
 #define MODULE_SHIFT 48
+/* The last quarter of the ring is for points that have had few hits, so a flood spares them. */
+#define FEW_HITS 32
+#define ROOM_FOR_FLOODS (DP_MAX_HITS / 4 * 3)
 
 static void add_frame(struct dp_hit *hit, uint8_t *count, uintptr_t address) {
   const struct module *module = module_at(address);
@@ -28,22 +31,31 @@ static void add_stack(struct dp_hit *hit, uintptr_t function, struct cursor curs
   hit->frame_count = count;
 }
 
+/* All but the load of `read` is relaxed: it claims a place, or counts. */
+static bool claim(struct dp_points *area, struct dp_point *point, uint64_t *number) {
+  /* Acquire: pairs with deepprof's writing it after it has copied the hits. */
+  uint64_t read = __atomic_load_n(&area->read, __ATOMIC_ACQUIRE);
+  if (__atomic_exchange_n(&point->recent_read, read, __ATOMIC_RELAXED) != read)
+    __atomic_store_n(&point->recent, 0, __ATOMIC_RELAXED);
+  bool rare = __atomic_fetch_add(&point->recent, 1, __ATOMIC_RELAXED) < FEW_HITS;
+  *number = __atomic_load_n(&area->claimed, __ATOMIC_RELAXED);
+  while (*number - read < (rare ? DP_MAX_HITS : ROOM_FOR_FLOODS))
+    if (__atomic_compare_exchange_n(&area->claimed, number, *number + 1, true, __ATOMIC_RELAXED,
+                                    __ATOMIC_RELAXED))
+      return true;
+  __atomic_fetch_add(&point->dropped, 1, __ATOMIC_RELAXED);
+  __atomic_fetch_add(&area->dropped, 1, __ATOMIC_RELAXED);
+  return false;
+}
+
 void hits_add(struct dp_points *area, uint16_t point, bool at_exit, uintptr_t function,
               struct cursor cursor) {
-  uint64_t ticks = clock_ticks(), number = __atomic_load_n(&area->claimed, __ATOMIC_RELAXED);
-  /* Acquire: pairs with deepprof's writing `read` after it has copied the hits. The rest only
-   * claims a place, or counts. */
-  do
-    if ((int64_t)(number - __atomic_load_n(&area->read, __ATOMIC_ACQUIRE)) >= DP_MAX_HITS) {
-      __atomic_fetch_add(&area->dropped, 1, __ATOMIC_RELAXED);
-      return;
-    }
-  while (!__atomic_compare_exchange_n(&area->claimed, &number, number + 1, true, __ATOMIC_RELAXED,
-                                      __ATOMIC_RELAXED));
-
+  uint64_t ticks = clock_ticks(), number = 0;
+  if (!claim(area, &area->points[point], &number))
+    return;
   struct dp_hit *hit = &area->hits[number % DP_MAX_HITS];
   hit->cfa = cursor.cfa;
-  hit->dropped = __atomic_load_n(&area->dropped, __ATOMIC_RELAXED);
+  hit->dropped = __atomic_load_n(&area->points[point].dropped, __ATOMIC_RELAXED);
   hit->pid = channel_process->pid;
   hit->tid = (uint32_t)SYSTEM(SYS_gettid);
   hit->cpu = arch_cpu();

@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from hypothesis import settings
 
@@ -15,6 +17,12 @@ def pytest_addoption(parser):
         action="store_true",
         help="run every case with every compiler, optimisation level and build option",
     )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """ClickHouse's engine leaves SIGPIPE blocked, and later tests' programs would inherit that."""
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGPIPE})
 
 
 @pytest.fixture

@@ -204,6 +204,17 @@ def test_a_flood_is_bounded_and_counted(bench, program):
     assert done.stderr.count("deepprof: LOG x") < 20 * BURST
 
 
+def test_a_flood_spares_a_rare_point(bench):
+    program = bench.build("""
+        LEAF(hot)
+        FN void rare() { for (int i = 0; i < 100000; i++) hot(); GO_ON; }
+        int main() { for (int i = 0; i < 15; i++) rare(), usleep(30000); }""")
+    statements = ("ADD 'rare' PROFILE", "ADD 'hot' PROFILE")
+    _, found = run(bench, *statements, command=[program], requests="")
+    assert found.dropped
+    assert sum(hit.point == 0 and hit.duration_ns > 0 for hit in found.hits) == 15
+
+
 def test_mistakes_are_refused_before_the_process_is_touched(bench, server, program):
     good = "ADD 'leaf' PROFILE"
     for statement, words in [

@@ -1,7 +1,7 @@
 """The latest hits, taken from the runtime's ring before that fills."""
 
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 
 from deepprof.instrument.stacks import Frames, Symboliser
@@ -20,16 +20,28 @@ class TraceLog(threading.Thread):
     ) -> None:
         super().__init__(name="hits", daemon=True)
         self._points, self._symboliser, self._on_hits = points, symboliser, on_hits
-        self._hits = deque[RawHit](maxlen=MOST_HITS)
+        self._hits = defaultdict[int, deque[RawHit]](deque)
+        """By point."""
         self._seen = 0
         self._lock, self._stopping = threading.Lock(), threading.Event()
 
     def read(self) -> None:
         with self._lock:
             new = self._points.read()
-            self._hits += new
+            for hit in new:
+                self._hits[hit.probe].append(hit)
+            if new:
+                self._make_room()
             self._seen += len(new)
             self._on_hits(new)
+
+    def _make_room(self) -> None:
+        """The points that have most hits lose their oldest, so a flood spares the rare ones."""
+        room = MOST_HITS
+        for place, hits in enumerate(sorted(self._hits.values(), key=len)):
+            for _ in range(len(hits) - room // (len(self._hits) - place)):
+                hits.popleft()
+            room -= len(hits)
 
     def run(self) -> None:
         while not self._stopping.wait(_READ_SECONDS):
@@ -44,7 +56,8 @@ class TraceLog(threading.Thread):
         """The hits, their stacks, and how many hits were dropped."""
         self.read()
         with self._lock:
-            kept, dropped = list(self._hits), self._seen - len(self._hits) + self._points.dropped
+            kept = [hit for hits in self._hits.values() for hit in hits]
+            dropped = self._seen - len(kept) + self._points.dropped
         traces = dict[Frames, int]()
         texts = {data: decoded(data) for data in {t for h in kept for t in (h.thread_name, h.tag)}}
         hits = [

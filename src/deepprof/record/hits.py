@@ -62,7 +62,7 @@ class HitReader:
         return self._stacks[packed]
 
     def _duration(self, call: tuple[int, ...], at_exit: bool, ticks: int, dropped: int) -> int:
-        """If any hit was dropped between two, they may be those of different calls."""
+        """If a hit of the point was dropped between two, they may be those of different calls."""
         entry = self._entries.pop(call, None)
         if not at_exit:
             if len(self._entries) >= _MOST_REMEMBERED:
