@@ -40,12 +40,20 @@ static void begin(struct recorder *recorder, const struct event *event) {
   if (delayed)
     recorder->now = 0;
   event_open(recorder, &root, stack);
-  if (recorded)
-    recorder->shared->began = recorder->now;
 }
 
 static bool has_wanted_tag(void) {
   return !settings.tag[0] || (tags_current()[0] && tags_match(settings.tag, tags_current()));
+}
+
+/* deepprof asks for no more to begin and then waits for the open ones, so this one says that it is
+ * open before it looks. */
+static void begin_if_admitted(struct recorder *recorder, const struct event *event) {
+  recorder->shared->began = 1;
+  SIGNAL_FENCE();
+  if (sampling_admits())
+    begin(recorder, event);
+  recorder->shared->began = frames_empty(recorder) ? 0 : recorder->now;
 }
 
 static void enter(struct recorder *recorder, const struct event *event) {
@@ -59,8 +67,8 @@ static void enter(struct recorder *recorder, const struct event *event) {
   }
   if (!frames_empty(recorder))
     event_open(recorder, event, stack);
-  else if (event->kind == EVENT_ROOT_ENTRY && has_wanted_tag() && sampling_admits())
-    begin(recorder, event);
+  else if (event->kind == EVENT_ROOT_ENTRY && has_wanted_tag())
+    begin_if_admitted(recorder, event);
 }
 
 /* Whether the call that the event is about is now the top frame. */

@@ -311,7 +311,7 @@ struct dp_recorder {
   uint64_t queued;    /* calls of a signal handler that wait for the hook that it interrupted */
   uint64_t cut_short; /* invocations timed only to their last event */
   uint64_t tid;
-  uint64_t began;      /* when the recorded invocation in progress did, or 0 */
+  uint64_t began;      /* when the invocation in progress did, or 0 */
   uint64_t marks_at;   /* a dp_marks; a larger one takes over its unread marks */
   uint64_t marks_read; /* written by deepprof */
   uint64_t unmarked;   /* long invocations that there was no room for */

@@ -131,7 +131,7 @@ class Collector:
         return sum(seen.invocations * seen.median_ns for seen in self._glances())
 
     def any_open(self) -> bool:
-        """Whether an invocation is being recorded."""
+        """Whether an invocation is in progress."""
         return any(recorder["began"] for _, recorder in self._recorders(self._arena()))
 
     def follow_waits(self) -> None:
