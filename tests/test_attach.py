@@ -226,6 +226,70 @@ def test_a_thread_that_sleeps_holding_the_allocators_lock(bench):
     assert attach(bench, start(bench, program).pid).paths["root"] == 50
 
 
+@pytest.mark.parametrize("locks", [0, 1])
+def test_a_busy_program_with_an_allocator_of_its_own(bench, locks):
+    program = bench.build(f"""{START}
+        volatile int inside;
+        alignas(64) char heap[1 << 20];
+        size_t used;
+        static __attribute__((noinline, xray_never_instrument)) void *carve(size_t size) {{
+          while (__atomic_exchange_n(&inside, 1, __ATOMIC_ACQUIRE))
+            if (!{locks}) abort();
+          for (int i = 0; i < 300; i++) GO_ON;
+          void *block = heap + used;
+          used += (size + 63) / 64 * 64;
+          __atomic_store_n(&inside, 0, __ATOMIC_RELEASE);
+          return block;
+        }}
+        NO_SLEDS void *malloc(size_t size) {{ return carve(size); }}
+        NO_SLEDS void *calloc(size_t count, size_t size) {{ return carve(count * size); }}
+        NO_SLEDS void *realloc(void *old, size_t size) {{
+          return old ? memmove(carve(size), old, size) : carve(size);
+        }}
+        NO_SLEDS void free(void *) {{}}
+        void *(*volatile allocate)(size_t) = malloc;
+        int main() {{
+          for (say("ready");; root()) allocate(0);
+        }}""")
+    process = start(bench, program)
+    for _ in range(2):
+        assert attach(bench, process.pid).paths["root"] == 50
+    assert process.poll() is None
+
+
+def test_a_thread_on_a_tiny_stack_keeps_it_and_its_errno(bench):
+    program = bench.build(
+        f"""{START}
+        ucontext_t fiber;
+        NO_SLEDS void wait_for_a_line() {{
+          char letter;
+          errno = 77;
+          _exit(read(0, &letter, 1) == 1 && errno == 77 ? 0 : 1);
+        }}
+        int main() {{
+          char *pages = (char *)mmap(0, 8192, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+          mprotect(pages, 4096, PROT_NONE);
+          getcontext(&fiber);
+          fiber.uc_stack = {{pages + 4096, 0, 1024}};
+          makecontext(&fiber, wait_for_a_line, 0);
+          root(), say("ready");
+          setcontext(&fiber);
+        }}""",
+        "-Wl,-z,now",
+    )
+    process = start(bench, program)
+    attach(bench, process.pid, "--duration", "1ms")
+    process.communicate("\n")
+    assert process.returncode == 0
+
+
+def test_of_two_at_once_one_is_told_of_the_other(bench, server):
+    both = [bench.start(DEEPPROF, "attach", "-p", server.pid, "--root", "root") for _ in range(2)]
+    [loser] = eventually(lambda: [p for p in both if p.poll() is not None], "one has given up")
+    [winner] = set(both) - {loser}
+    assert f"deepprof attach (pid {winner.pid})" in loser.stderr.read()
+
+
 def test_threads_that_hold_the_loaders_lock_and_a_dlopen_that_refuses(bench):
     bench.build(
         "__attribute__((constructor)) static void slow() { usleep(2000); }\nLEAF(plugged)",

@@ -11,7 +11,6 @@
 #define RED_ZONE 128
 #define SAVED_BYTES (12 * 8)
 #define VECTOR_COMPONENTS 0xe7
-#define XSAVE_HEADER 512
 #define SET_MASK 2
 #define ALL_BUT_SETXID 0xfffffffeffffffff /* glibc's setuid has to reach every thread */
 #define CLOSE_RANGE 436
@@ -19,7 +18,19 @@
 #define ALLOW_SEALING 2
 #define GET_SEALS 1034
 #define NOW 2
+#define NAP_NS 1000000
 #define LOOKS 5000
+#define PARKED_LOOKS 500
+#define READ_WRITE 3
+#define PRIVATE_ANONYMOUS 0x22
+#define STACK_BYTES 65536
+
+/* From the frame pointer. */
+#define MASK -40
+#define STACK -48
+#define ERRNO_AT -56
+#define ERRNO -64
+#define LOCALS -72
 
         .section deepprof_bootstrap, "aR"
         .p2align 3
@@ -27,9 +38,11 @@ start:
 pthread_create_at: .quad 0
 dlopen_at:      .quad 0
 dlsym_at:       .quad 0
+errno_location_at: .quad 0
 serve_at:       .quad 0
+parked:         .long 0
 has_xsave:      .long 0
-        .long   entry - start, way_back - start, SAVED_BYTES
+        .long   entry - start, way_back - start, SAVED_BYTES, 0
 
         .macro  vectors with_xsave, without
         mov     $VECTOR_COMPONENTS, %eax
@@ -56,41 +69,79 @@ entry:  pushfq
         push    %r13
         push    %r14
         push    %r15
-        lea     -48 - ASM_VECTOR_STATE_BYTES(%rbp), %rsp
-        and     $-64, %rsp
+        lea     LOCALS(%rbp), %rsp
         cld
-        lea     XSAVE_HEADER(%rsp), %rdi
-        mov     $64, %ecx
-        xor     %eax, %eax
-        rep stosb
-        vectors xsave64, fxsave64
 
         /* The new thread inherits the mask, and must take none of the program's signals. */
         movabs  $ALL_BUT_SETXID, %rax
-        lea     -40(%rbp), %rsi
+        lea     MASK(%rbp), %rsi
         mov     %rax, (%rsi)
         mov     %rsi, %rdx
         call    set_mask
-        lea     -48(%rbp), %rdi
+
+        /* The thread may be on a fiber's small stack. */
+        xor     %edi, %edi
+        mov     $STACK_BYTES, %esi
+        mov     $READ_WRITE, %edx
+        mov     $PRIVATE_ANONYMOUS, %r10d
+        or      $-1, %r8
+        xor     %r9d, %r9d
+        system  SYS_mmap
+        mov     %rax, STACK(%rbp)
+        test    %rax, %rax
+        js      .Lunmap
+        lea     STACK_BYTES - ASM_VECTOR_STATE_BYTES(%rax), %rsp
+        vectors xsave64, fxsave64
+        call    *errno_location_at(%rip)
+        mov     %rax, ERRNO_AT(%rbp)
+        mov     (%rax), %eax
+        mov     %eax, ERRNO(%rbp)
+        lea     LOCALS(%rbp), %rdi
         xor     %esi, %esi
         lea     thread(%rip), %rdx
         xor     %ecx, %ecx
         call    *pthread_create_at(%rip)
 
-way_back:
         movq    $0, SAVED_BYTES + 8(%rbp)
-        lea     -48 - ASM_VECTOR_STATE_BYTES(%rbp), %rsp
-        and     $-64, %rsp
-        lea     -40(%rbp), %rsi
+        mov     $PARKED_LOOKS, %ebx
+3:      cmpb    $0, parked(%rip)
+        je      way_back
+        call    nap
+        dec     %ebx
+        jnz     3b
+way_back:
+        mov     ERRNO_AT(%rbp), %rax
+        mov     ERRNO(%rbp), %edx
+        mov     %edx, (%rax)
+        mov     STACK(%rbp), %rsp
+        add     $STACK_BYTES - ASM_VECTOR_STATE_BYTES, %rsp
+        vectors xrstor64, fxrstor64
+.Lunmap:
+        movq    $0, SAVED_BYTES + 8(%rbp)
+        lea     LOCALS(%rbp), %rsp
+        mov     STACK(%rbp), %rdi
+        mov     $STACK_BYTES, %esi
+        system  SYS_munmap
+        lea     MASK(%rbp), %rsi
         xor     %edx, %edx
         call    set_mask
-        vectors xrstor64, fxrstor64
         lea     -32(%rbp), %rsp
         .irp    register, r15, r14, r13, r12, rbp, rbx, r11, r10, r9, r8, rdi, rsi, rdx, rcx, rax
         pop     %\register
         .endr
         popfq
         ret     $8 + RED_ZONE
+
+/* ppoll, unlike nanosleep, leaves alone what the kernel needs to resume the thread's own sleep. */
+nap:    push    $NAP_NS
+        push    $0
+        xor     %edi, %edi
+        xor     %esi, %esi
+        mov     %rsp, %rdx
+        xor     %r10d, %r10d
+        system  SYS_ppoll
+        add     $16, %rsp
+        ret
 
 set_mask:
         mov     $SET_MASK, %edi
@@ -120,9 +171,7 @@ thread: push    %rbx
         mov     $LOOKS, %ebx
 1:      dec     %ebx
         jz      3f
-        lea     millisecond(%rip), %rdi
-        xor     %esi, %esi
-        system  SYS_nanosleep
+        call    nap
         mov     $ASM_LIBRARY_DESCRIPTOR, %edi
         mov     $GET_SEALS, %esi
         system  SYS_fcntl
@@ -144,7 +193,6 @@ thread: push    %rbx
 
 #define TEXT(number) #number
 #define PATH(number) "/proc/thread-self/fd/", TEXT(number)
-millisecond: .quad 0, 1000000
 file_name: .asciz "libdeepprof.so"
 symbol: .asciz  "deepprof_serve"
 path:   .ascii  PATH(ASM_LIBRARY_DESCRIPTOR), "\0"

@@ -36,7 +36,7 @@ class Control:
 
     @property
     def is_served(self) -> bool:
-        return _serves(self._target, self.tid)
+        return injection.serves(self._target, self.tid)
 
     def take(self) -> None:
         """One controller at a time. The thread itself holds the lock for an instant, to test it."""
@@ -120,11 +120,19 @@ def _launcher(target: Target) -> str:
     return "deepprof run"
 
 
-def _serves(target: Target, tid: int) -> bool:
-    with suppress(OSError):
-        link = os.readlink(target.folder / f"task/{tid}/fd/{runtime.DP_CONTROL_DESCRIPTOR}")
-        return link.startswith("/memfd:deepprof-control")
-    return False
+@contextmanager
+def _one_at_a_time(target: Target) -> Iterator[None]:
+    """Two that injected at once would each find the process traced. It is only a courtesy."""
+    folder, deadline = os.open(target.folder, os.O_RDONLY), time.monotonic() + _PATIENCE_SECONDS
+    try:
+        while time.monotonic() < deadline:
+            with suppress(BlockingIOError):
+                fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            time.sleep(0.01)
+        yield
+    finally:
+        os.close(folder)
 
 
 def _find_thread(target: Target) -> int | None:
@@ -134,7 +142,7 @@ def _find_thread(target: Target) -> int | None:
     while not target.has_ended and time.monotonic() < last_sign + _APPEARING_SECONDS:
         threads = target.threads()
         for tid in threads:
-            if _serves(target, tid):
+            if injection.serves(target, tid):
                 return tid
         if any(injection.supply_runtime(target, tid) for tid in threads):
             injected, last_sign = True, time.monotonic()
@@ -157,7 +165,11 @@ def controlling(target: Target) -> Iterator[tuple[Control, int]]:
     if target.status(target.pid).get("State", "").startswith("T"):
         raise DeepprofError(f"process {target.pid} is stopped", f"kill -CONT {target.pid}")
     for _ in range(_INJECTIONS):
-        if (tid := _find_thread(target)) is None:
+        if target.has_ended:
+            break
+        with _one_at_a_time(target):
+            tid = _find_thread(target)
+        if tid is None:
             continue
         try:
             control = Control(target, tid)
@@ -181,7 +193,11 @@ def controlling(target: Target) -> Iterator[tuple[Control, int]]:
                 control.close()
         return
     if target.has_ended:
-        raise DeepprofError(f"process {target.pid} has ended", "give -p a running program")
+        raise DeepprofError(
+            f"process {target.pid} ended while deepprof was attaching to it",
+            "if it crashed, a seccomp filter may have killed it; use deepprof run,",
+            denials.WAY_ROUND,
+        )
     raise DeepprofError(
         f"process {target.pid} could not start a thread for the runtime, or load it",
         "that takes Linux 5.9, a /proc where the process can see it, room under its limits,",

@@ -19,6 +19,8 @@ _LARGEST_TABLE = 1 << 28
 
 class Image(NamedTuple):
     name: str
+    mapping: Mapping
+    bias: int
     code: list[range]
     functions: dict[str, range]
     """Those that were asked for, if it defines them."""
@@ -72,7 +74,7 @@ def _image(memory: int, mapping: Mapping, names: Sequence[str]) -> Image:
     end = code[-1].stop
     spare = range(-(-end // 16) * 16, -(-end // _PAGE) * _PAGE)
     name = os.path.basename(mapping.path)
-    return Image(name, code, _functions(memory, bias, dynamic, names), spare)
+    return Image(name, mapping, bias, code, _functions(memory, bias, dynamic, names), spare)
 
 
 def images(memory: int, mappings: Sequence[Mapping], names: Sequence[str]) -> Iterator[Image]:

@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import os
-import random
 import time
 from pathlib import Path
 from typing import Any
@@ -12,10 +11,10 @@ from deepprof.binary.elf import ElfFile
 from deepprof.record import denials, ptrace
 from deepprof.record.images import Image, images
 from deepprof.record.layout import RUNTIME_PATH, ffi, runtime
+from deepprof.record.safe_points import ALLOCATOR, SafePoints, candidates
 from deepprof.record.target import Target
 
-_ALLOCATOR = ("malloc", "calloc", "realloc", "free", "memalign", "posix_memalign", "aligned_alloc")
-_NEEDED = ("pthread_create", "dlopen", "dlsym")
+_NEEDED = ("pthread_create", "dlopen", "dlsym", "__errno_location")
 _GLIBC = ("libc.so", "libc-", "libpthread", "libdl", "ld-")
 _RED_ZONE = 128
 _ORDINARY_SIGNALS = 0x7FFBFEFF  # as a mask; SIGKILL and SIGSTOP cannot be blocked
@@ -23,27 +22,17 @@ _TRIED_AT_ONCE = 3
 _PATIENCE_SECONDS = 10
 # Starting a thread takes a thousandth of this, unless the borrowed one holds a lock that it needs.
 _STUCK_SECONDS = 0.02
-# read, poll, select, pause, nanosleep, accept, wait4, futex, restart_syscall, clock_nanosleep,
-# pselect6, ppoll, accept4: the kernel starts these again with what is left of their time.
-_RESUMABLE = {0, 7, 23, 34, 35, 43, 61, 202, 219, 230, 270, 271, 288}
-# write, writev, sendto, sendmsg: interrupted, they would return having done a part.
-_DIVISIBLE = {1, 20, 44, 46}
+_FUSSY_SECONDS = 1
+_PARKED_SECONDS = 0.5
 
 
 class Injector:
     def __init__(self, target: Target, memory: int) -> None:
         """`memory` is a descriptor of its /proc/PID/mem."""
         self._target, self._memory = target, memory
-        loaded = list(images(memory, target.mappings(), (*_NEEDED, *_ALLOCATOR, "deepprof_serve")))
+        loaded = list(images(memory, target.mappings(), (*_NEEDED, *ALLOCATOR, "deepprof_serve")))
         glibc = [image for image in loaded if image.name.startswith(_GLIBC)]
-        allocators = [image for image in loaded if "calloc" in image.functions]
-        self._unsafe = [span for image in glibc + allocators for span in image.code]
-        # A program with an allocator in it may run nothing else for good, and never wait.
-        self._surely_unsafe = [
-            span
-            for image in glibc + allocators
-            for span in (image.code if ".so" in image.name else image.functions.values())
-        ]
+        self._points = SafePoints(target, memory, glibc, loaded)
         self._head, self._bootstrap = self._plant(glibc, loaded)
         self._token, self._call_backs = os.urandom(8), 0
 
@@ -56,9 +45,11 @@ class Injector:
             found = [image.functions[name] for image in glibc if name in image.functions]
             if not found:
                 raise denials.without_glibc(self._target, name)
-            setattr(head, name, found[0].start)
+            setattr(head, name.lstrip("_"), found[0].start)
         serving = [i.functions["deepprof_serve"] for i in loaded if "deepprof_serve" in i.functions]
         head.serve = serving[0].start if serving else 0
+        # A program that has never had two threads may have an allocator without locks.
+        head.parked = self._points.has_own_allocator and len(self._target.threads()) == 1
         head.has_xsave = " xsave " in Path("/proc/cpuinfo").read_text()
         rooms = [image.spare for image in glibc + loaded if len(image.spare) >= len(code)]
         if not rooms:
@@ -66,28 +57,13 @@ class Injector:
         os.pwrite(self._memory, code, rooms[0].start)
         return head, rooms[0]
 
-    def _candidates(self) -> list[int]:
-        """Those that lose least by being interrupted come first."""
-
-        def cost(tid: int) -> float:
-            with contextlib.suppress(OSError):
-                call = (self._target.folder / f"task/{tid}/syscall").read_text().split()[0]
-                if call.isdecimal():
-                    return 0 if int(call) in _RESUMABLE else 3 if int(call) in _DIVISIBLE else 2
-            return 1
-
-        threads = self._target.threads()
-        random.shuffle(threads)
-        alive = [tid for tid in threads[:64] if self._target.status(tid).get("State", "Z") < "T"]
-        return sorted(alive, key=cost)
-
     def _divert(self, tid: int, fussy: bool) -> int | None:
         """Gives the stack pointer that the thread enters the bootstrap with, if it was sent."""
         with ptrace.stopped(tid) as thread:
             if thread is None or thread.registers["rip"] in self._bootstrap:
                 return None
-            registers, unsafe = thread.registers, self._unsafe if fussy else self._surely_unsafe
-            if thread.waiting_in is None and any(registers["rip"] in span for span in unsafe):
+            registers = thread.registers
+            if thread.waiting_in is None and not self._points.is_safe(registers["rip"], fussy):
                 return None
             registers["rsp"] -= _RED_ZONE + 16
             words = registers["rip"].to_bytes(8, "little") + self._token
@@ -101,39 +77,58 @@ class Injector:
             return os.pread(self._memory, 8, stack + 8) == self._token
         return False
 
-    def _call_back(self, tid: int, stack: int) -> bool:
+    def _call_back(self, tid: int, stack: int, spinning: bool) -> bool:
         """If it waits inside pthread_create, that may be for a lock which it holds itself."""
         with ptrace.stopped(tid) as thread:
             blocked = int(self._target.status(tid).get("SigBlk", "0"), 16)
             inside = self._is_borrowed(stack) and blocked & _ORDINARY_SIGNALS == _ORDINARY_SIGNALS
-            if thread is None or thread.waiting_in is None or not inside:
+            if thread is None or not inside or (thread.waiting_in is None and not spinning):
                 return False
             thread.registers["rip"] = self._bootstrap.start + self._head.way_back
             thread.registers["rbp"] = stack - self._head.frame_bytes
             thread.store()
             return True
 
+    def _cpu_seconds(self, tid: int) -> float:
+        fields = (self._target.folder / f"task/{tid}/stat").read_bytes().rpartition(b")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
     def _borrow(self, tid: int, fussy: bool) -> bool:
         stack = self._divert(tid, fussy)
         if stack is None:
             return False
         stuck_at, deadline = (time.monotonic() + s for s in (_STUCK_SECONDS, _PATIENCE_SECONDS))
+        spun_at = self._cpu_seconds(tid) + _STUCK_SECONDS
         while self._is_borrowed(stack) and time.monotonic() < deadline:
+            spinning = self._cpu_seconds(tid) > spun_at
             asleep = self._target.status(tid).get("State", "").startswith("S")
-            if asleep and time.monotonic() > stuck_at and self._call_back(tid, stack):
+            stuck = spinning or (asleep and time.monotonic() > stuck_at)
+            if stuck and self._call_back(tid, stack, spinning):
                 # It needs time to let go of the lock, and each try wastes a stack's addresses.
                 self._call_backs += 1
                 time.sleep(min(_STUCK_SECONDS * 2**self._call_backs, _PATIENCE_SECONDS / 4))
                 return False
             time.sleep(0.001)
+        if self._head.parked:
+            self._release_when_loaded()
         return True
+
+    def _release_when_loaded(self) -> None:
+        target, deadline = self._target, time.monotonic() + _PARKED_SECONDS
+        while time.monotonic() < deadline and not any(serves(target, t) for t in target.threads()):
+            for tid in target.threads():
+                supply_runtime(target, tid)
+            time.sleep(0.001)
+        place = self._bootstrap.start + ffi.offsetof("struct dp_bootstrap", "parked")
+        os.pwrite(self._memory, b"\0", place)
 
     def start_thread(self) -> None:
         began = time.monotonic()
         while (waited := time.monotonic() - began) < _PATIENCE_SECONDS:
-            for tid in self._candidates()[:_TRIED_AT_ONCE]:
+            fussy = waited < _FUSSY_SECONDS
+            for tid in candidates(self._target, fussy)[:_TRIED_AT_ONCE]:
                 with contextlib.suppress(ProcessLookupError, FileNotFoundError, ChildProcessError):
-                    if self._borrow(tid, fussy=waited < 1):
+                    if self._borrow(tid, fussy):
                         return
             if self._target.has_ended:
                 return
@@ -169,3 +164,11 @@ def supply_runtime(target: Target, tid: int) -> bool:
     except OSError:
         return False
     return True
+
+
+def serves(target: Target, tid: int) -> bool:
+    """Whether it is the runtime's control thread."""
+    with contextlib.suppress(OSError):
+        link = os.readlink(target.folder / f"task/{tid}/fd/{runtime.DP_CONTROL_DESCRIPTOR}")
+        return link.startswith("/memfd:deepprof-control")
+    return False
