@@ -66,7 +66,9 @@ enum dp_role {
   DP_ROLE_EXCLUDED = 2,
   DP_ROLE_ALWAYS_ON = 4,
   DP_ROLE_POINT = 8,
-  DP_ROLE_ARGUMENT = 16 /* an entry that logs its first argument */
+  DP_ROLE_ARGUMENT = 16, /* an entry that logs its first argument */
+  DP_ROLE_CONDITIONAL =
+      32 /* a root only for the calls that one of its DESCENDANTS points applies to */
 };
 
 struct dp_sled {
@@ -371,7 +373,13 @@ struct dp_header {
 /* ---- Points ---- */
 
 /* A scope does nothing but mark its function for the points that fire only under it. */
-enum dp_handler { DP_HANDLER_LOG, DP_HANDLER_SLEEP, DP_HANDLER_PROFILE, DP_HANDLER_SCOPE };
+enum dp_handler {
+  DP_HANDLER_LOG,
+  DP_HANDLER_SLEEP,
+  DP_HANDLER_PROFILE,
+  DP_HANDLER_DESCENDANTS,
+  DP_HANDLER_SCOPE
+};
 
 /* Once a sled can lead to it, deepprof changes only `next` and `live`. Its place is never used
  * again. */
@@ -402,7 +410,7 @@ struct dp_hit {
   uint64_t serial; /* its number plus 1, once it is whole */
   uint64_t ticks;
   uint64_t cfa;
-  uint64_t dropped; /* hits of its point before it */
+  uint64_t missed; /* grows whenever this thread may have passed the point without a hit */
   uint32_t pid;
   uint32_t tid;
   uint32_t cpu;

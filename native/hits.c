@@ -12,6 +12,13 @@
 #define FEW_HITS 32
 #define ROOM_FOR_FLOODS (DP_MAX_HITS / 4 * 3)
 
+#define SKIP_COUNTERS 16
+#define SKIPPED_SHIFT 40
+
+static THREAD_LOCAL uint16_t skipped[SKIP_COUNTERS];
+
+void hits_skip(uint16_t point) { skipped[point % SKIP_COUNTERS]++; }
+
 static void add_frame(struct dp_hit *hit, uint8_t *count, uintptr_t address) {
   const struct module *module = module_at(address);
   if (module && module == modules_runtime())
@@ -55,7 +62,8 @@ void hits_add(struct dp_points *area, uint16_t point, bool at_exit, uintptr_t fu
     return;
   struct dp_hit *hit = &area->hits[number % DP_MAX_HITS];
   hit->cfa = cursor.cfa;
-  hit->dropped = __atomic_load_n(&area->points[point].dropped, __ATOMIC_RELAXED);
+  hit->missed = __atomic_load_n(&area->points[point].dropped, __ATOMIC_RELAXED) +
+                ((uint64_t)skipped[point % SKIP_COUNTERS] << SKIPPED_SHIFT);
   hit->pid = channel_process->pid;
   hit->tid = (uint32_t)SYSTEM(SYS_gettid);
   hit->cpu = arch_cpu();

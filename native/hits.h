@@ -4,6 +4,10 @@
 #include "arch.h"
 #include "format.h"
 
+/* The thread has passed a PROFILE point that did not apply, so its next hit may be another call's.
+ */
+void hits_skip(uint16_t point);
+
 /* `function` is where the function whose sled has fired begins. A full ring only counts the hit. */
 void hits_add(struct dp_points *area, uint16_t point, bool at_exit, uintptr_t function,
               struct cursor cursor);

@@ -78,11 +78,23 @@ static bool is_under(uint16_t scope) {
   return false;
 }
 
+static bool has_both_ends(const struct dp_point *point) {
+  return point->handler == DP_HANDLER_PROFILE || point->handler == DP_HANDLER_DESCENDANTS;
+}
+
 static bool applies(const struct dp_point *point, bool at_exit) {
   return point->live && point->handler != DP_HANDLER_SCOPE &&
-         (point->handler == DP_HANDLER_PROFILE || point->at_exit == at_exit) &&
+         (has_both_ends(point) || point->at_exit == at_exit) &&
          (!point->has_query || tags_equal(point->query, tags_current())) &&
          (!point->scope || is_under(point->scope));
+}
+
+static bool wants_descendants(const struct dp_sled *entry) {
+  for (uint16_t place = area ? entry->ordinal : 0; place; place = following(place))
+    if (area->points[place].handler == DP_HANDLER_DESCENDANTS &&
+        applies(&area->points[place], false))
+      return true;
+  return false;
 }
 
 /* False if the recording has ended meanwhile, in which case the thread has left. */
@@ -108,8 +120,11 @@ static void run_handlers(struct firing *firing) {
   if (!enter(firing, false))
     return;
   for (uint16_t place = area ? firing->sled.ordinal : 0; place; place = following(place)) {
-    if (!applies(&area->points[place], at_exit))
+    if (!applies(&area->points[place], at_exit)) {
+      if (has_both_ends(&area->points[place]))
+        hits_skip(place);
       continue;
+    }
     uint64_t began = clock_ticks();
     hits_add(area, place, at_exit, firing->entry_sled, firing->cursor);
     if (recording && *recording->gate == GATE_OPEN)
@@ -144,6 +159,9 @@ void points_fired(const struct registers *registers, uintptr_t in_sled) {
   if (sled) {
     firing.sled = *sled;
     firing.entry_sled = module->base + (sled->kind == DP_SLED_ENTRY ? sled->offset : sled->extent);
+    if (sled->kind == DP_SLED_ENTRY && (sled->role & DP_ROLE_CONDITIONAL) &&
+        !wants_descendants(sled))
+      firing.sled.role &= (uint8_t)~DP_ROLE_ROOT;
     firing.function = module_function(module, firing.entry_sled);
   }
   leave(&firing);

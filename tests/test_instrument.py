@@ -215,6 +215,25 @@ def test_a_flood_spares_a_rare_point(bench):
     assert sum(hit.point == 0 and hit.duration_ns > 0 for hit in found.hits) == 15
 
 
+def test_a_query_limits_the_tree_and_pairs_only_its_own_calls(bench):
+    program = bench.build("""
+        #include <deepprof.h>
+        LEAF(leaf)
+        FN void serve() { leaf(); GO_ON; }
+        FN void retag(const char *tag) { deepprof_set_tag(tag); GO_ON; }
+        int main() {
+          for (int i = 0; i < 30; i++) retag(i % 3 ? "z" : "q"), serve();
+        }""")
+    statements = (
+        "ADD 'retag' PROFILE FOR QUERY 'q'",
+        "ADD 'serve' PROFILE DESCENDANTS FOR QUERY 'q'",
+    )
+    _, found = run(bench, *statements, command=[program], requests="")
+    assert bench.report().paths == {"serve": 10, "serve;leaf": 10}
+    assert [hit.duration_ns for hit in found.hits if hit.point == 0] == [-1] * 20
+    assert sum(hit.duration_ns >= 0 for hit in found.hits if hit.point == 1) == 10
+
+
 def test_mistakes_are_refused_before_the_process_is_touched(bench, server, program):
     good = "ADD 'leaf' PROFILE"
     for statement, words in [

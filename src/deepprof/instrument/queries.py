@@ -53,7 +53,7 @@ def selected_ids(select: Select, profile: Profile) -> list[int]:
         for rows in result.batches:
             for (value,) in rows:
                 if type(value) is not int or not 0 <= value < known:
-                    shown = printable(repr(value))[:80]
+                    shown = "NULL" if value is None else printable(repr(value))[:80]
                     raise DeepprofError(f"the query gives {shown}, which is no point's id", step)
                 ids[value] = None
     return list(ids)

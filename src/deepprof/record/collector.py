@@ -132,6 +132,7 @@ class Collector:
 
     def any_open(self) -> bool:
         """Whether an invocation is in progress."""
+        self.survey()
         return any(recorder["began"] for _, recorder in self._recorders(self._arena()))
 
     def follow_waits(self) -> None:

@@ -61,14 +61,14 @@ class HitReader:
             self._stacks[packed] = tuple((self._modules.get(index), at) for index, at in pairs)
         return self._stacks[packed]
 
-    def _duration(self, call: tuple[int, ...], at_exit: bool, ticks: int, dropped: int) -> int:
-        """If a hit of the point was dropped between two, they may be those of different calls."""
+    def _duration(self, call: tuple[int, ...], at_exit: bool, ticks: int, missed: int) -> int:
+        """If a hit of the point was missed between two, they may be those of different calls."""
         entry = self._entries.pop(call, None)
         if not at_exit:
             if len(self._entries) >= _MOST_REMEMBERED:
                 self._entries.clear()
-            self._entries[call] = (ticks, dropped)
-        if at_exit and entry and entry[1] == dropped:
+            self._entries[call] = (ticks, missed)
+        if at_exit and entry and entry[1] == missed:
             return int(min(max(ticks - entry[0], 0) * self._clock.ns_per_tick, 2**62))
         return -1
 
@@ -78,7 +78,7 @@ class HitReader:
             times = self._clock.ns(rows["ticks"].astype(np.int64) - self._clock.origin).tolist()
             cpus = np.maximum(rows["cpu"].astype(np.int32), -1).tolist()
             for row, time_ns, cpu in zip(rows.tolist(), times, cpus, strict=True):
-                _, ticks, cfa, dropped, pid, tid, _, place, at_exit, depth, name, tag, frames = row
+                _, ticks, cfa, missed, pid, tid, _, place, at_exit, depth, name, tag, frames = row
                 if place in self._numbers:
                     call = (pid, tid, place, cfa)
                     hits.append(
@@ -86,7 +86,7 @@ class HitReader:
                             self._numbers[place],
                             bool(at_exit),
                             time_ns,
-                            self._duration(call, at_exit, ticks, dropped + self._given_up),
+                            self._duration(call, at_exit, ticks, missed + self._given_up),
                             pid,
                             tid,
                             cpu,

@@ -23,6 +23,8 @@ class Wishes(NamedTuple):
     at_entry: Collection[int]
     """Those that have a handler there."""
     at_exit: Collection[int]
+    conditional: Collection[int] = ()
+    """Roots that only a point has made so, which may not apply to every call."""
 
 
 def plan_base(module: Module) -> int:
@@ -62,6 +64,7 @@ def _roles(module: Module, wishes: Wishes, root_alone: bool) -> NDArray[np.int64
         root * runtime.DP_ROLE_ROOT
         | excluded * runtime.DP_ROLE_EXCLUDED
         | always * runtime.DP_ROLE_ALWAYS_ON
+        | np.isin(sites["function"], list(wishes.conditional)) * runtime.DP_ROLE_CONDITIONAL
         | point * runtime.DP_ROLE_POINT
         | np.isin(sites["address"], logging) * runtime.DP_ROLE_ARGUMENT
     )

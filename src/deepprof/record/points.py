@@ -20,7 +20,7 @@ _HANDLERS = {
     Handler.LOG: runtime.DP_HANDLER_LOG,
     Handler.SLEEP: runtime.DP_HANDLER_SLEEP,
     Handler.PROFILE: runtime.DP_HANDLER_PROFILE,
-    Handler.DESCENDANTS: runtime.DP_HANDLER_PROFILE,
+    Handler.DESCENDANTS: runtime.DP_HANDLER_DESCENDANTS,
 }
 MOST_POINTS = 65_000
 
@@ -107,14 +107,17 @@ class Points:
 
     def _wishes(self, module: Module, own: Wishes) -> Wishes:
         probes = [probe for probe in self._probes.values() if probe.function.module is module]
-        roots = [root for probe in self._probes.values() for root in _roots_of(probe)]
+        scopes = [root for probe in self._probes.values() for root in probe.under]
+        always = {*own.roots, *(root.address for root in scopes if root.module is module)}
+        made = {p.function.address for p in probes if p.handler == Handler.DESCENDANTS}
         both = {Handler.PROFILE, Handler.DESCENDANTS}
         return Wishes(
-            {*own.roots, *(root.address for root in roots if root.module is module)},
+            always | made,
             own.excluded,
             {at: chain[0] for (of, at), chain in self._chains.items() if of is module and chain},
             {p.function.address for p in probes if p.handler in both or not p.at_exit},
             {p.function.address for p in probes if p.handler in both or p.at_exit},
+            made - always,
         )
 
     def apply(self, repatch: Callable[[], None]) -> None:
