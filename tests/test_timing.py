@@ -113,6 +113,17 @@ def test_a_recursive_root_that_is_timed_alone(bench, options):
     assert report.calls["root"] == report.root["recorded"] * (1 if "--depth" in options else 15)
 
 
+def test_a_budget_that_the_root_alone_exceeds_is_warned_of(bench):
+    program = bench.build("""
+        FN void root(int us) { if (us) usleep(us); GO_ON; }
+        int main(int words, char **) {
+          for (int i = words > 1 ? 1000000 : 5; i--;) root(words > 1 ? 0 : 50000);
+        }""")
+    options = ["--max-overhead", "0.1%"]
+    assert bench.profile(program, "quick", options=options).warns("probably exceeded")
+    assert not bench.profile(program, options=options).warns("probably exceeded")
+
+
 def test_the_sleds_are_off_between_bursts(bench):
     program = bench.build("""
         LEAF(leaf)

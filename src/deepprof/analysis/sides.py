@@ -1,5 +1,6 @@
 """Two profiles side by side, with the paths that both could have recorded."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -24,8 +25,12 @@ class Sides(NamedTuple):
 
 def _as_recorded(old: Profile, new: Profile, with_waits: bool) -> Sides:
     pairing = pair(old, new)
-    before = sample(old.tables, pairing, pairing.old_place, with_waits)
-    after = sample(new.tables, pairing, pairing.new_place, with_waits)
+    with ThreadPoolExecutor() as threads:
+        before, after = threads.map(
+            lambda side, place: sample(side.tables, pairing, place, with_waits),
+            (old, new),
+            (pairing.old_place, pairing.new_place),
+        )
     return Sides(old, new, pairing, before, after, np.zeros(len(pairing.parent), np.bool_), [])
 
 

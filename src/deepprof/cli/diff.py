@@ -22,13 +22,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    from concurrent.futures import ThreadPoolExecutor
+
     import orjson
 
     from deepprof.api.profile import load
     from deepprof.report.diff import show_diff
     from deepprof.report.screen import Screen
 
-    old, new = load(arguments.old), load(arguments.new)
+    with ThreadPoolExecutor() as threads:
+        old, new = threads.map(load, (arguments.old, arguments.new))
     diff = old.raw().diff(new.raw()) if arguments.raw else old.diff(new)
     failures = diff.failures(arguments.fail_above) if arguments.fail_above else []
     doubts = diff.doubts(arguments.fail_above) if arguments.fail_above else []

@@ -28,6 +28,7 @@ NEVER_STARTED = (
 )
 # More than this takes over a tenth of a second to search; `doctor` does.
 _SMALL_DWARF = 16_000
+_ROOT_ALONE_NS = 100
 _STOPPED = "so recording stopped there and the program went on"
 _FAULTS = {
     "MEMORY": f"the runtime could not get memory, {_STOPPED}: raise the program's memory limits",
@@ -110,6 +111,16 @@ def economies(tables: Tables) -> Iterator[str]:
         yield (
             "most of the time is the self time of a function whose callees were timed on a sample, "
             "and may really be a few slow calls of those: --timing all would tell"
+        )
+
+
+def over_budget(tables: Tables, options: Options, duration_ns: int, threads: int) -> Iterator[str]:
+    """--max-overhead can leave out the trees, but not the timing of each invocation."""
+    share = int(tables.histogram["count"].sum()) * _ROOT_ALONE_NS / max(duration_ns * threads, 1)
+    if options.max_overhead and share > options.max_overhead / 2:
+        yield (
+            f"--max-overhead was probably exceeded: timing so many invocations at the root takes "
+            f"about {min(share, 1):.1%} of the run by itself; choose a rarer root"
         )
 
 

@@ -1,6 +1,7 @@
 """A recording in progress: the profile that it amounts to so far, and saving that."""
 
 import contextlib
+import os
 import platform
 import threading
 from collections.abc import Callable, Sequence
@@ -148,7 +149,10 @@ class Recording:
             warnings.append(_STILL_RUNNING)
         if not self.collector.any_process:
             warnings.append(caveats.NEVER_STARTED)
+        duration_ns = int(self._clock.ns(now - self._clock.origin))
+        threads = min(sum(process.threads for process in harvest.processes), os.cpu_count() or 1)
         warnings += [
+            *caveats.over_budget(tables, self._options, duration_ns, threads),
             *caveats.oddities(harvest.tally, self._options),
             *caveats.unread(self._selection.modules, self._options),
             *caveats.inferences(tables),
@@ -159,7 +163,7 @@ class Recording:
                 command=[printable(word) for word in self._command],
                 host=printable(platform.node()),
                 started=self._clock.started.isoformat(timespec="microseconds"),
-                duration_ns=int(self._clock.ns(now - self._clock.origin)),
+                duration_ns=duration_ns,
                 cpu_ns=ending.cpu_ns if ending else 0,
                 ending=ending.words if ending else "",
                 clock=self._clock.name,
