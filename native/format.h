@@ -316,6 +316,7 @@ struct dp_recorder {
   uint64_t began;      /* when the invocation in progress did, or 0 */
   uint64_t marks_at;   /* a dp_marks; a larger one takes over its unread marks */
   uint64_t marks_read; /* written by deepprof */
+  uint64_t hook_ticks; /* what the calibration makes of the finished invocations' hooks */
   uint64_t unmarked;   /* long invocations that there was no room for */
 };
 

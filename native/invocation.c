@@ -88,5 +88,7 @@ OFF_THE_CLOCK void invocation_end(struct recorder *recorder, struct root *root,
   }
   SIGNAL_FENCE();
   recorder->shared->began = 0;
-  recorder->spent += tree_settle(recorder, band) + recorder->paused;
+  uint64_t hook_ticks = tree_settle(recorder, band);
+  recorder->shared->hook_ticks += hook_ticks;
+  recorder->spent += hook_ticks + recorder->paused;
 }

@@ -1,8 +1,12 @@
 """Adaptive timing, sampling, and the correction for the hooks' own cost."""
 
+import contextlib
 import json
+import os
 
 import pytest
+
+from deepprof.record.hook_samples import HookSamples
 
 HOT = """
 static volatile long stall_at = -1;
@@ -122,6 +126,14 @@ def test_a_budget_that_the_root_alone_exceeds_is_warned_of(bench):
     options = ["--max-overhead", "0.1%"]
     assert bench.profile(program, "quick", options=options).warns("probably exceeded")
     assert not bench.profile(program, options=options).warns("probably exceeded")
+
+
+@pytest.mark.parametrize(("modelled_ns", "rests"), [(1e7, True), (5e7, False)])
+def test_sampling_rests_only_where_the_correction_would_be_small(modelled_ns, rests):
+    with contextlib.closing(HookSamples([os.getpid()])) as samples:
+        samples.follow(sleds_on=True)
+        samples.judge(typical_ns=1e8, modelled_ns=modelled_ns)
+        assert samples.on_trial != rests
 
 
 def test_the_sleds_are_off_between_bursts(bench):

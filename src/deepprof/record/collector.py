@@ -126,9 +126,12 @@ class Collector:
         done = sum(process.invocations for process in self._done.processes)
         return done + sum(seen.invocations for seen in self._glances())
 
-    def typical_ns(self) -> int:
-        """What the running processes' invocations would take, were each its thread's median."""
-        return sum(seen.invocations * seen.median_ns for seen in self._glances())
+    def typical_and_hooks_ns(self) -> tuple[int, float]:
+        """What the running processes' invocations would take, were each its thread's median; and
+        what their hooks took, by the calibration."""
+        glances = list(self._glances())
+        hooks_ns = sum(seen.hook_ticks for seen in glances) * self._clock.ns_per_tick
+        return sum(seen.invocations * seen.median_ns for seen in glances), hooks_ns
 
     def any_open(self) -> bool:
         """Whether an invocation is in progress."""

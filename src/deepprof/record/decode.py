@@ -38,13 +38,15 @@ def _counts(values: NDArray[Any]) -> NDArray[np.int64]:
 class Glance(NamedTuple):
     invocations: int
     median_ns: int
+    hook_ticks: int
 
 
 def glance(arena: Arena, recorder: Any) -> Glance:
     """A quick look at the finished invocations."""
     bands = arena.items("dp_band", recorder["newest_bands"])
     counts = _counts(bands["buckets"]).sum(axis=1)
-    return Glance(int(counts.sum()), histogram.percentile(bands["min_ns"], counts, 0.5))
+    median = histogram.percentile(bands["min_ns"], counts, 0.5)
+    return Glance(int(counts.sum()), median, int(recorder["hook_ticks"]))
 
 
 def _histogram(bands: Table, is_root: NDArray[np.bool_]) -> Table:

@@ -70,9 +70,10 @@ class HookSamples:
         """Whether it is still to be seen if sampling is worth what it does to the program."""
         return self._on and not self._modelled_before and self._count < _FEWEST_SAMPLES
 
-    def judge(self, typical_ns: float) -> None:
-        """`typical_ns` is the time of the invocations so far, were each a typical one."""
-        small = self._count * _PERIOD_NS < _SMALL_SHARE * typical_ns
+    def judge(self, typical_ns: float, modelled_ns: float) -> None:
+        """With the time of the invocations so far, were each a typical one, and the calibrated cost
+        of their hooks. The samples cannot decide: hooks may cost far less than would be taken off."""
+        small = modelled_ns < _SMALL_SHARE * typical_ns
         if self.on_trial and small and typical_ns >= _SHORTEST_LOOK_NS:
             self._resting = True
             self.follow(sleds_on=False)

@@ -95,7 +95,7 @@ class Recording:
         if samples := self._samples:
             samples.drain(self.collector.runtime_bases())
             if samples.on_trial:
-                samples.judge(self.collector.typical_ns())
+                samples.judge(*self.collector.typical_and_hooks_ns())
         self._follow_sleds()
         return self.collector.waits.fill if self.collector.waits else 0.0
 
