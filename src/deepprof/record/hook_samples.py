@@ -72,7 +72,7 @@ class HookSamples:
 
     def judge(self, typical_ns: float, modelled_ns: float) -> None:
         """With the time of the invocations so far, were each a typical one, and the calibrated cost
-        of their hooks. The samples cannot decide: hooks may cost far less than would be taken off."""
+        of their hooks. Samples cannot decide: hooks may cost far less than would be taken off."""
         small = modelled_ns < _SMALL_SHARE * typical_ns
         if self.on_trial and small and typical_ns >= _SHORTEST_LOOK_NS:
             self._resting = True
