@@ -3,10 +3,12 @@
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import psutil
 import pytest
+from example_server import start_example_server
 from harness import DEEPPROF, PROFILE, eventually, installed
 
 import deepprof
@@ -101,6 +103,40 @@ def test_it_can_be_repeated_with_other_roots_and_leaks_nothing(bench, server):
     assert all(later == states[0] for later in states)
     assert {**states[0], "mappings": None} == {**before, "mappings": None}
     assert "rw-s" not in Path(f"/proc/{server.pid}/maps").read_text()
+
+
+ROUNDS = """
+import sys
+from deepprof.profile.model import Costs
+from deepprof.record import attach
+from deepprof.record.options import Options
+
+attach.calibrate = lambda clock: Costs()  # it would take most of the time
+for number in range(int(sys.argv[2])):
+    options = Options([("Foo::bar", "parse", "Foo::reply")[number % 3]], "/dev/null", count=100)
+    nodes = attach.attach(int(sys.argv[1]), options, None, print).profile.tables.nodes
+    assert nodes["calls"][:2].tolist() == [100, 100], nodes
+"""
+
+
+def test_200_rounds_on_the_example_server(bench):
+    server, results = start_example_server(bench)
+
+    def runtime_memory():
+        """The server's own threads come and go, so its heaps and stacks are left out."""
+        eventually(lambda: "rw-s" not in Path(f"/proc/{server.pid}/maps").read_text(), "it is over")
+        mappings = psutil.Process(server.pid).memory_maps(grouped=False)
+        return sum(m.size for m in mappings if m.size < 4 << 20 and m.path != "[heap]")
+
+    sizes = []
+    for _ in range(4):
+        done = bench.run(sys.executable, "-c", ROUNDS, server.pid, 50)
+        assert done.returncode == 0, done.stderr
+        sizes.append(runtime_memory())
+    assert sizes[-1] - sizes[0] < 150 * 4096  # less than a page a round
+    server.stdin.close()
+    assert server.wait(60) == 0
+    assert len(set(results.read_text().splitlines())) == 1
 
 
 def test_by_name_for_a_duration_with_waits(bench):

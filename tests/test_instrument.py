@@ -10,7 +10,8 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from harness import DEEPPROF, PROFILE, TOP, eventually, installed
+from example_server import start_example_server
+from harness import DEEPPROF, PROFILE, eventually, installed
 
 from deepprof.binary import source_lines
 from deepprof.instrument.feed import BURST
@@ -308,21 +309,7 @@ def test_a_killed_deepprof_leaves_no_sleep(bench, server):
 
 
 def test_add_and_remove_raced_under_load_fire_only_their_own_function(bench):
-    # The example server, over and over until its stdin closes.
-    source = f"""{WELCOME}
-        #include <poll.h>
-        #include "{TOP / "examples" / "server.cpp"}"
-        extern "C" int __real_main(int, char **);
-        extern "C" int __wrap_main(int argc, char **argv) {{
-          for (pollfd input = {{0, POLLIN}}; !poll(&input, 1, 0); fflush(stdout))
-            __real_main(argc, argv);
-          return 0;
-        }}
-    """
-    results = bench.folder / "results"
-    with results.open("w") as stdout:
-        server = bench.start(bench.build(source, "-Wl,--wrap=main"), 20000, stdout=stdout)
-    eventually(results.read_text, "it has served without deepprof")
+    server, results = start_example_server(bench)
     client = Client(bench, server.pid)
     names = ["Table::find", "Foo::reply", "parse(", "Table::insert", "Foo::execute", "checksum"]
     handlers = ["LOG ENTRY 'in'", "PROFILE", "LOG EXIT 'out'", "SLEEP ENTRY 0 0.00001", "PROFILE"]
