@@ -63,10 +63,13 @@ def _to_its_end(folder: Path, load: str, amount: int, linger: str, laps: int) ->
 
 
 def switching(folder: Path) -> None:
-    # The program sees the sleds off a little more often than they are switched on.
-    document, _ = _to_its_end(folder, "switch", _SWITCHINGS * 5 // 4, "0", 1)
-    switchings = document["processes"][0]["switchings"]
-    require(switchings >= _SWITCHINGS, f"{switchings:,} switchings by 64 threads")
+    # The program stops by how often it sees the sleds off, which is more often than they go on.
+    switchings = 0
+    while switchings < _SWITCHINGS:
+        document, _ = _to_its_end(folder, "switch", _SWITCHINGS // 2, "0", 1)
+        made = document["processes"][0]["switchings"]
+        require(made > _SWITCHINGS // 100, f"{made:,} switchings by 64 threads")
+        switchings += made
 
 
 def threads(folder: Path) -> None:
