@@ -223,7 +223,7 @@ def timelines(forest: Forest) -> list[Timeline]:
             int(row["tid"]),
             decoded(row["thread_name"]),
             int(row["cpu"]),
-            [str(reason.name).lower() for reason in model.Kept if reason & int(row["kept_as"])],
+            model.kept_reasons(int(row["kept_as"])),
             int(row["start_ns"]),
             int(row["duration_ns"]),
             decoded(row["tag"]),

@@ -17,7 +17,7 @@ from deepprof.analysis.payloads import label_of
 from deepprof.analysis.summary import root_summaries
 from deepprof.export.nesting import Event, Nesting
 from deepprof.export.streaming import batched, require_calls
-from deepprof.profile.model import Kept, Profile
+from deepprof.profile.model import Profile, kept_reasons
 from deepprof.text import counted, decoded, duration, printable
 
 _SCHEMA = "https://www.speedscope.app/file-format-schema.json"
@@ -76,7 +76,7 @@ def _timelines(
     timelines, functions = profile.tables.timelines, profile.tables.nodes["function"]
     for index in np.argsort(-timelines["duration_ns"], kind="stable").tolist():
         timeline = timelines[index]
-        reasons = [str(reason.name).lower() for reason in Kept if reason & int(timeline["kept_as"])]
+        reasons = kept_reasons(int(timeline["kept_as"]))
         title = (
             f"{names[functions[timeline['node']]]}: "
             f"{duration(timeline['duration_ns'])} ({', '.join(reasons)}), "

@@ -72,6 +72,10 @@ class Kept(enum.IntFlag):
     ALL = 8
 
 
+def kept_reasons(kept_as: int) -> list[str]:
+    return [str(reason.name).lower() for reason in Kept if reason & kept_as]
+
+
 class EventKind(enum.IntEnum):
     """What the program itself said inside an invocation."""
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepprof.binary.elf import STT_FUNC, SYMBOL
+from deepprof.binary.elf import PF_X, PT_LOAD, STT_FUNC, SYMBOL
 from deepprof.record.target import Mapping
 
-_PT_LOAD, _PT_DYNAMIC, _PF_X = 1, 2, 1
+_PT_DYNAMIC = 2
 _STRINGS, _SYMBOLS, _STRINGS_SIZE, _HASH, _GNU_HASH = 5, 6, 10, 4, 0x6FFFFEF5
 _PAGE = 4096
 _LARGEST_TABLE = 1 << 28
@@ -67,9 +67,9 @@ def _image(memory: int, mapping: Mapping, names: Sequence[str]) -> Image:
     segments = list(
         struct.iter_unpack("<II8xQ16xQ8x", _read(memory, mapping.start + table_at, 56 * count))
     )
-    loads = [(flags, start, size) for kind, flags, start, size in segments if kind == _PT_LOAD]
+    loads = [(flags, start, size) for kind, flags, start, size in segments if kind == PT_LOAD]
     bias = mapping.start - loads[0][1] // _PAGE * _PAGE
-    code = [range(bias + at, bias + at + size) for flags, at, size in loads if flags & _PF_X]
+    code = [range(bias + at, bias + at + size) for flags, at, size in loads if flags & PF_X]
     [dynamic] = [_read(memory, bias + a, size) for k, _, a, size in segments if k == _PT_DYNAMIC]
     end = code[-1].stop
     spare = range(-(-end // 16) * 16, -(-end // _PAGE) * _PAGE)

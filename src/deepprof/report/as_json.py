@@ -14,7 +14,7 @@ from deepprof.analysis.summary import (
     root_summaries,
 )
 from deepprof.profile import histogram
-from deepprof.profile.model import Function, Kept, Profile, Table
+from deepprof.profile.model import Function, Profile, Table, kept_reasons
 from deepprof.report.measures import SORT_COLUMNS, is_mostly_overhead
 from deepprof.report.points import point_summaries
 from deepprof.text import decoded
@@ -120,7 +120,7 @@ def _timelines(profile: Profile) -> Iterator[Row]:
     for row in _rows(profile.tables.timelines):
         del row["sample_rank"]
         row |= {column: decoded(row[column]) for column in ("thread_name", "tag")}
-        yield row | {"kept_as": [str(r.name).lower() for r in Kept if r & row["kept_as"]]}
+        yield row | {"kept_as": kept_reasons(row["kept_as"])}
 
 
 def _open_calls(profile: Profile) -> Iterator[Row]:

@@ -7,7 +7,7 @@ import numpy as np
 from deepprof.analysis.payloads import events_by_timeline, label_of
 from deepprof.export.html.packing import Columns
 from deepprof.profile import histogram, tree
-from deepprof.profile.model import Kept, Profile, Table
+from deepprof.profile.model import Kept, Profile, Table, kept_reasons
 from deepprof.text import decoded, printable
 
 MOST_TIMELINES = 1_000
@@ -34,7 +34,7 @@ def _facts(profile: Profile, row: np.void, events: Table, root: int) -> dict[str
     return {name: int(row[name]) for name in (*copied, "call_count", "switch_count")} | {
         "root": root,
         "band": histogram.bucket_of(int(row["duration_ns"])) // histogram.BAND_BUCKETS,
-        "kept_as": [str(reason.name).lower() for reason in Kept if reason & int(row["kept_as"])],
+        "kept_as": kept_reasons(int(row["kept_as"])),
         "thread": decoded(bytes(row["thread_name"])),
         "tag": decoded(bytes(row["tag"])),
         "events": [
