@@ -17,6 +17,8 @@ demo: needs-demo .venv/installed
 	$(BIN)/deepprof explain
 
 test: needs-test .venv/installed-test .cache/speedscope/package.json
+	@# Where PYTHONDONTWRITEBYTECODE is set, each of a thousand runs would compile the source anew.
+	@$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n auto $(PYTEST_ARGS)
 
 test-matrix: PYTEST_ARGS = tests/test_cases.py --whole-matrix

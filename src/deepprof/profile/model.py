@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from deepprof.profile.coverage import Coverage
 from deepprof.profile.instrumentation import Instrumentation
 
 Table = NDArray[np.void]
@@ -213,6 +214,8 @@ class Profile:
     parts: list[Run] = field(default_factory=list)
     """The runs that a merged profile was made of. Rows name theirs as `part`."""
     instrumentation: Instrumentation = field(default_factory=Instrumentation)
+    coverage: Coverage | None = None
+    """In a coverage profile, whose tables are empty."""
 
     def run_of(self, part: int) -> Run:
         return self.parts[part] if self.parts else self.run

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import types
 import typing
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepprof.profile import correction, histogram, tree
+from deepprof.profile.coverage import NOT_COUNTED, Coverage
 from deepprof.profile.model import ALONG_TIMELINES, EventKind, Profile, Tables
 
 # Sums of a column then fit in 64 bits.
@@ -35,6 +37,9 @@ def _reader(kind: Any) -> Callable[[Any], Any]:
             return build(*[read(value.get(name)) for name, read in readers])
 
         return read_object
+    if typing.get_origin(kind) is types.UnionType:
+        read_present = _reader(typing.get_args(kind)[0])
+        return lambda value: None if value is None else read_present(value)
     if typing.get_origin(kind) is list:
         read_item, read_list = _reader(typing.get_args(kind)[0]), _reader(list)
         return lambda value: [read_item(item) for item in read_list(value)]
@@ -81,6 +86,13 @@ def _check_corrections(tables: Tables) -> None:
     _require((tables.histogram["recorded"] <= tables.histogram["count"]).all(), "counts disagree")
 
 
+def _check_coverage(coverage: Coverage, function_count: int) -> None:
+    _require(len(coverage.functions) == function_count, "its coverage lacks functions")
+    for one in coverage.functions:
+        counted = 0 <= one.calls < _LARGEST_SUM and one.hit == (one.calls > 0)
+        _require(counted or one.calls == NOT_COUNTED, "a count of calls is out of range")
+
+
 def checked_profile(document: dict[str, Any], tables: Tables) -> Profile:
     profile: Profile = _reader(Profile)(document | {"tables": tables})
     functions = profile.functions
@@ -94,6 +106,8 @@ def checked_profile(document: dict[str, Any], tables: Tables) -> Profile:
     numbered = [owner.part for owners in (profile.processes, points) for owner in owners]
     for parts in (tables.timelines["part"], tables.open_calls["part"], np.array(numbered)):
         _require(_within(parts, 0, len(profile.parts) or 1), "a merged run is missing")
+    if profile.coverage:
+        _check_coverage(profile.coverage, len(functions))
     check_tables(tables, len(functions))
     _check_corrections(tables)
     return profile
