@@ -409,7 +409,8 @@ def test_an_unwritable_output_is_refused_before_launch(bench, output):
 
 def test_a_disk_that_fills_up_harms_no_earlier_file(bench):
     (bench.folder / PROFILE).write_text("earlier")
-    program = bench.build(f'{ROOT} int main() {{ root(); rendezvous("ready"); }}')
+    # A long invocation leaves marks, whose reading deepprof notes in the shared file.
+    program = bench.build('\nFN void root() { rendezvous("ready"); } int main() { root(); }')
     deepprof = bench.start(*RUN, program)
     deepprof.stdout.readline()
     subprocess.run(["prlimit", "--pid", str(deepprof.pid), "--fsize=500"], check=True)

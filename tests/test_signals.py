@@ -107,15 +107,21 @@ def test_pre_emptive_fibers_run_to_their_end(bench, handler):
     program = bench.build(
         f"""{BUSY}
         static ucontext_t contexts[2];
-        FN void step() {{ leaf(); GO_ON; }}
+        static volatile bool worked;
+        static long slice = 50, running;
+        FN void step() {{ leaf(); worked = true; }}
+        FN void first() {{ while (turns < TURNS) step(); }}
         FN void other() {{ for (;;) step(); }}
         HANDLER void handler(int) {{
-          int from = turns % 2;
-          turns = turns + 1;
-          after(50, handler);
-          swapcontext(&contexts[from], &contexts[!from]);
+          // On a slow machine a short slice is over before the fiber has reached any hook.
+          slice = worked ? slice * 7 / 8 + 6 : slice < 10000 ? slice * 2 : slice;
+          turns = turns + worked;
+          worked = false;
+          running = !running;
+          after(slice, handler);
+          swapcontext(&contexts[!running], &contexts[running]);
         }}
-        FN void outer() {{ after(50, handler); root(); signal(SIGALRM, SIG_IGN); GO_ON; }}
+        FN void outer() {{ after(50, handler); first(); signal(SIGALRM, SIG_IGN); GO_ON; }}
         int main() {{
           getcontext(&contexts[1]);
           contexts[1].uc_stack = {{malloc(1 << 18), 0, 1 << 18}};

@@ -9,7 +9,7 @@ import os
 import platform
 import resource
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from deepprof.errors import DeepprofError
@@ -112,8 +112,10 @@ class Channel:
         return at if at and os.pwrite(self.descriptor, data, at) == len(data) else 0
 
     def write(self, at: int, data: bytes) -> None:
+        """For what the runtime can do without: a limit on file sizes may have been set since."""
         if self.header_bytes <= at <= self.size - len(data):
-            os.pwrite(self.descriptor, data, at)
+            with suppress(OSError):
+                os.pwrite(self.descriptor, data, at)
 
     def free(self, at: int, size: int) -> None:
         inside = self.header_bytes <= at <= self.size - size
