@@ -91,7 +91,7 @@ __attribute__((visibility("default"))) uint64_t deepprof_reserve(struct dp_heade
  * space. Instead mremap, given an old size of 0, makes a second and longer mapping of what we
  * already have, and we cut off its front. Under an address-space limit that goes in short strides.
  */
-void *channel_map(uint64_t at, size_t bytes) {
+void *channel_map_for_good(uint64_t at, size_t bytes) {
   struct rlimit space = {0};
   SYSTEM(SYS_prlimit64, 0, RLIMIT_AS, 0, &space);
   uint64_t longest = space.rlim_cur == RLIM_INFINITY ? at : SHORT_STRIDE;
@@ -111,7 +111,11 @@ void *channel_map(uint64_t at, size_t bytes) {
     from = copy + (long)stride;
     at -= stride;
   }
-  return memory_note_mapping((void *)from, bytes);
+  return (void *)from;
+}
+
+void *channel_map(uint64_t at, size_t bytes) {
+  return memory_note_mapping(channel_map_for_good(at, bytes), bytes);
 }
 
 static struct dp_slab *new_slab(size_t bytes) {

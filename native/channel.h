@@ -23,6 +23,7 @@ bool channel_add_process(void);
 
 /* Maps pages of the file; NULL, with the fault noted, on failure. */
 void *channel_map(uint64_t at, size_t bytes);
+void *channel_map_for_good(uint64_t at, size_t bytes); /* not unmapped as a recording ends */
 
 /* Takes zeroed, cache-aligned memory and gives its offset; NULL, with the fault noted, on failure.
  */

@@ -111,6 +111,7 @@ struct dp_settings {
   uint32_t keep_all;
   uint32_t follow_children;
   uint32_t deepprof_pid;
+  uint32_t coverage;   /* each plan is a dp_probe_plan */
   uint32_t long_ticks; /* the shortest time that can hold a context switch */
   uint8_t tag[128];    /* unless empty, a glob that an invocation's tag has to match */
 };
@@ -154,6 +155,9 @@ struct dp_module {
   uint64_t plan_bytes;
   uint64_t tag_words_address; /* part of the answer: its section from deepprof.h, if it has one */
   uint64_t tag_word_count;
+  uint64_t stubs_address; /* of its probes, once they are in */
+  uint32_t gaps;          /* times that a process has run it without them */
+  uint32_t running;       /* it was loaded before deepprof attached */
 };
 
 /* A list is a chain of chunks, newest first. Items follow the chunk's header. */
@@ -431,6 +435,37 @@ struct dp_points {
   struct dp_change changes[DP_MAX_CHANGES]; /* by module */
   struct dp_point points[DP_MAX_POINTS];
   struct dp_hit hits[DP_MAX_HITS];
+};
+
+/* ---- Coverage ---- */
+
+/* A page of counters is followed by the other shards of the same functions. In the first shard, one
+ * bit says that some process's code was not as the file has it, and so got no probe. */
+#define DP_SHARD_BITS 5
+#define DP_MISSED_BIT 63
+
+/* The stubs begin with the addresses of these, which the runtime fills in. */
+enum dp_probe_hook { DP_HOOK_FIRST_HIT, DP_HOOK_COUNT, DP_PROBE_HOOKS };
+
+/* The runtime turns the first three fields of its own copy into addresses. */
+struct dp_probe {
+  uint64_t site;       /* as the ELF file has it */
+  uint64_t stub;       /* from the start of the stubs */
+  uint64_t counter;    /* from the start of the counters */
+  uint8_t original[6]; /* what the jump replaces */
+  uint8_t checked;     /* how much of that is known: an earlier recording changes a sled's body */
+  uint8_t needs_stop;  /* a thread could be among those bytes, if the module is `running` */
+};
+
+/* Followed by whole pages of stubs, the probes, and the fixups: 32-bit offsets in the stubs of the
+ * displacements that lead into the module, made as if the stubs lay at its address 0. */
+struct dp_probe_plan {
+  uint64_t digest; /* of all that follows */
+  uint64_t counters_at;
+  uint64_t counter_bytes;
+  uint64_t code_bytes;
+  uint32_t probe_count;
+  uint32_t fixup_count;
 };
 
 /* ---- Attaching ---- */

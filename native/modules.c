@@ -4,6 +4,7 @@
 #include "patcher.h"
 #include "plans.h"
 #include "points.h"
+#include "probes.h"
 #include "runtime.h"
 #include "sampling.h"
 #include "system.h"
@@ -15,6 +16,7 @@ uint32_t modules_generation;
 static struct module modules[DP_MAX_MODULES];
 static uint32_t slots_used;
 static bool started, hooked;
+static bool starting; /* a recording has yet to look at what was loaded before it */
 /* The loader calls its hook under its own lock, but the control thread cannot take that. */
 static uint32_t loader_lock;
 
@@ -104,7 +106,7 @@ void modules_describe_process(void) {
   channel_process->runtime_base = runtime ? runtime->bias : 0;
   channel_process->executable = modules[0].index;
   for (const struct module *module = modules; module < modules + slots_used; module++)
-    if (module->end && module->plan && module->plan->has_roots)
+    if (module->end && (module->probe_plan || (module->plan && module->plan->has_roots)))
       channel_process->has_roots = 1;
 }
 
@@ -114,6 +116,7 @@ static bool add_module(enum sleds wanted, void *argument) {
     slot->index = loaded.index;
     slot->base = loaded.base;
     slot->asked = true;
+    slot->probe_plan = loaded.probe_plan;
     slot->tag_words = loaded.tag_words;
     slot->tag_word_count = loaded.tag_word_count;
     /* Release: pairs with the address dependency in its readers. */
@@ -202,7 +205,10 @@ static void add_newcomers(void) {
     if (!module->end || (known && known->asked))
       continue;
     module->permanent |= position == 0;
-    module->plan = plan_for(newcomer.name, module->start, position == 0, &module->index);
+    const void *plan =
+        plan_for(newcomer.name, module->start, position == 0, starting, &module->index);
+    module->probe_plan = settings.coverage ? plan : NULL;
+    module->plan = settings.coverage ? NULL : plan;
     module->base = module->plan ? module->bias + module->plan->base : 0;
     if (module->index < DP_MAX_MODULES) {
       const struct dp_module *answer = &channel_header->modules[module->index];
@@ -256,6 +262,7 @@ static void synchronise(void) {
   if (monitor_retired())
     return;
   add_newcomers();
+  starting = false;
   tags_look_again();
   modules_describe_process();
 }
@@ -295,6 +302,7 @@ static int hook_if_loader(struct dl_phdr_info *info, size_t size, void *unused) 
 
 /* In a running process, a change that is under way now calls the hook as it ends. */
 void modules_start(void) {
+  starting = true;
   dl_iterate_phdr(find_loader, (void *)&loader);
   if (!hooked)
     dl_iterate_phdr(hook_if_loader, NULL);
@@ -344,6 +352,7 @@ void modules_forget_plans(void) {
   slow_lock(&loader_lock);
   for (struct module *module = modules; module < modules + slots_used; module++) {
     module->plan = NULL;
+    probes_disown(module);
     module->asked = module->stubs_written = false;
     module->usable = SLEDS_ALL;
     module->prepared = SLEDS_NONE;

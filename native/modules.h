@@ -21,6 +21,8 @@ struct module {
   const struct dp_plan *plan; /* NULL without sleds */
   uintptr_t base;             /* where the plan's offsets count from */
   uint8_t *stubs;
+  const struct dp_probe_plan *probe_plan; /* for coverage, in place of `plan` */
+  struct stubs *probe_stubs;              /* of this recording and earlier ones */
   enum sleds on;
   enum sleds usable;   /* SLEDS_NONE once the module has been given up */
   enum sleds prepared; /* whose bodies have been written */

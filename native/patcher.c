@@ -3,6 +3,7 @@
 #include <linux/membarrier.h>
 
 #include "channel.h"
+#include "probes.h"
 #include "sleds.h"
 #include "system.h"
 
@@ -16,33 +17,50 @@ void patcher_start(void) {
 
 /* Makes every other core drop the instructions it has fetched. On a kernel without this, the
  * interrupts that mprotect sends to flush their TLBs do the same. */
-static void synchronise_cores(void) {
+void patcher_synchronise_cores(void) {
   SYSTEM(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED_SYNC_CORE);
 }
 
-static bool within_reach(uintptr_t page, const struct module *module) {
-  uintptr_t low = page < module->start ? page : module->start;
-  uintptr_t high = page > module->end ? page : module->end;
-  return high - low < SLEDS_REACH - DP_PAGE;
+void patcher_publish(uint8_t *code, size_t bytes) {
+  __builtin___clear_cache((char *)code, (char *)code + bytes);
+  patcher_synchronise_cores();
 }
 
-/* Searches downward only: above an executable lies the room that its heap grows into. */
-static uint8_t *map_near(const struct module *module) {
-  uintptr_t hint = module->start / DP_PAGE * DP_PAGE - DP_PAGE;
-  for (; hint >= SMALLEST_ADDRESS && within_reach(hint, module); hint -= STUB_SEARCH_STEP) {
-    long page =
-        SYSTEM(SYS_mmap, hint, DP_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
-    if (page < 0)
+static bool within_reach(uintptr_t start, size_t bytes, const struct module *module) {
+  uintptr_t low = start < module->start ? start : module->start;
+  uintptr_t high = start + bytes > module->end ? start + bytes : module->end;
+  return high - low < SLEDS_REACH;
+}
+
+static uint8_t *map_downward(const struct module *module, size_t bytes, uintptr_t from,
+                             uintptr_t lowest) {
+  uintptr_t hint = from / DP_PAGE * DP_PAGE - bytes;
+  for (; hint >= lowest && hint < from && within_reach(hint, bytes, module);
+       hint -= STUB_SEARCH_STEP) {
+    long at =
+        SYSTEM(SYS_mmap, hint, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+    if (at < 0)
       break;
-    if (within_reach((uintptr_t)page, module))
-      return (uint8_t *)page;
-    SYSTEM(SYS_munmap, page, DP_PAGE);
+    if (within_reach((uintptr_t)at, bytes, module))
+      return (uint8_t *)at;
+    SYSTEM(SYS_munmap, at, bytes);
   }
-  channel_fault(DP_FAULT_NO_STUBS, 0);
   return NULL;
 }
 
-static bool protect(uintptr_t start, uintptr_t end, int protection) {
+/* Above an executable lies the room that its heap grows into, so that comes last, and from its far
+ * end. */
+uint8_t *patcher_map_near(const struct module *module, size_t bytes) {
+  bytes = round_up(bytes, DP_PAGE);
+  uint8_t *memory = map_downward(module, bytes, module->start, SMALLEST_ADDRESS);
+  if (!memory)
+    memory = map_downward(module, bytes, module->start + SLEDS_REACH - DP_PAGE, module->end);
+  if (!memory)
+    channel_fault(DP_FAULT_NO_STUBS, 0);
+  return memory;
+}
+
+bool patcher_protect(uintptr_t start, uintptr_t end, int protection) {
   start = start / DP_PAGE * DP_PAGE;
   long result = SYSTEM(SYS_mprotect, start, round_up(end - start, DP_PAGE), protection);
   if (result < 0)
@@ -51,13 +69,13 @@ static bool protect(uintptr_t start, uintptr_t end, int protection) {
 }
 
 /* Other threads keep running in the code, so it stays executable while it is writable. */
-static bool protect_code(const struct module *module, bool writable) {
+bool patcher_protect_code(const struct module *module, bool writable) {
   bool done = true;
   for (const ElfW(Phdr) *segment = module->segments;
        segment < module->segments + module->segment_count; segment++) {
     uintptr_t start = module->bias + segment->p_vaddr;
     if (segment->p_type == PT_LOAD && (segment->p_flags & (PF_X | PF_W)) == PF_X)
-      done &= protect(start, start + segment->p_memsz,
+      done &= patcher_protect(start, start + segment->p_memsz,
                       PROT_READ | PROT_EXEC | (writable ? PROT_WRITE : 0));
   }
   return done;
@@ -92,7 +110,7 @@ static void write_sleds(struct module *module, enum sleds wanted) {
       if (unprepared(module, sled, wanted))
         sled_write_body(module, sled);
     module->prepared = wanted;
-    synchronise_cores();
+    patcher_synchronise_cores();
   }
   for (const struct dp_sled *sled = first; sled < end; sled++) {
     if (end - sled > SLEDS_FETCHED_AHEAD)
@@ -105,14 +123,16 @@ static void write_sleds(struct module *module, enum sleds wanted) {
 /* A bystander may be paused in the stubs of an earlier recording. Only their constants change. */
 static bool write_stubs(struct module *module) {
   uintptr_t page = (uintptr_t)module->stubs;
-  if (!protect(page, page + DP_PAGE, PROT_READ | PROT_WRITE | PROT_EXEC))
+  if (!patcher_protect(page, page + DP_PAGE, PROT_READ | PROT_WRITE | PROT_EXEC))
     return false;
   sleds_write_stubs(module, module->stubs);
-  module->stubs_written = protect(page, page + DP_PAGE, PROT_READ | PROT_EXEC);
+  module->stubs_written = patcher_protect(page, page + DP_PAGE, PROT_READ | PROT_EXEC);
   return module->stubs_written;
 }
 
 OFF_THE_CLOCK bool patcher_switch(struct module *module, enum sleds wanted) {
+  if (module->probe_plan)
+    return probes_switch(module, wanted != SLEDS_NONE);
   if (!module->plan)
     return true;
   if (wanted > module->usable)
@@ -125,7 +145,7 @@ OFF_THE_CLOCK bool patcher_switch(struct module *module, enum sleds wanted) {
     module->usable = SLEDS_NONE;
     return patcher_switch(module, SLEDS_NONE);
   }
-  if (!module->stubs && !(module->stubs = map_near(module))) {
+  if (!module->stubs && !(module->stubs = patcher_map_near(module, DP_PAGE))) {
     module->usable = SLEDS_NONE;
     return true;
   }
@@ -133,15 +153,15 @@ OFF_THE_CLOCK bool patcher_switch(struct module *module, enum sleds wanted) {
     return false;
 
   module->torn = true;
-  bool writable = protect_code(module, true);
+  bool writable = patcher_protect_code(module, true);
   if (writable) {
     write_sleds(module, wanted);
     module->on = wanted;
   }
-  protect_code(module, false);
+  patcher_protect_code(module, false);
   module->torn = false;
   if (wanted == SLEDS_ALL)
-    synchronise_cores();
+    patcher_synchronise_cores();
   return writable;
 }
 
@@ -153,7 +173,7 @@ OFF_THE_CLOCK bool patcher_change(struct module *module, enum sleds wanted,
   if (!patcher_switch(module, wanted) || module->on == SLEDS_NONE)
     return module->usable == SLEDS_NONE || wanted == SLEDS_NONE;
   module->torn = true;
-  bool writable = protect_code(module, true);
+  bool writable = patcher_protect_code(module, true);
   for (int pass = 0; writable && pass < 2; pass++) {
     for (const struct dp_change *change = first; change < end; change++) {
       struct dp_sled *sled = &sleds[change->sled % plan->sled_count];
@@ -165,34 +185,35 @@ OFF_THE_CLOCK bool patcher_change(struct module *module, enum sleds wanted,
         sled_switch(module, sled, level(sled) <= module->on);
       } else if (!sled_retarget(module, sled)) {
         sled_switch(module, sled, false);
-        synchronise_cores();
+        patcher_synchronise_cores();
         sled_retarget(module, sled);
       }
     }
-    synchronise_cores();
+    patcher_synchronise_cores();
   }
-  protect_code(module, false);
+  patcher_protect_code(module, false);
   module->torn = false;
   return writable;
 }
 
 void patcher_forget(struct module *module) {
+  probes_forget(module);
   if (module->stubs)
     SYSTEM(SYS_munmap, module->stubs, DP_PAGE);
 }
 
 bool patcher_hook_loader(const struct module *loader, uintptr_t function) {
-  uint8_t *stub = sleds_can_divert(function) ? map_near(loader) : NULL;
+  uint8_t *stub = sleds_can_divert(function) ? patcher_map_near(loader, DP_PAGE) : NULL;
   if (!stub)
     return false;
   sleds_write_loader_stub(stub);
-  if (!protect((uintptr_t)stub, (uintptr_t)stub + DP_PAGE, PROT_READ | PROT_EXEC) ||
-      !protect_code(loader, true))
+  if (!patcher_protect((uintptr_t)stub, (uintptr_t)stub + DP_PAGE, PROT_READ | PROT_EXEC) ||
+      !patcher_protect_code(loader, true))
     return false;
   sleds_aim(function, stub);
-  synchronise_cores();
+  patcher_synchronise_cores();
   sleds_divert(function);
-  synchronise_cores();
-  protect_code(loader, false);
+  patcher_synchronise_cores();
+  patcher_protect_code(loader, false);
   return true;
 }

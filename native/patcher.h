@@ -18,3 +18,10 @@ bool patcher_hook_loader(const struct module *loader, uintptr_t function);
 /* Gives sleds other roles while other threads run them. False if the code could not be patched. */
 bool patcher_change(struct module *module, enum sleds wanted, const struct dp_change *first,
                     const struct dp_change *end);
+
+/* The steps of patching. Those that can fail note the fault. */
+uint8_t *patcher_map_near(const struct module *module, size_t bytes);
+bool patcher_protect(uintptr_t start, uintptr_t end, int protection);
+bool patcher_protect_code(const struct module *module, bool writable);
+void patcher_synchronise_cores(void);
+void patcher_publish(uint8_t *code, size_t bytes); /* before anything leads to it */

@@ -11,7 +11,7 @@
 #define BLIND_WAIT_NS NS_PER_SECOND
 #define POLL_NS (10 * NS_PER_MS)
 
-static const struct dp_plan *mapped[DP_MAX_MODULES];
+static const void *mapped[DP_MAX_MODULES];
 
 /* Acquire: pairs with the release in ask, and with deepprof's writing the plan before the state. */
 static uint32_t state_of(const struct dp_module *module) {
@@ -60,7 +60,7 @@ static uint64_t publish_path(const char *name, bool executable) {
   return at;
 }
 
-static uint32_t ask(const struct stat *file, uint64_t path_at, uintptr_t address) {
+static uint32_t ask(const struct stat *file, uint64_t path_at, uintptr_t address, bool running) {
   /* Relaxed: it only claims the slot; `state` publishes it. */
   uint32_t index = __atomic_fetch_add(&channel_header->module_count, 1, __ATOMIC_RELAXED);
   if (index >= DP_MAX_MODULES) {
@@ -76,6 +76,7 @@ static uint32_t ask(const struct stat *file, uint64_t path_at, uintptr_t address
       .modified_ns = modified_ns(file),
       .address = address,
       .path_at = path_at,
+      .running = running,
   };
   __atomic_store_n(&module->state, DP_MODULE_ASKED, __ATOMIC_RELEASE);
   channel_ring();
@@ -115,17 +116,20 @@ static uint32_t index_by_name(const char *name, bool executable) {
   if (SYSTEM(SYS_newfstatat, AT_FDCWD, name, &file) < 0)
     return DP_MAX_MODULES; /* the vDSO */
   uint32_t index = find(&file);
-  return index < DP_MAX_MODULES ? index : ask(&file, publish_path(name, executable), 0);
+  return index < DP_MAX_MODULES ? index : ask(&file, publish_path(name, executable), 0, false);
 }
 
-const struct dp_plan *plan_for(const char *name, uintptr_t address, bool executable,
-                               uint32_t *index) {
-  *index = runtime_attached ? ask(&(struct stat){0}, 0, address) : index_by_name(name, executable);
+const void *plan_for(const char *name, uintptr_t address, bool executable, bool earlier,
+                     uint32_t *index) {
+  *index = runtime_attached ? ask(&(struct stat){0}, 0, address, earlier)
+                            : index_by_name(name, executable);
   if (*index == DP_MAX_MODULES)
     return NULL;
   struct dp_module *module = &channel_header->modules[*index];
   if (!mapped[*index] && await_answer(module) && module->plan_at)
     mapped[*index] = channel_map(module->plan_at, round_up(module->plan_bytes, DP_PAGE));
+  if (!mapped[*index]) /* Relaxed: a statistic. */
+    __atomic_fetch_add(&module->gaps, 1, __ATOMIC_RELAXED);
   return mapped[*index];
 }
 

@@ -5,10 +5,11 @@
 
 #include "format.h"
 
-/* `name` is the loader's. NULL if the file has no sleds or deepprof did not answer; `index` is
- * DP_MAX_MODULES if it was never asked. The caller holds the loader's lock. */
-const struct dp_plan *plan_for(const char *name, uintptr_t address, bool executable,
-                               uint32_t *index);
+/* `name` is the loader's; `earlier` means loaded before the recording began. NULL if the file has
+ * nothing to patch or deepprof did not answer; `index` is DP_MAX_MODULES if it was never asked. The
+ * caller holds the loader's lock. */
+const void *plan_for(const char *name, uintptr_t address, bool executable, bool earlier,
+                     uint32_t *index);
 
 /* At the end of a recording. */
 void plans_forget(void);

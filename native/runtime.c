@@ -7,6 +7,7 @@
 #include "modules.h"
 #include "patcher.h"
 #include "points.h"
+#include "probes.h"
 #include "system.h"
 #include "unwind.h"
 #include "watcher.h"
@@ -72,6 +73,7 @@ static void before_fork(void) {
 
 static void in_forked_child(void) {
   *same_process = 0; /* for kernels without MADV_WIPEONFORK */
+  probes_after_fork();
   struct recorder *recorder = own_recorder;
   if (recorder && gate_at_fork > GATE_OPEN) {
     channel_dispose_of_copies(copies_for_child, true);

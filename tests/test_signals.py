@@ -111,7 +111,11 @@ def test_pre_emptive_fibers_run_to_their_end(bench, handler):
         static long slice = 50, running;
         FN void step() {{ leaf(); worked = true; }}
         FN void first() {{ while (turns < TURNS) step(); }}
-        FN void other() {{ for (;;) step(); }}
+        FN void other() {{
+          sigset_t none = {{}};
+          sigprocmask(SIG_SETMASK, &none, 0);
+          for (;;) step();
+        }}
         HANDLER void handler(int) {{
           // On a slow machine a short slice is over before the fiber has reached any hook.
           slice = worked ? slice * 7 / 8 + 6 : slice < 10000 ? slice * 2 : slice;
@@ -125,6 +129,8 @@ def test_pre_emptive_fibers_run_to_their_end(bench, handler):
         int main() {{
           getcontext(&contexts[1]);
           contexts[1].uc_stack = {{malloc(1 << 18), 0, 1 << 18}};
+          // swapcontext sets the mask before it switches stacks.
+          sigaddset(&contexts[1].uc_sigmask, SIGALRM);
           makecontext(&contexts[1], other, 0);
           outer();
         }}""",

@@ -7,6 +7,7 @@
 
 #define SLEDS_REACH 0x7fffffffUL /* of a call with a 32-bit displacement */
 #define SLED_RETURN_OFFSET 5     /* an entry sled's call returns this far into it */
+#define JUMP_BYTES 5
 
 #define DWARF_FRAME_POINTER 6
 #define DWARF_STACK_POINTER 7

@@ -15,10 +15,10 @@ Records = NDArray[np.void]
 
 MACHINES = {3: "i386", 40: "arm", 62: "x86_64", 183: "aarch64", 243: "riscv64"}
 
-PT_LOAD, PT_INTERP = 1, 3
-PF_X = 1
+PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_GNU_EH_FRAME = 1, 2, 3, 0x6474E550
+PF_X, PF_W = 1, 2
 SHT_SYMTAB, SHT_RELA, SHT_NOBITS, SHT_DYNSYM = 2, 4, 8, 11
-STT_FUNC = 2
+STT_FUNC, STT_GNU_IFUNC = 2, 10
 _MAGIC = b"\x7fELF"
 _LITTLE_ENDIAN_64 = b"\x02\x01"
 _EXECUTABLE, _SHARED = 2, 3
@@ -111,6 +111,7 @@ class ElfFile:
         if header["type"] not in (_EXECUTABLE, _SHARED):
             raise DeepprofError(f"{self.path} is not linked: give the executable or shared library")
         self.machine = MACHINES.get(int(header["machine"]), f"machine {header['machine']}")
+        self.is_relocatable = bool(header["type"] == _SHARED)
         self.has_entry_point = bool(header["entry"])
         self.segments = self._records(_SEGMENT, int(header["phoff"]), int(header["phnum"]))
         self.sections = self._read_sections(header) if header["shoff"] else []

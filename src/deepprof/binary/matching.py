@@ -30,9 +30,8 @@ class Match(NamedTuple):
 
 def _candidates(word: str, modules: Sequence[Module]) -> Iterator[tuple[Match, str, Name]]:
     for module in modules:
-        for index, symbol in enumerate(module.symbols.names):
-            if word in symbol:
-                yield Match(module, index), symbol, module.name(index)
+        for index in module.symbols.containing(word):
+            yield Match(module, index), module.symbols.names[index], module.name(index)
 
 
 def find(pattern: Pattern, modules: Sequence[Module]) -> tuple[Fit, list[Match]]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepprof.binary import x86_64
-from deepprof.binary.elf import ElfFile, FileIdentity, Records
+from deepprof.binary.elf import PT_LOAD, ElfFile, FileIdentity, Records
 from deepprof.binary.names import Name, demangle
 from deepprof.binary.sites import SITE, SiteKind
 from deepprof.binary.sleds import read_sleds
@@ -33,6 +33,8 @@ class Module:
             self.machine = elf.machine
             self.interpreter = elf.interpreter
             self.has_entry_point = elf.has_entry_point
+            loaded = elf.segments["address"][elf.segments["type"] == PT_LOAD]
+            self.first_address = int(loaded.min()) if len(loaded) else 0
             self.build_id = elf.build_id
             self.tag_section = elf.section("deepprof_tag")
             """What deepprof.h leaves, if it was included."""
@@ -49,14 +51,17 @@ class Module:
     def file_name(self) -> str:
         return os.path.basename(self.path)
 
+    def open(self) -> ElfFile:
+        return ElfFile(self._source)
+
     @cached_property
     def symbols(self) -> Symbols:
-        with ElfFile(self._source) as elf:
+        with self.open() as elf:
             return read_symbols(elf)
 
     @cached_property
     def imports(self) -> frozenset[str]:
-        with ElfFile(self._source) as elf:
+        with self.open() as elf:
             return read_imports(elf)
 
     @cached_property

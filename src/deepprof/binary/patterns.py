@@ -27,6 +27,13 @@ _UNWRITTEN = re.compile(rf"{re.escape(ANONYMOUS)}|__cxx11|__1|_V2")
 _ABBREVIATED = re.compile(
     r"std|(basic_)?(string|[io]+stream)|allocator|char_traits|anonymous|namespace"
 )
+# With these, the words that a short name can have though its symbol does not.
+_UNMANGLED = (
+    "std basic_string basic_istream basic_ostream basic_iostream allocator char_traits anonymous "
+    "namespace operator new delete co_await thunk initialization wrapper lambda unnamed closure "
+    "shim vtable const volatile restrict unsigned long short __int128 wchar_t char8_t char16_t "
+    "char32_t bool void float double __float128 decltype nullptr auto usize isize str dyn mut"
+)
 
 
 class Fit(enum.IntEnum):
@@ -89,6 +96,9 @@ class Pattern:
     @property
     def identifier(self) -> str:
         """A word that every matching symbol contains, or nothing if there may be none."""
+        if self._wildcard and re.fullmatch(r"[A-Za-z_:*?]+", self.text):
+            words = [word for word in _WORD.findall(self.text) if word not in _UNMANGLED]
+            return max(words, key=len, default="")
         if self._literal is None or (self._wildcard and re.search(r"[*?]", self._literal.short)):
             return ""
         scope = re.split(r"\boperator\b|[.\['$]", self._literal.short)[0]

@@ -5,7 +5,7 @@ import platform
 import re
 import stat
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from deepprof.binary import library_calls
@@ -99,8 +99,12 @@ class Program:
         own = [
             m for m in self.modules if m is self.executable or len(m.sleds) or not self.with_sleds
         ]
+        return self.can_run_other_code(own)
+
+    @staticmethod
+    def can_run_other_code(modules: Sequence[Module]) -> bool:
         return any(
             name in library_calls.LOADS_CODE or library_calls.RUNS_PROGRAMS.fullmatch(name)
-            for module in own
+            for module in modules
             for name in module.imports
         )

@@ -1,11 +1,13 @@
 """The function symbols of an ELF file, from its own tables or from a separate debug file."""
 
+import bisect
 import itertools
 import os
 import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +21,12 @@ _SYSTEM_DEBUG_FOLDER = "/usr/lib/debug"
 _MOST_OVERLAP = 16
 # -fxray-instrument links in hundreds of functions that are not the user's, and have no sleds.
 _XRAY_RUNTIME = re.compile(r"__(?:xray|sanitizer|interception)|_sub_I_(?:xray|sanitizer)_")
+START_UP = frozenset(
+    {"_start", "_init", "_fini", "atexit", "frame_dummy", "__do_global_dtors_aux"}
+    | {"register_tm_clones", "deregister_tm_clones", "_dl_relocate_static_pie"}
+    | {"__libc_csu_init", "__libc_csu_fini", "__clang_call_terminate", "call_weak_fn"}
+)
+"""Functions that the compiler and the C library add."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,18 @@ class Symbols:
     debug_path: str | None
     """The file that holds the DWARF, if any does."""
     dwarf_bytes: int
+
+    @cached_property
+    def _joined(self) -> tuple[str, list[int]]:
+        ends = itertools.accumulate(len(name) + 1 for name in self.names)
+        return "\0".join(self.names), list(ends)
+
+    def containing(self, word: str) -> Iterator[int]:
+        """Quick enough to be asked once for each of a file of names."""
+        (text, ends), at = self._joined, 0
+        while self.names and (at := text.find(word, at)) >= 0:
+            yield (index := bisect.bisect_right(ends, at))
+            at = ends[index]
 
 
 def _debug_file_candidates(elf: ElfFile, link: str) -> Iterator[str]:

@@ -97,9 +97,10 @@ def tag_pattern(text: str) -> str:
     return text
 
 
-def add_process(parser: argparse.ArgumentParser) -> None:
+def add_process(parser: argparse.ArgumentParser, required: bool = True) -> None:
     add = parser.add_argument
-    add("-p", "--process", required=True, metavar="PID|NAME", help="a pid, or a program's name")
+    text = "a pid, or a program's name"
+    add("-p", "--process", required=required, metavar="PID|NAME", help=text)
     add("--duration", type=time_span, metavar="TIME", help="stop after this long (default: Ctrl-C)")
 
 

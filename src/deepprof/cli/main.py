@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from deepprof import __version__
 from deepprof.cli import (
     attach,
+    coverage,
     diff,
     doctor,
     explain,
@@ -30,6 +31,7 @@ _COMMANDS = {
     "run": run,
     "attach": attach,
     "instrument": instrument,
+    "coverage": coverage,
     "report": report,
     "explain": explain,
     "diff": diff,
@@ -61,7 +63,7 @@ def _parser() -> Parser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    failure = run.OWN_FAILURE if words[:1] == ["run"] else _ERROR
+    failure = run.OWN_FAILURE if words[:1] in (["run"], ["coverage"]) else _ERROR
     # numpy would start a thread for each core, which would take signals meant for the program.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     if sys.stdout is None and failure == _ERROR:

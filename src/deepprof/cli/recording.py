@@ -2,7 +2,10 @@
 
 import argparse
 import contextlib
+import os
+import resource
 import shlex
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
@@ -83,11 +86,24 @@ def showing_progress() -> Iterator[Callable[[float, int], None] | None]:
 
 
 def show_outcome(outcome: "Outcome", output: str) -> None:
-    from deepprof.report import terminal
+    from deepprof.report import coverage, terminal
     from deepprof.report.screen import Screen
 
     if outcome.profile and sys.stderr:
         with contextlib.suppress(OSError):
-            terminal.show_summary(Screen(sys.stderr), outcome.profile)
+            shown = coverage if outcome.profile.coverage else terminal
+            shown.show_summary(Screen(sys.stderr), outcome.profile)
     named = "" if output == DEFAULT_PROFILE else f" {shlex.quote(output)}"
     say(str(outcome.error or f"saved {output}; see all of it with: deepprof report{named}"))
+
+
+def end_as(status: int) -> int:
+    """A program that died of a signal is seen to, but deepprof leaves no core of its own."""
+    if status >= 0:
+        return status
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with contextlib.suppress(OSError):  # SIGKILL's action cannot be set
+        signal.signal(-status, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {-status})
+    os.kill(os.getpid(), -status)
+    return 128 - status

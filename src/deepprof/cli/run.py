@@ -1,16 +1,12 @@
 """Run a program, and record every call under its roots."""
 
 import argparse
-import contextlib
 import io
-import os
-import resource
-import signal
 import sys
 from typing import TYPE_CHECKING
 
 from deepprof.cli.arguments import add_command, command_of, say
-from deepprof.cli.recording import add_recording, options_of, show_outcome, showing_progress
+from deepprof.cli.recording import add_recording, end_as, options_of, show_outcome, showing_progress
 from deepprof.errors import DeepprofError
 
 if TYPE_CHECKING:
@@ -30,18 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--no-children", action="store_true", help="do not follow child processes")
     add_command(parser)
-
-
-def _end_as(status: int) -> int:
-    """A program that died of a signal is seen to, but deepprof leaves no core of its own."""
-    if status >= 0:
-        return status
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with contextlib.suppress(OSError):  # SIGKILL's action cannot be set
-        signal.signal(-status, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, {-status})
-    os.kill(os.getpid(), -status)
-    return 128 - status
 
 
 def _session(texts: list[str], has_roots: bool) -> "Session":
@@ -75,4 +59,4 @@ def execute(arguments: argparse.Namespace) -> int:
         shown = progress if options.roots else None
         outcome = run(command, options, original_environment(), say, shown, session)
     show_outcome(outcome, options.output)
-    return _end_as(outcome.status or OWN_FAILURE * bool(outcome.error))
+    return end_as(outcome.status or OWN_FAILURE * bool(outcome.error))

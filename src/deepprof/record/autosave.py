@@ -11,7 +11,7 @@ _TICK_SECONDS = 0.25
 _SHORTEST_PAUSE, _LONGEST_PAUSE, _WANTED_FILL = 0.004, 0.05, 0.2
 SAVE_SECONDS = 3.0
 # A large profile is saved less often, so that it takes at most this share of a core.
-_LARGEST_SHARE = 0.1
+LARGEST_SHARE = 0.1
 
 
 class Autosave(threading.Thread):
@@ -39,7 +39,7 @@ class Autosave(threading.Thread):
                 cost = time.thread_time() - before
             wanted = self._pause * _WANTED_FILL / max(fill, _WANTED_FILL / 2)
             # Looking at many threads is slow, and is rationed unless the rings are filling up.
-            rationed = cost if fill > _WANTED_FILL else cost / _LARGEST_SHARE
+            rationed = cost if fill > _WANTED_FILL else cost / LARGEST_SHARE
             self._pause = max(min(wanted, _LONGEST_PAUSE), _SHORTEST_PAUSE, rationed)
         return not self._stopping.wait(max(due - time.monotonic(), 0))
 
@@ -57,7 +57,7 @@ class Autosave(threading.Thread):
                     before = time.thread_time()
                     self._save()
                     cost = time.thread_time() - before
-                    due = time.monotonic() + max(SAVE_SECONDS, cost / _LARGEST_SHARE)
+                    due = time.monotonic() + max(SAVE_SECONDS, cost / LARGEST_SHARE)
 
     def _save(self) -> None:
         profile = self._recording.profile()

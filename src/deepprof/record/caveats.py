@@ -47,12 +47,16 @@ _FAULTS = {
 }
 
 
-def faults(header: Any) -> Iterator[str]:
-    for name, text in _FAULTS.items():
+def faults(header: Any, texts: dict[str, str] = _FAULTS) -> Iterator[str]:
+    for name, text in texts.items():
         fault = header.faults[getattr(runtime, f"DP_FAULT_{name}")]
         if fault.count:
             reason = f" ({os.strerror(fault.error)})" if 0 < fault.error < 256 else ""
             yield text.format(count=fault.count) + reason
+
+
+def probe_faults(header: Any) -> Iterator[str]:
+    return faults(header, _FAULTS | {"MEMORY_LIMIT": f"the shared memory is full, {_STOPPED}"})
 
 
 def oddities(tally: Counter[str], options: Options) -> Iterator[str]:

@@ -76,6 +76,7 @@ def _settings(options: Options, clock: Clock, costs: Costs) -> dict[str, Any]:
         "keep_all": keep.all,
         "follow_children": options.follow_children,
         "deepprof_pid": os.getpid(),
+        "coverage": options.coverage,
         "long_ticks": round(_LONG_NS / clock.ns_per_tick),
     }
 
@@ -106,9 +107,13 @@ class Channel:
         inside = self.header_bytes <= at <= self.size - size
         return os.pread(self.descriptor, size, at) if inside else b""
 
+    def reserve(self, size: int) -> int:
+        """Gives the offset of zeroed pages, or 0 if there is no room."""
+        return int(runtime.deepprof_reserve(self.header, size))
+
     def add(self, data: bytes) -> int:
         """Puts data on pages of its own and gives its offset, or 0 if there is no room."""
-        at = int(runtime.deepprof_reserve(self.header, len(data)))
+        at = self.reserve(len(data))
         return at if at and os.pwrite(self.descriptor, data, at) == len(data) else 0
 
     def write(self, at: int, data: bytes) -> None:

@@ -12,6 +12,7 @@ from deepprof.binary.elf import NotElfError
 from deepprof.binary.flags import COMPILE_FLAGS
 from deepprof.binary.module import Module
 from deepprof.binary.program import Program
+from deepprof.binary.symbols import START_UP
 from deepprof.errors import DeepprofError
 from deepprof.profile.model import Costs
 from deepprof.record.channel import open_channel
@@ -22,13 +23,6 @@ from deepprof.record.selection import Choice, Selection
 from deepprof.record.switches import NO_SWITCHES, Switches
 from deepprof.text import counted
 
-# Functions that the compiler and the C library add.
-_START_UP = {"_start", "_init", "_fini", "atexit", "frame_dummy", "__do_global_dtors_aux"} | {
-    "register_tm_clones",
-    "deregister_tm_clones",
-    "_dl_relocate_static_pie",
-    "__clang_call_terminate",
-}
 _GOOD_SHARE = 0.8
 
 
@@ -90,7 +84,7 @@ def _check_module(module: Module) -> Iterator[Finding]:
         for address, name, has_sled in zip(
             symbols.addresses.tolist(), symbols.names, module.has_sled.tolist(), strict=True
         )
-        if not has_sled and name not in _START_UP
+        if not has_sled and name not in START_UP
     }
     share = sledded / (sledded + len(bare))
     text = (

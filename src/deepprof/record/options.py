@@ -37,6 +37,7 @@ class Options:
     """No invocation after this many is counted."""
     tag: str | None = None
     """A glob. Invocations that begin with no tag, or another, are not counted."""
+    coverage: bool = False
 
     @property
     def times_roots_alone(self) -> bool:

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from deepprof.binary import diagnosis
 from deepprof.binary.elf import NotElfError
 from deepprof.binary.program import Program
-from deepprof.errors import LaunchError
+from deepprof.errors import DeepprofError, LaunchError
+from deepprof.profile import atomic
 from deepprof.record.instrumenter import Instrumenter
 from deepprof.record.selection import Selection
 
@@ -33,6 +34,12 @@ def find_executable(name: str, environment: Mapping[bytes, bytes]) -> str:
             CANNOT_RUN, f"cannot run {path}: it is not executable", f"chmod +x {path}"
         )
     return path
+
+
+def check_output(output: str, program: str) -> None:
+    if os.path.exists(output) and os.path.samefile(output, program):
+        raise DeepprofError(f"{output} is the program itself", "give -o another name")
+    atomic.check_writable(output)
 
 
 def check(

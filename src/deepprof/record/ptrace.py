@@ -1,9 +1,9 @@
-"""Stopping one thread of an x86-64 process for a moment, so that it does not notice."""
+"""Stopping threads of an x86-64 process for a moment, so that it does not notice."""
 
 import errno
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from deepprof.record.layout import ffi, libc
@@ -53,22 +53,61 @@ def _has_signal(tid: int) -> bool:
     return bool(pending & ~int(fields[b"SigBlk"], 16))
 
 
+def _await_stop(tid: int, signals: dict[int, int]) -> Stopped | None:
+    """None if a signal has come between: then the thread is left to it."""
+    status = os.waitpid(tid, _ALL_THREADS)[1]
+    if not os.WIFSTOPPED(status):
+        raise ProcessLookupError(errno.ESRCH, "it has ended")
+    signals[tid] = 0 if status >> 16 else os.WSTOPSIG(status)
+    if (status >> 16, os.WSTOPSIG(status)) != (_EVENT_STOP, _TRAP) or _has_signal(tid):
+        return None
+    thread = Stopped(tid)
+    thread.store()
+    return thread
+
+
+@contextmanager
+def _holding() -> Iterator[dict[int, int]]:
+    """The threads that have been seized, each with the signal that it is to go on with."""
+    signals: dict[int, int] = {}
+    try:
+        yield signals
+    finally:
+        for tid, number in signals.items():
+            libc.ptrace(_DETACH, tid, ffi.NULL, ffi.cast("void *", number))
+
+
+def _seize(tid: int, signals: dict[int, int]) -> None:
+    _ptrace(_SEIZE, tid)
+    signals[tid] = 0
+    _ptrace(_INTERRUPT, tid)
+
+
 @contextmanager
 def stopped(tid: int) -> Iterator[Stopped | None]:
-    """None if a signal has come between: then the thread is left to it. Raises OSError."""
-    _ptrace(_SEIZE, tid)
-    passed_on = 0
-    try:
-        _ptrace(_INTERRUPT, tid)
-        status = os.waitpid(tid, _ALL_THREADS)[1]
-        if not os.WIFSTOPPED(status):
-            raise ProcessLookupError(errno.ESRCH, "it has ended")
-        passed_on = 0 if status >> 16 else os.WSTOPSIG(status)
-        if (status >> 16, os.WSTOPSIG(status)) != (_EVENT_STOP, _TRAP) or _has_signal(tid):
-            yield None
-            return
-        thread = Stopped(tid)
-        thread.store()
-        yield thread
-    finally:
-        libc.ptrace(_DETACH, tid, ffi.NULL, ffi.cast("void *", passed_on))
+    """None if a signal has come between. Raises OSError."""
+    with _holding() as signals:
+        _seize(tid, signals)
+        yield _await_stop(tid, signals)
+
+
+@contextmanager
+def all_stopped(threads: Callable[[], list[int]]) -> Iterator[list[dict[str, int]]]:
+    """Gives the registers of each of a process's living threads. Raises OSError."""
+    with _holding() as signals:
+        found, tried = [], set[int]()
+        while new := [tid for tid in threads() if tid not in tried]:
+            tried.update(new)
+            try:
+                for tid in new:
+                    try:
+                        _seize(tid, signals)
+                    except OSError:
+                        if tid in threads():
+                            raise
+            finally:
+                # The first thread's end is told only after the others'.
+                for tid in reversed([tid for tid in new if tid in signals]):
+                    with suppress(ProcessLookupError, ChildProcessError, FileNotFoundError):
+                        found.append((_await_stop(tid, signals) or Stopped(tid)).registers)
+        yield found

@@ -27,7 +27,7 @@ from deepprof.text import printable
 
 # What a bystander pays for sleds that are on, as a share of what a recorded call does.
 _BYSTANDER_SHARE = 0.1
-_STILL_RUNNING = "this was saved while the program was running, and lacks whatever came after"
+STILL_RUNNING = "this was saved while the program was running, and lacks whatever came after"
 
 
 class Ending(NamedTuple):
@@ -146,7 +146,7 @@ class Recording:
                 self._selection, functions, tables, harvest.tally, faulted, self._options.tag
             )
         else:
-            warnings.append(_STILL_RUNNING)
+            warnings.append(STILL_RUNNING)
         if not self.collector.any_process:
             warnings.append(caveats.NEVER_STARTED)
         duration_ns = int(self._clock.ns(now - self._clock.origin))

@@ -1,34 +1,26 @@
 """`deepprof run`, from checking the command to the saved profile."""
 
-import os
 import signal
-import subprocess
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from deepprof.binary import diagnosis
 from deepprof.errors import DeepprofError
-from deepprof.profile import atomic
 from deepprof.profile.model import Profile
 from deepprof.record import preflight
 from deepprof.record.autosave import Autosave
+from deepprof.record.awaiting import AWAITED, await_descendants, await_program, ending_words
 from deepprof.record.calibration import calibrate
-from deepprof.record.channel import Channel, open_channel
+from deepprof.record.channel import open_channel
 from deepprof.record.clock import Clock
 from deepprof.record.instrumenter import Instrumenter
 from deepprof.record.launch import launch
 from deepprof.record.options import Options
 from deepprof.record.recording import Ending, Recording
 from deepprof.record.selection import Selection
-from deepprof.record.signals import FORWARDED, STOPPING, Relay
+from deepprof.record.signals import Relay
 from deepprof.text import printable
-
-_AWAITED = FORWARDED | {signal.SIGCHLD}
-# How long a child that was forked as the program ended gets to turn into one with a root.
-_GRACE_SECONDS = 0.3
-_POLL_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
@@ -38,50 +30,6 @@ class Outcome:
     profile: Profile | None
     error: DeepprofError | None = None
     """Why no profile was saved."""
-
-
-def _ending(status: int) -> str:
-    if status >= 0:
-        return f"exited with status {status}"
-    known = {member.value: member.name for member in signal.Signals}
-    return f"was killed by {known.get(-status, f'signal {-status}')}"
-
-
-def _await_program(program: "subprocess.Popen[bytes]", relay: Relay) -> tuple[int, int, bool]:
-    """Gives its status, its CPU time, and whether someone asked for the run to stop."""
-    told_to_stop = False
-    while not (ended := os.wait4(program.pid, os.WNOHANG))[0]:
-        received = signal.sigtimedwait(_AWAITED, 1)
-        if received and received.si_signo in FORWARDED:
-            told_to_stop |= received.si_signo in (signal.SIGINT, signal.SIGTERM)
-            relay.forward(received, program.pid)
-    program.returncode, used = os.waitstatus_to_exitcode(ended[1]), ended[2]
-    return program.returncode, round((used.ru_utime + used.ru_stime) * 1e9), told_to_stop
-
-
-def _await_descendants(
-    recording: Recording, channel: Channel, clock: Clock, say: Callable[[str], None]
-) -> None:
-    """A daemon outlives the process that started it. Only those that hold a root are waited for."""
-    grace_ends, announced = time.monotonic() + _GRACE_SECONDS, False
-    while True:
-        on_its_way = channel.header.forks_begun != channel.header.forks_arrived
-        with recording.lock:
-            recording.collector.survey()
-            running = recording.collector.running()
-        holders = [process.pid for process, has_roots in running if has_roots]
-        young = any(clock.ns(clock.ticks() - p.started) < _GRACE_SECONDS * 1e9 for p, _ in running)
-        in_grace = time.monotonic() < grace_ends
-        if not holders and not (in_grace and (on_its_way or young)):
-            return
-        if holders and not in_grace and not announced:
-            say(
-                f"the program has ended, but its child (pid {holders[0]}) is still being recorded\n"
-                "  press Ctrl-C to finish and leave it running; --no-children would not wait"
-            )
-            announced = True
-        if signal.sigtimedwait(STOPPING, _POLL_SECONDS if in_grace else 10 * _POLL_SECONDS):
-            return
 
 
 def _nothing_to_record(
@@ -115,9 +63,7 @@ def run(
     Ctrl-C cannot cut short what the caller has to say."""
     selection = Selection(options.roots, options.excludes)
     path = preflight.find_executable(command[0], environment)
-    if os.path.exists(options.output) and os.path.samefile(options.output, path):
-        raise DeepprofError(f"{options.output} is the program itself", "give -o another name")
-    atomic.check_writable(options.output)
+    preflight.check_output(options.output, path)
     for message in preflight.check(path, environment, selection, instrumenter):
         say(message)
 
@@ -128,7 +74,7 @@ def run(
         if instrumenter:
             instrumenter.join(recording, None)
             instrumenter.execute_first()
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, AWAITED)
         clock.start_run()
         program = launch(path, command, environment, channel, mask)
         recording.observe([program.pid])
@@ -142,12 +88,12 @@ def run(
             for thread in (recording.plans, Autosave(recording, say, progress)):
                 thread.start()
                 running.callback(thread.stop)
-            status, cpu_ns, told_to_stop = _await_program(program, relay)
-            ending = Ending(_ending(status), clock.ticks(), cpu_ns)
+            status, cpu_ns, told_to_stop = await_program(program, relay)
+            ending = Ending(ending_words(status), clock.ticks(), cpu_ns)
             with recording.lock:
                 recording.collector.note_exit(program.pid, ending.ticks)
             if options.follow_children and not told_to_stop:
-                _await_descendants(recording, channel, clock, say)
+                await_descendants(recording.collector, recording.lock, channel, clock, say)
 
         unmet = instrumenter.unmet() if instrumenter else []
         has_points = instrumenter and recording.instrumentation().points

@@ -1,0 +1,17 @@
+/* What an architecture provides for coverage's probes. See arch/. */
+#pragma once
+
+#include "arch.h"
+
+typedef void probe_hook(void);
+extern probe_hook hook_first_hit, hook_count;
+
+/* Gives JUMP_BYTES bytes. */
+void jump_encode(uint8_t *bytes, uintptr_t site, uintptr_t target);
+
+/* Replaces JUMP_BYTES bytes of writable code that other threads may be about to run. None may be
+ * past the first of them. */
+void jump_write(uintptr_t site, const uint8_t *bytes);
+
+/* Adds to the displacement at one of a plan's fixups. */
+void jump_move(uint8_t *field, intptr_t distance);

@@ -1,0 +1,44 @@
+"""The functions that coverage is about."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from deepprof.binary.module import Module
+from deepprof.binary.symbols import START_UP
+
+_COLD = re.compile(r"\.cold(\.\d+)?$")
+_LANGUAGE_RUNTIME = re.compile(
+    r"""(ld(-linux[\w-]*)? | libdeepprof | libclang_rt\.[\w-]+ | libnss_\w+
+       | lib(c|m|mvec|dl|rt|pthread|util|resolv|anl|gcc_s|atomic|stdc\+\+|c\+\+(abi)?|unwind
+            |(a|ub|t|l|hwa)san))
+       (-[\d.]+)? \.so(\.\d+)*""",
+    re.VERBOSE,
+)
+
+
+class Entry(NamedTuple):
+    address: int
+    symbol: int
+    """-1 for a function that only its sled shows."""
+    size: int
+    """0 if its symbols do not say."""
+
+
+def is_language_runtime(module: Module) -> bool:
+    return bool(_LANGUAGE_RUNTIME.fullmatch(module.file_name))
+
+
+def entries_of(module: Module) -> dict[int, Entry]:
+    """By address, in order. Of several names for one function, the first global one stands."""
+    symbols, found = module.symbols, dict[int, Entry]()
+    rows = zip(symbols.addresses.tolist(), symbols.sizes.tolist(), symbols.names, strict=True)
+    for index, (address, size, name) in enumerate(rows):
+        if known := found.get(address):
+            found[address] = known._replace(size=max(known.size, size))
+        elif address > 0 and name not in START_UP and not _COLD.search(name):
+            found[address] = Entry(address, index, size)
+    for address in np.setdiff1d(module.sleds["function"], symbols.addresses).tolist():
+        found[address] = Entry(address, -1, 0)
+    return dict(sorted(found.items()))

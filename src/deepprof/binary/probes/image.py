@@ -1,0 +1,112 @@
+"""A file's bytes by the addresses that they are loaded at, and where its functions begin."""
+
+import bisect
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deepprof.binary import elf as formats
+from deepprof.binary.elf import ElfFile
+from deepprof.binary.symbols import Symbols
+
+Addresses = NDArray[np.int64]
+
+_DT_TEXTREL, _DT_FLAGS, _DF_TEXTREL = 22, 30, 4
+_IRELATIVE = (37, 1032)  # on x86-64 and AArch64
+_USUAL_UNWIND_TABLE = b"\x01\x1b\x03\x3b"
+_MOST_SEGMENTS = 64
+
+
+class Piece(NamedTuple):
+    address: int
+    data: bytes
+    flags: int
+
+
+class Image:
+    """Use it while the file is open."""
+
+    def __init__(self, elf: ElfFile, symbols: Symbols) -> None:
+        self._elf, self._symbols = elf, symbols
+        self.pieces = sorted(self._segments(formats.PT_LOAD))
+        self.code = [piece for piece in self.pieces if piece.flags & formats.PF_X]
+        self._code_starts = [piece.address for piece in self.code]
+
+    def _segments(self, kind: int) -> Iterator[Piece]:
+        segments = self._elf.segments
+        for row in segments[segments["type"] == kind][:_MOST_SEGMENTS]:
+            if row["address"] < 2**62:
+                data = self._elf.read(int(row["offset"]), int(row["size"]))
+                yield Piece(int(row["address"]), data, int(row["flags"]))
+
+    def code_at(self, address: int, size: int) -> bytes:
+        """Short where the code ends."""
+        index = bisect.bisect_right(self._code_starts, address) - 1
+        if index < 0:
+            return b""
+        start, data, _ = self.code[index]
+        return data[address - start : address - start + size]
+
+    def is_code(self, addresses: Addresses) -> NDArray[np.bool_]:
+        inside = np.zeros(len(addresses), np.bool_)
+        for start, data, _ in self.code:
+            inside |= (addresses >= start) & (addresses < start + len(data))
+        return inside
+
+    def words_at(self, addresses: Addresses) -> Addresses:
+        """Signed, of 32 bits; 0 where the file has none."""
+        words = np.zeros(len(addresses), np.int64)
+        for start, data, _ in self.pieces:
+            inside = (addresses >= start) & (addresses + 4 <= start + len(data))
+            if inside.any():
+                view: NDArray[np.int32] = np.ndarray(len(data) - 3, "<i4", data, strides=(1,))
+                words[inside] = view[addresses[inside] - start]
+        return words
+
+    @cached_property
+    def starts(self) -> Addresses:
+        """Of all functions and their parts, sorted. The unwind table has those without a symbol."""
+        found = [self._symbols.addresses]
+        for address, data, _ in self._segments(formats.PT_GNU_EH_FRAME):
+            if data.startswith(_USUAL_UNWIND_TABLE) and len(data) >= 12:
+                count = min(int.from_bytes(data[8:12], "little"), (len(data) - 12) // 8)
+                found.append(np.frombuffer(data, "<i4", 2 * count, 12)[::2] + np.int64(address))
+        return np.unique(np.concatenate(found))
+
+    @cached_property
+    def relocations(self) -> formats.Records:
+        tables = [s for s in self._elf.sections if s.type == formats.SHT_RELA and s.address]
+        found = [self._elf.table(section, formats.RELOCATION) for section in tables]
+        return np.concatenate([np.zeros(0, formats.RELOCATION), *found])
+
+    def pointers(self) -> Addresses:
+        """All that its data may hold."""
+        found = [self.relocations["addend"]]
+        for address, data, flags in self.pieces:
+            # Where the addresses are not fixed, a pointer is relocated, and so writable at first.
+            if flags & formats.PF_W or not self._elf.is_relocatable:
+                aligned = data[-address % 8 :]
+                found.append(np.frombuffer(aligned, "<i8", len(aligned) // 8))
+        return np.concatenate(found)
+
+    def resolvers(self) -> set[int]:
+        """The functions that the loader calls to choose among versions of another."""
+        table, _ = self._elf.symbols(formats.SHT_DYNSYM)
+        exported = table["address"][table["info"] & 0xF == formats.STT_GNU_IFUNC]
+        own = self.relocations["addend"][np.isin(self.relocations["type"], _IRELATIVE)]
+        return {*exported.tolist(), *own.tolist()}
+
+    def obstacle(self) -> str:
+        """Why none of its code may be patched; nothing if it may."""
+        for _, data, _ in self._segments(formats.PT_DYNAMIC):
+            for tag, value in np.frombuffer(data, "<u8", len(data) // 16 * 2).reshape(-1, 2):
+                if tag == _DT_TEXTREL or (tag == _DT_FLAGS and value & _DF_TEXTREL):
+                    return "the loader rewrites its module's code"
+        if any(piece.flags & formats.PF_W for piece in self.code):
+            return "its module's code is writable, and may change"
+        if self._elf.section(".go.buildinfo"):
+            return "Go's stacks have no room for a probe"
+        return ""

@@ -1,0 +1,40 @@
+"""The placements of one module's probes."""
+
+from collections.abc import Sequence
+
+from deepprof.binary.module import Module
+from deepprof.binary.probes import x86_placing
+from deepprof.binary.probes.entries import Entry
+from deepprof.binary.probes.image import Image
+from deepprof.binary.probes.placement import Placement, Wanted
+from deepprof.binary.sites import SiteKind
+from deepprof.errors import DeepprofError
+
+_V8_BUILTIN = "Builtins_"
+
+
+def _exception(module: Module, entry: Entry, resolvers: set[int]) -> str:
+    if entry.address in resolvers:
+        return "the loader calls it before any probe is in"
+    if entry.symbol >= 0 and module.symbols.names[entry.symbol].startswith(_V8_BUILTIN):
+        return "V8 runs a copy of it"
+    return ""
+
+
+def survey(module: Module, entries: Sequence[Entry], wanted: Wanted) -> list[Placement]:
+    with module.open() as elf:
+        if elf.identity != module.identity:
+            raise DeepprofError(f"{module.path} has been replaced since the program loaded it")
+        image = Image(elf, module.symbols)
+        if obstacle := image.obstacle():
+            return [Placement(reason=obstacle)] * len(entries)
+        if module.file_name.startswith("ld-"):
+            return [Placement(reason="it is the loader's, which the runtime needs")] * len(entries)
+        starts = module.sites[module.sites["kind"] == SiteKind.ENTRY]
+        sleds = dict(zip(starts["function"].tolist(), starts["address"].tolist(), strict=True))
+        placements, resolvers = x86_placing.place(image, entries, sleds, wanted), image.resolvers()
+    exceptions = (_exception(module, entry, resolvers) for entry in entries)
+    return [
+        Placement(reason=reason) if reason else placement
+        for reason, placement in zip(exceptions, placements, strict=True)
+    ]

@@ -1,0 +1,82 @@
+"""Every way that control may arrive at an address of x86-64 code, other than from the one before.
+
+Each byte is tried as the start of a branch, so none is missed, even in code without symbols. The
+few that would matter are then checked with the disassembler.
+"""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from deepprof.binary.probes.image import Addresses, Image
+
+_LONGEST_TABLE = 1 << 16
+
+
+class Branches(NamedTuple):
+    ends: Addresses
+    targets: Addresses
+    how: Literal["jump", "call", "lea"]
+
+
+def _branches(image: Image) -> Iterator[Branches]:
+    for start, data, _ in image.code:
+        code = np.frombuffer(data + bytes(8), np.uint8)
+        words = np.ndarray(len(code) - 3, "<i4", code, strides=(1,))
+        first, second = code[:-8], code[1:-7]
+        conditional = np.flatnonzero(first == 0x0F)
+        conditional = conditional[second[conditional] & 0xF0 == 0x80]
+        taken = np.flatnonzero(first == 0x8D)
+        taken = taken[(second[taken] & 0xC7 == 5) & (code[taken - 1] & 0xF8 == 0x48)]
+        jumps = np.concatenate([np.flatnonzero(first == 0xE9) + 1, conditional + 2])
+        calls, leas = np.flatnonzero(first == 0xE8) + 1, taken + 2
+        yield Branches(start + jumps + 4, start + jumps + 4 + words[jumps], "jump")
+        yield Branches(start + calls + 4, start + calls + 4 + words[calls], "call")
+        yield Branches(start + leas + 4, start + leas + 4 + words[leas], "lea")
+        short = np.flatnonzero((first & 0xF0 == 0x70) | (first == 0xEB) | (first & 0xFC == 0xE0))
+        yield Branches(start + short + 2, start + short + 2 + second[short].view("i1"), "jump")
+
+
+def _switch_targets(image: Image, tables: Addresses) -> Iterator[Addresses]:
+    """Position-independent code keeps a switch's cases as offsets from the table's own address."""
+    tables = np.unique(tables[tables % 4 == 0])
+    limits = np.append(tables[1:], 2**62)
+    for offset in range(0, 4 * _LONGEST_TABLE, 4):
+        targets = tables + image.words_at(tables + offset)
+        going_on = image.is_code(targets) & (targets != tables) & (tables + offset < limits)
+        tables, limits = tables[going_on], limits[going_on]
+        if not len(tables):
+            return
+        yield targets[going_on]
+
+
+class Arrivals:
+    """At the given addresses."""
+
+    def __init__(self, image: Image, wanted: Addresses) -> None:
+        self.branches: dict[int, list[int]] = {}
+        """Where each ends. Calls of a function are left out, but not jumps to it."""
+        self.in_tables: set[int] = set()
+        low = int(wanted.min())
+        is_wanted = np.zeros(int(wanted.max()) - low + 2, np.bool_)
+        is_wanted[wanted - low] = True
+
+        def chosen(targets: Addresses) -> Addresses:
+            places = np.minimum((targets - low).view(np.uint64), np.uint64(len(is_wanted) - 1))
+            return np.flatnonzero(is_wanted[places])
+
+        tables = [np.zeros(0, np.int64)]
+        for ends, targets, how in _branches(image):
+            found = chosen(targets)
+            if how == "lea":
+                tables.append(targets)
+            if how != "jump":
+                found = found[~np.isin(targets[found], image.starts)]
+            for end, target in zip(ends[found].tolist(), targets[found].tolist(), strict=True):
+                self.branches.setdefault(target, []).append(end)
+        for targets in _switch_targets(image, np.concatenate(tables)):
+            self.in_tables.update(targets[chosen(targets)].tolist())
+        pointers = image.pointers()
+        pointers = pointers[chosen(pointers)]
+        self.in_tables.update(pointers[~np.isin(pointers, image.starts)].tolist())

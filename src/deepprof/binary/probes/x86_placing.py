@@ -1,0 +1,125 @@
+"""Deciding where on x86-64 a function's first five bytes can safely become a jump."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from deepprof.binary.probes import x86_stubs
+from deepprof.binary.probes.entries import Entry
+from deepprof.binary.probes.image import Image
+from deepprof.binary.probes.placement import Placement, Wanted
+from deepprof.binary.probes.x86_arrivals import Arrivals
+from deepprof.binary.probes.x86_decoding import JUMP_BYTES, Decoder, Instruction, Kind
+
+_ENDBR = b"\xf3\x0f\x1e\xfa"
+_SLED_HEAD, _SLED_BYTES = b"\xeb\x09", 11
+_LINE = 64
+_LEAVES = (Kind.JUMP, Kind.END, Kind.CALL, Kind.INDIRECT_CALL)
+_BRANCHED_INTO = "a branch leads into its first five bytes"
+
+
+class _Opening(NamedTuple):
+    entry: Entry
+    end: int
+    site: int
+    run: list[Instruction]
+    """Up to the first that leaves."""
+    rest: list[Instruction]
+
+
+def _opening(entry: Entry, image: Image, decoder: Decoder) -> _Opening | str:
+    site = entry.address + len(_ENDBR) * (image.code_at(entry.address, 4) == _ENDBR)
+    if site % _LINE == _LINE - 1:  # no one store could change it
+        first = decoder.covering(site, 1)
+        if not first or first[0].kind not in (Kind.PLAIN, Kind.PADDING):
+            return "its first instruction lies across two cache lines"
+        site += len(first[0].code)
+    limit = decoder.start_after(entry.address)
+    end = entry.address + entry.size if entry.size else limit
+    instructions = decoder.covering(site, JUMP_BYTES)
+    leaving = next((i for i, one in enumerate(instructions) if one.kind in _LEAVES), JUMP_BYTES)
+    run, rest = instructions[: leaving + 1], instructions[leaving + 1 :]
+    is_own = entry.size and site + JUMP_BYTES <= end
+    if site + JUMP_BYTES > limit or not (is_own or all(one.kind == Kind.PADDING for one in rest)):
+        return "it is shorter than a jump, with no padding after it"
+    return _Opening(entry, end, site, run, rest) if run else "its first bytes are no instructions"
+
+
+def _immovable(opening: _Opening) -> str:
+    for one in opening.run:
+        if one.kind == Kind.FIXED or one.mnemonic == "int3":
+            return f"{one.mnemonic} among its first instructions cannot be moved"
+    if opening.rest and opening.run[-1].kind == Kind.INDIRECT_CALL:
+        return "a call returns into its first five bytes"
+    return _BRANCHED_INTO * any(one.kind != Kind.PADDING for one in opening.rest)
+
+
+def _place(opening: _Opening, arrivals: Arrivals, decoder: Decoder, wanted: Wanted) -> Placement:
+    start, end, site = opening.entry.address, opening.end, opening.site
+    under = range(site + 1, site + JUMP_BYTES)
+
+    def is_reached(addresses: range, from_inside: bool) -> bool:
+        return any(
+            (start < source <= end) == from_inside and decoder.may_end_a_branch(source)
+            for address in addresses
+            for source in arrivals.branches.get(address, ())
+        ) or (
+            from_inside
+            and any(address in arrivals.in_tables for address in addresses)
+            and decoder.may_jump_indirectly(start, end)
+        )
+
+    if is_reached(under, from_inside=False):
+        return Placement(reason="other code branches into its first five bytes")
+    # Its own branches run only after its entry, which takes out a probe that does not count.
+    hazard = ""
+    if wanted.counts or wanted.running:
+        returns_under = opening.rest and opening.run[-1].kind == Kind.INDIRECT_CALL
+        reached = returns_under or is_reached(under, from_inside=True)
+        hazard = (_immovable(opening) or _BRANCHED_INTO) if reached else ""
+    if hazard and wanted.running:
+        return Placement(reason=f"{hazard}, and it may be running")
+
+    everything = opening.run + opening.rest
+    is_padded = all(one.kind == Kind.PADDING for one in opening.rest)
+    sizes = [len(one.code) for one in (opening.run if is_padded else everything)]
+    pauses = tuple(site + at for at in itertools.accumulate(sizes[:-1]))
+    original = b"".join(one.code for one in everything)[:JUMP_BYTES]
+    if not wanted.counts:
+        return Placement(site, "", original, pauses)
+    reason = hazard or _immovable(opening)
+    if not reason and is_reached(range(start, site + 1), from_inside=True):
+        reason = "it jumps back to its first instruction, which would count as a call"
+    moved = None if reason else partial(x86_stubs.moved, opening.run, site)
+    return Placement(site, reason, original, pauses, moved)
+
+
+def place(
+    image: Image, entries: Sequence[Entry], sleds: Mapping[int, int], wanted: Wanted
+) -> list[Placement]:
+    """`sleds` has the entry sled of each function that has one."""
+    placements = {
+        function: Placement(
+            sled,
+            original=_SLED_HEAD,
+            moved=partial(x86_stubs.moved, [], sled + _SLED_BYTES) if wanted.counts else None,
+        )
+        for function, sled in sleds.items()
+    }
+    decoder, openings = Decoder(image), []
+    for entry in entries:
+        if entry.address not in placements:
+            opening = _opening(entry, image, decoder)
+            if isinstance(opening, str):
+                placements[entry.address] = Placement(reason=opening)
+            else:
+                openings.append(opening)
+    if openings:
+        spans = [range(one.entry.address, one.site + JUMP_BYTES) for one in openings]
+        arrivals = Arrivals(image, np.fromiter(itertools.chain.from_iterable(spans), np.int64))
+        for one in openings:
+            placements[one.entry.address] = _place(one, arrivals, decoder, wanted)
+    return [placements[entry.address] for entry in entries]

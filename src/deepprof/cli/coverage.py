@@ -1,0 +1,66 @@
+"""Record which functions run, and how often, in any program: it needs no sleds."""
+
+import argparse
+
+from deepprof.cli.arguments import NAME_HELP, add_command, add_process, command_of, say
+from deepprof.cli.gates import gate_percentage
+from deepprof.cli.recording import add_output, end_as, show_outcome
+from deepprof.cli.run import OWN_FAILURE
+from deepprof.errors import DeepprofError
+
+_FAILED_GATE = 1
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    text = f"{NAME_HELP}; or @FILE, with one of those a line; repeatable"
+    add("--only", action="append", default=[], metavar="PATTERN", help=text)
+    text = "only files whose name fits (default: all but the C and C++ libraries); repeatable"
+    add("--module", action="append", default=[], metavar="GLOB", help=text)
+    add("--counts", action="store_true", help="count every call, rather than note the first")
+    text = "end with status 1 if fewer than this many of the probed functions ran"
+    add("--fail-under", type=gate_percentage, metavar="PCT", help=text)
+    add_output(parser)
+    add("--no-children", action="store_true", help="do not follow child processes")
+    add_process(parser, required=False)
+    add_command(parser)
+    parser.usage = "%(prog)s [options] (-p PID|NAME | -- COMMAND...)"
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    if (arguments.process is None) == (arguments.command in ([], ["--"])):
+        raise DeepprofError(
+            "give either a program to run or a process to attach to",
+            "deepprof coverage -- ./app,  or  deepprof coverage -p PID",
+        )
+    if arguments.duration is not None and (not arguments.duration or arguments.process is None):
+        raise DeepprofError("--duration goes with -p, and has to be more than 0")
+
+    from deepprof.record.coverage.scope import Scope
+    from deepprof.record.options import Options
+
+    scope = Scope(arguments.only, arguments.module, arguments.counts)
+    children = not arguments.no_children
+    options = Options([], arguments.output, follow_children=children, coverage=True)
+    if arguments.process is None:
+        from deepprof.record.coverage.launched import cover_command
+        from deepprof.record.launch import original_environment
+
+        outcome = cover_command(command_of(arguments), scope, options, original_environment(), say)
+    else:
+        from deepprof.record.coverage.attached import cover_process
+        from deepprof.record.target import find_pid
+
+        outcome = cover_process(
+            find_pid(arguments.process), scope, options, arguments.duration, say
+        )
+    show_outcome(outcome, options.output)
+
+    from deepprof.analysis.coverage import shortfall
+
+    least = arguments.fail_under
+    if message := least and outcome.profile and shortfall(outcome.profile, least):
+        say(message)
+    return end_as(
+        outcome.status or OWN_FAILURE * bool(outcome.error) or _FAILED_GATE * bool(message)
+    )

@@ -1,0 +1,1 @@
+"""Recording which functions run."""

@@ -1,0 +1,139 @@
+"""`deepprof coverage -p PID`."""
+
+import math
+import os
+import platform
+import signal
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+
+import psutil
+
+from deepprof.binary.module import Module
+from deepprof.errors import DeepprofError
+from deepprof.profile import atomic
+from deepprof.profile.model import Costs
+from deepprof.record.attach import DETACHED
+from deepprof.record.channel import open_channel
+from deepprof.record.clock import Clock
+from deepprof.record.control import Control, GoneError, controlling
+from deepprof.record.coverage.pausing import put_in_stopped
+from deepprof.record.coverage.scope import Scope
+from deepprof.record.coverage.tally import Tally
+from deepprof.record.options import Options
+from deepprof.record.recording import Ending
+from deepprof.record.run import Outcome
+from deepprof.record.signals import STOPPING
+from deepprof.record.target import Target
+from deepprof.text import counted, duration
+
+_POLL_SECONDS = 0.1
+_SINCE_ATTACHING = "only calls that began after attaching are seen: main, say, shows as never run"
+
+
+def _module_at(target: Target, pid: int, address: int) -> Module | None:
+    """A child that it has forked since may be the one that asks."""
+    if pid != target.pid and target.local_tid(target.pid) == target.pid:
+        with closing(Target(pid)) as child:
+            return child.module_at(address)
+    return target.module_at(address)
+
+
+def _children(pid: int) -> list[int]:
+    with suppress(psutil.Error):
+        return [child.pid for child in psutil.Process(pid).children() if child.pid != os.getpid()]
+    return []
+
+
+class _Attachments:
+    """To a process and the descendants that it has already. Later ones inherit the probes."""
+
+    def __init__(self, tally: Tally, options: Options, clock: Clock, held: ExitStack) -> None:
+        self.controls: list[Control] = []
+        self.longest_stop = 0.0
+        self._tally, self._options, self._clock, self._held = tally, options, clock, held
+
+    def add(self, target: Target) -> None:
+        control, memory = self._held.enter_context(controlling(target))
+        channel = self._held.enter_context(
+            open_channel(self._options, self._clock, Costs(), memory)
+        )
+        server = self._tally.serve(channel)
+        server.module_at = partial(_module_at, target)
+        server.start()
+        self._held.callback(server.stop)
+        self.controls.append(control)
+        with suppress(GoneError):
+            control.start()
+        try:
+            if any(probed.left_out for probed in server.probed):
+                self.longest_stop = max(self.longest_stop, put_in_stopped(target, server.probed))
+        except OSError as error:
+            self._tally.notes.append(
+                f"process {target.pid} could not be stopped ({error.strerror}), which most probes "
+                "need without sleds\n  allow deepprof ptrace, or launch the program with it"
+            )
+
+    def add_children(self, pid: int) -> None:
+        for child in _children(pid):
+            with suppress(DeepprofError):
+                target = self._held.enter_context(closing(Target(child)))
+                try:
+                    self.add(target)
+                except DeepprofError as error:
+                    if not target.has_ended:
+                        self._tally.notes.append(f"a child's calls are not here: {error}")
+                self.add_children(child)
+
+
+def cover_process(
+    pid: int, scope: Scope, options: Options, duration_ns: int | None, say: Callable[[str], None]
+) -> Outcome:
+    """Records until the time is up, a signal comes, or the processes go. Call it on the main
+    thread. It leaves the signals that end a recording blocked."""
+    atomic.check_writable(options.output)
+    with closing(Target(pid)) as target, ExitStack() as held:
+        modules = target.modules()
+        if modules[0].machine != platform.machine():
+            raise DeepprofError(f"{modules[0].path} is built for {modules[0].machine}")
+        scope.add(modules)
+        if scope.refusal or (scope.is_empty and not _children(target.pid)):
+            raise scope.refusal or scope.why_empty()
+        clock = Clock()
+        tally = Tally(target.command(), scope, clock, options.output)
+        tally.notes.append(_SINCE_ATTACHING)
+        for module in scope.chosen:
+            tally.designs.of(module, running=True)
+
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOPPING)
+        attachments = _Attachments(tally, options, clock, held)
+        attachments.add(target)
+        if options.follow_children:
+            attachments.add_children(target.pid)
+        if scope.is_empty:
+            raise scope.why_empty()
+        clock.start_run()
+        controls, stop = attachments.controls, attachments.longest_stop
+        say(
+            f"recording process {target.pid}"
+            + f" and {counted(len(controls) - 1, 'descendant')}" * (len(controls) > 1)
+            + f", after stopping it for {duration(stop * 1e9)}" * bool(stop)
+            + "; press Ctrl-C to finish"
+        )
+        deadline = math.inf if duration_ns is None else time.monotonic() + duration_ns / 1e9
+        with tally.saving():
+            while any(one.is_served for one in controls):
+                left = deadline - time.monotonic()
+                if left <= 0 or signal.sigtimedwait(STOPPING, min(left, _POLL_SECONDS)):
+                    break
+        words = DETACHED if controls[0].is_served else "ended, or executed another program"
+        ending = Ending(words, clock.ticks(), 0)
+        for control in controls:
+            try:
+                control.stop()
+            except DeepprofError as error:
+                say(str(error))
+        profile = tally.profile(ending)
+    return Outcome(0, profile, tally.save(profile))

@@ -1,0 +1,91 @@
+"""`deepprof coverage -- COMMAND`."""
+
+import signal
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+
+from deepprof.binary import diagnosis
+from deepprof.binary.elf import NotElfError
+from deepprof.binary.program import Program
+from deepprof.errors import DeepprofError
+from deepprof.profile.model import Costs
+from deepprof.record import caveats, preflight
+from deepprof.record.awaiting import AWAITED, await_descendants, await_program, ending_words
+from deepprof.record.channel import open_channel
+from deepprof.record.clock import Clock
+from deepprof.record.collector import Collector
+from deepprof.record.coverage.scope import Scope
+from deepprof.record.coverage.tally import Tally
+from deepprof.record.launch import launch
+from deepprof.record.options import Options
+from deepprof.record.recording import Ending
+from deepprof.record.run import Outcome
+from deepprof.record.signals import Relay
+
+
+def _check(
+    path: str, environment: Mapping[bytes, bytes], scope: Scope, say: Callable[[str], None]
+) -> None:
+    try:
+        program = Program.load(path, environment)
+    except NotElfError:
+        return  # a script: whatever it starts is followed
+    if obstacle := diagnosis.obstacle(program):
+        raise obstacle
+    scope.add(program.modules)
+    if scope.refusal:
+        raise scope.refusal
+    if scope.is_empty and not program.can_run_other_code([program.executable]):
+        raise scope.why_empty()
+    if scope.is_empty:
+        say("nothing to probe so far; running it anyway, for its plugins and child processes")
+
+
+def cover_command(
+    command: Sequence[str],
+    scope: Scope,
+    options: Options,
+    environment: Mapping[bytes, bytes],
+    say: Callable[[str], None],
+) -> Outcome:
+    """Call it on the main thread. It leaves the signals that it forwards blocked."""
+    path = preflight.find_executable(command[0], environment)
+    preflight.check_output(options.output, path)
+    _check(path, environment, scope, say)
+    clock, lock = Clock(), threading.Lock()
+    tally = Tally(command, scope, clock, options.output)
+    for module in scope.chosen:
+        tally.designs.of(module, running=False)
+
+    with open_channel(options, clock, Costs()) as channel:
+        server = tally.serve(channel)
+        processes = Collector(channel, options, clock, Costs(), server.modules)
+
+        def free_ended() -> None:
+            with lock:
+                processes.survey()
+                processes.harvest_ended()
+
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, AWAITED)
+        clock.start_run()
+        program = launch(path, command, environment, channel, mask)
+        with ExitStack() as running:
+            relay = Relay()
+            running.callback(relay.close)
+            server.start()
+            running.callback(server.stop)
+            running.enter_context(tally.saving(free_ended))
+            status, cpu_ns, told_to_stop = await_program(program, relay)
+            ending = Ending(ending_words(status), clock.ticks(), cpu_ns)
+            if options.follow_children and not told_to_stop:
+                await_descendants(processes, lock, channel, clock, say)
+        free_ended()
+        if not processes.any_process or scope.is_empty:
+            reason = str(scope.why_empty()) if processes.any_process else caveats.NEVER_STARTED
+            error = DeepprofError(reason, *tally.problems(), "no profile was written")
+            return Outcome(status, None, error)
+        if any(has_probes for _, has_probes in processes.running()):
+            tally.notes.append("a child was still running, and its later calls are not here")
+        profile = tally.profile(ending)
+    return Outcome(status, profile, tally.save(profile))
