@@ -103,7 +103,7 @@ class Workbench:
         for process in self._started:
             process.__exit__(None, None, None)
 
-    def build(self, source, *flags, name="program", version=None, sleds=SLEDS):
+    def build(self, source, *flags, name="program", version=None, sleds=SLEDS, compiler=None):
         """`source` is a file under tests/, or else the code itself."""
         if "\n" in str(source):
             file = self.folder / f"{name}.cpp"
@@ -111,7 +111,8 @@ class Workbench:
         else:
             file = TESTS / source
         include = [f"-I{folder}" for folder in (TESTS / "programs", TOP / "native" / "include")]
-        command = [clang(version), "-O2", *sleds, *include, file, "-pthread", *flags, "-o", name]
+        compiler = installed(compiler) if compiler else clang(version)
+        command = [compiler, "-O2", *sleds, *include, file, "-pthread", *flags, "-o", name]
         subprocess.run(command, cwd=self.folder, check=True)
         return f"./{name}"
 
@@ -165,6 +166,19 @@ class Workbench:
         assert all(node["self_ns"] >= 0 for node in report["nodes"])
         report.process = profiled
         return report
+
+    def covered(self, name=PROFILE):
+        """What a coverage profile says of each function, by its short name."""
+        profile = load(str(self.folder / name))
+        pairs = zip(profile.functions, profile.coverage.functions, strict=True)
+        return {function.name: covered for function, covered in pairs}
+
+    def coverage(self, *command, options=(), **keywords):
+        """Also checks that the program ends and prints as it does alone."""
+        probed = self.deepprof("coverage", *options, "--", *command, **keywords)
+        alone = self.run(*command, **keywords)
+        assert (probed.returncode, probed.stdout) == (alone.returncode, alone.stdout), probed.stderr
+        return self.covered()
 
     def refusal(self, *words, status=125, **options):
         """The message of a command that must fail without running anything."""

@@ -3,8 +3,6 @@
 import re
 from typing import NamedTuple
 
-import numpy as np
-
 from deepprof.binary.module import Module
 from deepprof.binary.symbols import START_UP
 
@@ -37,8 +35,8 @@ def entries_of(module: Module) -> dict[int, Entry]:
     for index, (address, size, name) in enumerate(rows):
         if known := found.get(address):
             found[address] = known._replace(size=max(known.size, size))
-        elif address > 0 and name not in START_UP and not _COLD.search(name):
+        elif address > 0 and name not in START_UP and not (".cold" in name and _COLD.search(name)):
             found[address] = Entry(address, index, size)
-    for address in np.setdiff1d(module.sleds["function"], symbols.addresses).tolist():
+    for address in set(module.sleds["function"].tolist()) - set(symbols.addresses.tolist()):
         found[address] = Entry(address, -1, 0)
     return dict(sorted(found.items()))

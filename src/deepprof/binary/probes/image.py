@@ -20,6 +20,12 @@ _USUAL_UNWIND_TABLE = b"\x01\x1b\x03\x3b"
 _MOST_SEGMENTS = 64
 
 
+def distinct(addresses: Addresses) -> Addresses:
+    """np.unique hashes, which takes ten times as long."""
+    ordered = np.sort(addresses)
+    return ordered[np.diff(ordered, prepend=-1) != 0]
+
+
 class Piece(NamedTuple):
     address: int
     data: bytes
@@ -74,7 +80,11 @@ class Image:
             if data.startswith(_USUAL_UNWIND_TABLE) and len(data) >= 12:
                 count = min(int.from_bytes(data[8:12], "little"), (len(data) - 12) // 8)
                 found.append(np.frombuffer(data, "<i4", 2 * count, 12)[::2] + np.int64(address))
-        return np.unique(np.concatenate(found))
+        return distinct(np.concatenate(found))
+
+    def is_start(self, addresses: Addresses) -> NDArray[np.bool_]:
+        found = np.searchsorted(self.starts, addresses)
+        return np.asarray(np.append(self.starts, -1)[found] == addresses)
 
     @cached_property
     def relocations(self) -> formats.Records:

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from deepprof.binary.probes.image import Addresses, Image
+from deepprof.binary.probes.image import Addresses, Image, distinct
 
 _LONGEST_TABLE = 1 << 16
 
@@ -40,15 +40,16 @@ def _branches(image: Image) -> Iterator[Branches]:
 
 def _switch_targets(image: Image, tables: Addresses) -> Iterator[Addresses]:
     """Position-independent code keeps a switch's cases as offsets from the table's own address."""
-    tables = np.unique(tables[tables % 4 == 0])
-    limits = np.append(tables[1:], 2**62)
-    for offset in range(0, 4 * _LONGEST_TABLE, 4):
-        targets = tables + image.words_at(tables + offset)
-        going_on = image.is_code(targets) & (targets != tables) & (tables + offset < limits)
-        tables, limits = tables[going_on], limits[going_on]
-        if not len(tables):
-            return
-        yield targets[going_on]
+    tables = distinct(tables[tables % 4 == 0])
+    limits, read = np.append(tables[1:], 2**62), 0
+    while len(tables) and read < _LONGEST_TABLE:
+        places = tables[:, None] + 4 * np.arange(read, read := 2 * read + 1)
+        offsets = image.words_at(places.ravel()).reshape(places.shape)
+        targets = tables[:, None] + offsets
+        fit = image.is_code(targets.ravel()).reshape(places.shape) & (offsets != 0)
+        fit = np.logical_and.accumulate(fit & (places < limits[:, None]), axis=1)
+        yield targets[fit]
+        tables, limits = tables[fit[:, -1]], limits[fit[:, -1]]
 
 
 class Arrivals:
@@ -72,11 +73,12 @@ class Arrivals:
             if how == "lea":
                 tables.append(targets)
             if how != "jump":
-                found = found[~np.isin(targets[found], image.starts)]
+                found = found[~image.is_start(targets[found])]
             for end, target in zip(ends[found].tolist(), targets[found].tolist(), strict=True):
                 self.branches.setdefault(target, []).append(end)
         for targets in _switch_targets(image, np.concatenate(tables)):
             self.in_tables.update(targets[chosen(targets)].tolist())
         pointers = image.pointers()
         pointers = pointers[chosen(pointers)]
-        self.in_tables.update(pointers[~np.isin(pointers, image.starts)].tolist())
+        self.in_tables.update(pointers[~image.is_start(pointers)].tolist())
+        self.reached = self.in_tables | self.branches.keys()

@@ -114,7 +114,7 @@ class Decoder:
         yield from self._capstone.disasm_lite(code, start) if code else ()
 
     def may_end_a_branch(self, end: int) -> bool:
-        """Whether bytes that read as a branch are one. They are if the code before is unreadable."""
+        """Whether bytes that read as a branch are one. They are, after unreadable code."""
         at, mnemonic = self.start_before(end - 1), ""
         for address, size, text, _ in self._sweep(at, end + LONGEST_INSTRUCTION):
             at, mnemonic = address + size, text

@@ -62,14 +62,17 @@ def _place(opening: _Opening, arrivals: Arrivals, decoder: Decoder, wanted: Want
     under = range(site + 1, site + JUMP_BYTES)
 
     def is_reached(addresses: range, from_inside: bool) -> bool:
-        return any(
-            (start < source <= end) == from_inside and decoder.may_end_a_branch(source)
-            for address in addresses
-            for source in arrivals.branches.get(address, ())
-        ) or (
-            from_inside
-            and any(address in arrivals.in_tables for address in addresses)
-            and decoder.may_jump_indirectly(start, end)
+        return not arrivals.reached.isdisjoint(addresses) and (
+            any(
+                (start < source <= end) == from_inside and decoder.may_end_a_branch(source)
+                for address in addresses
+                for source in arrivals.branches.get(address, ())
+            )
+            or (
+                from_inside
+                and any(address in arrivals.in_tables for address in addresses)
+                and decoder.may_jump_indirectly(start, end)
+            )
         )
 
     if is_reached(under, from_inside=False):
