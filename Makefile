@@ -6,7 +6,7 @@ RUNTIME := pyproject.toml CMakeLists.txt $(wildcard native/*.* native/*/*.* nati
 C_CODE = $(shell find native examples benchmarks tests -name '*.[ch]' -o -name '*.cpp')
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-matrix lint real-programs bench bench-live stress clean
+.PHONY: demo test test-matrix lint real-programs bench bench-live bench-coverage stress clean
 .NOTPARALLEL:
 
 demo: needs-demo .venv/installed
@@ -42,6 +42,9 @@ bench: needs-sources needs-bench .venv/installed-bench
 
 bench-live: needs-sources .venv/installed
 	$(BIN)/python -m benchmarks.live
+
+bench-coverage: needs-demo needs-mariadb .venv/installed
+	$(BIN)/python -m benchmarks.coverage
 
 stress: needs-demo .venv/installed
 	$(BIN)/python -m benchmarks.stress

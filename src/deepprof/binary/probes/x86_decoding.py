@@ -113,15 +113,13 @@ class Decoder:
         code = self._image.code_at(start, end - start)
         yield from self._capstone.disasm_lite(code, start) if code else ()
 
-    def may_end_a_branch(self, end: int) -> bool:
+    def may_branch(self, end: int, target: int) -> bool:
         """Whether bytes that read as a branch are one. They are, after unreadable code."""
-        at, mnemonic = self.start_before(end - 1), ""
-        for address, size, text, _ in self._sweep(at, end + LONGEST_INSTRUCTION):
-            at, mnemonic = address + size, text
-            if at >= end:
-                break
-        name = mnemonic.rpartition(" ")[2]
-        return at < end or (at == end and name.startswith(("j", "call", "lea", *_SHORT_ONLY)))
+        start = self.start_before(end - 1)
+        for address, size, _, operands in self._sweep(start, end + LONGEST_INSTRUCTION):
+            if address + size >= end:
+                return address + size == end and (operands == f"{target:#x}" or "rip" in operands)
+        return True
 
     def may_jump_indirectly(self, start: int, end: int) -> bool:
         at = start

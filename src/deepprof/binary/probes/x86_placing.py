@@ -64,7 +64,7 @@ def _place(opening: _Opening, arrivals: Arrivals, decoder: Decoder, wanted: Want
     def is_reached(addresses: range, from_inside: bool) -> bool:
         return not arrivals.reached.isdisjoint(addresses) and (
             any(
-                (start < source <= end) == from_inside and decoder.may_end_a_branch(source)
+                (start < source <= end) == from_inside and decoder.may_branch(source, address)
                 for address in addresses
                 for source in arrivals.branches.get(address, ())
             )

@@ -1,0 +1,162 @@
+"""Coverage of the system's own MariaDB under sysbench, and the cost of a counted call."""
+
+import getpass
+import re
+import signal
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+
+from benchmarks import results
+from benchmarks.results import Target
+from benchmarks.workshop import DEEPPROF, TOP, calls_of, compile_program, report, require, run
+
+_SERVER = "/usr/sbin/mariadbd"
+_STARTS, _PAIRS, _TRANSACTIONS = 5, 30, 400
+
+
+class Server:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.socket, self.pid = folder, folder / "socket", 0
+        folder.mkdir()
+
+    @contextmanager
+    def running(self, *prefix: object) -> Iterator[float]:
+        """Gives the seconds until it took connections."""
+        options = {"datadir": self.folder, "socket": self.socket, "user": getpass.getuser()}
+        options |= {"innodb-flush-log-at-trx-commit": 0, "log-error": self.folder / "log"}
+        words = [*prefix, _SERVER, "--no-defaults", "--skip-networking", "--skip-grant-tables"]
+        words += [f"--{name}={value}" for name, value in options.items()]
+        began, quiet = time.monotonic(), subprocess.DEVNULL
+        with subprocess.Popen(map(str, words), stderr=quiet) as process:
+            try:
+                while not self.socket.exists():
+                    if process.poll() is not None:
+                        require(False, "the server started")
+                    time.sleep(0.005)
+                self.pid = process.pid
+                yield time.monotonic() - began
+            finally:
+                process.terminate()
+
+    def ask(self, query: str) -> str:
+        return run("mariadb", "--no-defaults", "-S", self.socket, "-Ne", query).stdout
+
+    def sysbench(self, step: str) -> str:
+        options = [f"--mysql-socket={self.socket}", "--table-size=10000", "--threads=2"]
+        limits = [f"--events={_TRANSACTIONS}", "--time=0"]
+        return run("sysbench", "oltp_read_write", *options, *limits, step).stdout
+
+    def prepare(self) -> None:
+        self.ask("create database sbtest")
+        self.sysbench("prepare")
+
+    def throughput(self) -> float:
+        return float(re.search(r"transactions:.*\(([\d.]+) per", self.sysbench("run"))[1])
+
+    def rows_inserted(self) -> int:
+        return int(self.ask("show global status like 'Handler_write'").split()[1])
+
+
+@contextmanager
+def _attached(server: Server, *options: object) -> Iterator[float]:
+    words, began = [DEEPPROF, "coverage", "-p", server.pid, *options], time.monotonic()
+    with subprocess.Popen(map(str, words), stderr=subprocess.PIPE, text=True) as process:
+        said = process.stderr.readline()
+        require("recording process" in said, said.strip())
+        yield time.monotonic() - began
+        process.send_signal(signal.SIGINT)
+        process.communicate()
+
+
+def _seconds_to_start(server: Server, *prefix: object) -> float:
+    with server.running(*prefix) as seconds:
+        return seconds
+
+
+def _warm_up(probed: Server, plain: Server) -> None:
+    for server in (probed, plain) * 5:
+        server.throughput()
+    while psutil.Process(probed.pid).cpu_percent(1) > 5:
+        continue
+
+
+def _mariadb(folder: Path) -> Iterator[Target]:
+    probed, plain, profile = Server(folder / "probed"), Server(folder / "plain"), folder / "profile"
+    coverage = (DEEPPROF, "coverage", "-o", profile)
+    for server in (probed, plain):
+        with server.running():
+            server.prepare()
+    delays = [
+        _seconds_to_start(probed, *coverage, "--") - _seconds_to_start(probed)
+        for _ in range(_STARTS)
+    ]
+    yield Target("added to the server's start", statistics.median(delays), 3, unit=" s")
+
+    with probed.running(*coverage, "--"), plain.running():
+        _warm_up(probed, plain)
+        ratios = []
+        for pair in range(_PAIRS):
+            rates = {s: s.throughput() for s in (probed, plain)[:: 1 if pair % 2 else -1]}
+            ratios.append(rates[probed] / rates[plain])
+    functions = report(profile)["functions"]
+    yield Target("throughput against an unprobed server", statistics.median(ratios), least=0.98)
+    error = 1.25 * statistics.stdev(ratios) / _PAIRS**0.5
+    yield Target("its standard error", error)
+    own = [one for one in functions if one["module"].endswith("mariadbd")]
+    yield Target("functions of mariadbd", len(own), unit="")
+    yield Target("of those, hit", sum(one["hit"] is True for one in own), unit="")
+    yield Target("not probed", sum(one["hit"] is None for one in own), unit="")
+
+    with probed.running():
+        with _attached(probed, "-o", profile) as seconds:
+            probed.throughput()
+        yield Target("from `coverage -p` until all probes are in", seconds, 3, unit=" s")
+        before = probed.rows_inserted()
+        with _attached(probed, "-o", profile, "--counts", "--only", "ha_*"):
+            probed.throughput()
+        rows = probed.rows_inserted() - before
+    counted = calls_of(report(profile), "ha_innobase::write_row")
+    require(counted == rows > 0, f"write_row: {counted} calls, {rows} rows")
+
+
+def _ns(*command: object) -> float:
+    return float(re.search(r"([\d.]+) ns", run(*command).stdout)[1])
+
+
+def _counted_calls(folder: Path) -> Iterator[Target]:
+    sleds = compile_program("counted.c", folder=folder / "sleds")
+    stock = compile_program("counted.c", "-fno-xray-instrument", folder=folder / "stock")
+    counting = (DEEPPROF, "coverage", "--counts", "-o", folder / "profile", "--")
+    script = f"uprobe:{stock}:trivial /pid == cpid/ {{ @ = count(); }}"
+    rounds = [
+        (
+            _ns(*counting, sleds, 2_000_000),
+            _ns(*counting, stock, 2_000_000),
+            _ns("bpftrace", "-e", script, "-c", f"{stock} 10000"),
+            _ns(stock, 2_000_000),
+        )
+        for _ in range(5)
+    ]
+    require(calls_of(report(folder / "profile"), "trivial") == 30_000_000, "the count is exact")
+    with_sleds, without, bpftrace, alone = map(statistics.median, zip(*rounds, strict=True))
+    yield Target("a trivial call, alone", alone, unit=" ns")
+    yield Target("counted, with sleds", with_sleds, 10, unit=" ns")
+    yield Target("counted, without sleds", without, unit=" ns")
+    yield Target("counted by bpftrace, against that", bpftrace / without, least=100)
+
+
+def targets() -> Iterator[Target]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield from _counted_calls(Path(folder))
+        yield from _mariadb(Path(folder))
+
+
+if __name__ == "__main__":
+    results.write_targets("coverage", targets(), TOP / "docs" / "coverage.md")
