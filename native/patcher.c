@@ -76,7 +76,7 @@ bool patcher_protect_code(const struct module *module, bool writable) {
     uintptr_t start = module->bias + segment->p_vaddr;
     if (segment->p_type == PT_LOAD && (segment->p_flags & (PF_X | PF_W)) == PF_X)
       done &= patcher_protect(start, start + segment->p_memsz,
-                      PROT_READ | PROT_EXEC | (writable ? PROT_WRITE : 0));
+                              PROT_READ | PROT_EXEC | (writable ? PROT_WRITE : 0));
   }
   return done;
 }

@@ -42,7 +42,7 @@ def by_gcov(shared_bench):
     [
         (["-O0"], STOCK, []),
         (["-O0", "-no-pie"], STOCK, COUNTS),
-        (["-fcf-protection", "-fno-plt", "-fno-ipa-icf"], STOCK, COUNTS),
+        (["-fcf-protection", "-fno-plt", "-fno-ipa-icf", "-fno-ipa-sra"], STOCK, COUNTS),
         ([], {"sleds": ()}, COUNTS),
         ([], {"sleds": SLEDS}, []),
         ([], {"sleds": SLEDS}, COUNTS),
@@ -137,8 +137,8 @@ def test_threads_that_race_to_the_first_hits(bench):
 
 
 def test_libraries_plugins_and_children(bench):
-    shared = ("-shared", "-fPIC")
-    bench.build("\nLEAF(linked) LEAF(unused)", *shared, "-s", name="liblinked.so", **STOCK)
+    shared, whole = ("-shared", "-fPIC"), "-O0"
+    bench.build("\nLEAF(linked) LEAF(unused)", *shared, whole, "-s", name="liblinked.so", **STOCK)
     bench.build("\nLEAF(plugged) LEAF(idle)", *shared, name="plugin.so")
     program = bench.build(
         """
@@ -157,6 +157,7 @@ def test_libraries_plugins_and_children(bench):
           raise(SIGKILL);
         }""",
         "./liblinked.so",
+        whole,
         **STOCK,
     )
     covered = bench.coverage(program, options=COUNTS)

@@ -26,6 +26,7 @@ volatile bool trapped;
 void *spin(void *) {
   for (long x = 0;; x++)
     if (busy(x) != x + 1) abort();
+    else if (x % 100000 == 0) usleep(500);
 }
 void *wait_for_nothing(void *) {
   epoll_event event;
@@ -52,7 +53,7 @@ int main(int count, char **) {
 
 def start(bench, *words, **options):
     program = bench.build(SERVER, "-fno-ipa-icf", compiler="g++", sleds=())
-    server = bench.start("nice", "-n", "15", *options.get("prefix", ()), program, *words)
+    server = bench.start(*options.get("prefix", ()), program, *words)
     assert server.stdout.readline()
     return server
 

@@ -57,7 +57,8 @@ int main(int count, char **) {
       raise(SIGUSR1), empty();
     }
   }
+  static shapes::Shape plain;
   if (count > 5)
-    never(), shapes::twice(1.0 * count);
+    shape = &plain, never(), shapes::twice(1.0 * count);
   printf("%ld\n", sum);
 }

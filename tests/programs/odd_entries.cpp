@@ -72,10 +72,10 @@ FN long plain(long) { return 8; }
 int main() {
   unsigned long digest = 0;
   for (long x = 1; x <= 3; x++) {
-    for (function *one : (function *[]){loads, compares, branches, jumps, jumps_by_table,
-                                        without_size, calls, calls_by_table, loops_inside,
-                                        loops_to_start, switches, entered_twice, enters_another,
-                                        sets_flags, across_lines, last_in_line, cramped, alias}) {
+    for (function *one :
+         (function *[]){loads, compares, branches, jumps, jumps_by_table, without_size, calls,
+                        calls_by_table, loops_inside, loops_to_start, switches, entered_twice,
+                        enters_another, sets_flags, across_lines, last_in_line, cramped, alias}) {
       try {
         digest = digest * 31 + one(x);
       } catch (long) {

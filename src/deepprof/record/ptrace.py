@@ -41,6 +41,12 @@ class Stopped:
             self.registers["rip"] -= _SYSCALL_BYTES
         self.registers["call"] = -1
 
+    @property
+    def goes_on_at(self) -> list[int]:
+        """A system call is made again, unless a signal ends it."""
+        here = self.registers["rip"]
+        return [here] if self.waiting_in is None else [here, here + _SYSCALL_BYTES]
+
     def store(self) -> None:
         self._raw[0 : len(self.registers)] = list(self.registers.values())
         _ptrace(_SET_REGISTERS, self._tid, self._raw)
@@ -92,8 +98,8 @@ def stopped(tid: int) -> Iterator[Stopped | None]:
 
 
 @contextmanager
-def all_stopped(threads: Callable[[], list[int]]) -> Iterator[list[dict[str, int]]]:
-    """Gives the registers of each of a process's living threads. Raises OSError."""
+def all_stopped(threads: Callable[[], list[int]]) -> Iterator[list[Stopped]]:
+    """Gives each of a process's living threads. Raises OSError."""
     with _holding() as signals:
         found, tried = [], set[int]()
         while new := [tid for tid in threads() if tid not in tried]:
@@ -109,5 +115,5 @@ def all_stopped(threads: Callable[[], list[int]]) -> Iterator[list[dict[str, int
                 # The first thread's end is told only after the others'.
                 for tid in reversed([tid for tid in new if tid in signals]):
                     with suppress(ProcessLookupError, ChildProcessError, FileNotFoundError):
-                        found.append((_await_stop(tid, signals) or Stopped(tid)).registers)
+                        found.append(_await_stop(tid, signals) or Stopped(tid))
         yield found

@@ -11,12 +11,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from deepprof.binary.probes.image import Addresses
 from deepprof.binary.probes.x86_decoding import JUMP_BYTES
 from deepprof.record import ptrace
 from deepprof.record.coverage.server import Probed
 from deepprof.record.target import Target
 
-_TRIES = 5
+_TRIES, _MOST_TRIES = 2, 30
 _DEEPEST_STACK = 8 << 20
 _JUMP = 0xE9
 # Probes this close together are written at once.
@@ -54,7 +55,10 @@ class _Patch:
             return False
         return seen == probed.design.assembled.code[at : at + 16]
 
-    def write(self, words: np.ndarray[tuple[int], np.dtype[np.int64]]) -> None:
+    def holds(self, addresses: Addresses) -> bool:
+        return bool(np.isin(self._pauses, addresses).any())
+
+    def write(self, words: Addresses) -> None:
         """`words` are the addresses that some thread may go on at."""
         if not self._still_has_its_stubs():
             return
@@ -74,10 +78,10 @@ class _Patch:
             del self._probed.left_out[number]
 
 
-def _stack_words(target: Target, memory: int, threads: Sequence[dict[str, int]]) -> bytes:
+def _stack_words(target: Target, memory: int, threads: Sequence[ptrace.Stopped]) -> bytes:
     ends, parts = [mapping.end for mapping in target.mappings()], []
-    for registers in threads:
-        start = registers["rsp"] // 8 * 8
+    for thread in threads:
+        start = thread.registers["rsp"] // 8 * 8
         index = bisect.bisect_right(ends, start)
         if start > 0 and index < len(ends):
             parts.append(os.pread(memory, min(ends[index] - start, _DEEPEST_STACK), start))
@@ -92,7 +96,7 @@ def put_in_stopped(target: Target, modules: Sequence[Probed]) -> float:
 
     memory, longest = os.open(target.folder / "mem", os.O_RDWR), 0.0
     try:
-        for attempt in range(_TRIES):
+        for attempt in range(_MOST_TRIES):
             waiting = [
                 probed
                 for probed in modules
@@ -101,16 +105,17 @@ def put_in_stopped(target: Target, modules: Sequence[Probed]) -> float:
             ]
             if not (patches := [_Patch(probed, memory) for probed in waiting]):
                 break
-            time.sleep(0.002 * attempt**2)
+            time.sleep(0.005 * attempt)
             began = time.monotonic()
             with ptrace.all_stopped(living) as threads:
                 words = np.frombuffer(_stack_words(target, memory, threads), np.int64)
-                # One that was in a system call will make it again, or go on after it.
-                here = [registers["rip"] + past for registers in threads for past in (0, 2)]
-                words = np.concatenate([words, here])
+                here = np.array([at for thread in threads for at in thread.goes_on_at], np.int64)
                 for patch in patches:
-                    patch.write(words)
+                    patch.write(np.concatenate([words, here]))
             longest = max(longest, time.monotonic() - began)
+            # What a stack holds may stay there, but a thread moves on.
+            if attempt >= _TRIES and not any(patch.holds(here) for patch in patches):
+                break
     finally:
         os.close(memory)
     return longest
