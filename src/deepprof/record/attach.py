@@ -122,8 +122,7 @@ def attached(
         control, memory = held.enter_context(controlling(target))
         channel = held.enter_context(open_channel(options, clock, costs, memory))
         recording = Recording(command, options, selection, channel, clock, costs, say)
-        recording.plans.module_at = lambda _, address: target.module_at(address)
-        recording.collector.only_pid = target.pid
+        recording.plans.module_at, recording.collector.only_pid = target.module_at, target.pid
         nested = target.local_tid(target.pid) != target.pid
         recording.observe(target.threads(), target.local_tid if nested else None)
         held.callback(recording.close)

@@ -4,6 +4,7 @@ import abc
 import os
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import closing
 from typing import Any
 
 from deepprof.binary.elf import FileIdentity
@@ -11,6 +12,7 @@ from deepprof.binary.module import Module
 from deepprof.errors import DeepprofError
 from deepprof.record.channel import Channel, futex_wait, futex_wake
 from deepprof.record.layout import RUNTIME_PATH, ffi, runtime
+from deepprof.record.target import Target
 
 _LONGEST_PATH = 8192
 
@@ -23,8 +25,10 @@ class ModuleServer(threading.Thread, abc.ABC):
         self.modules: dict[int, Module] = {}
         """By their index in the shared header."""
         self.problems: list[str] = []
-        self.module_at: Callable[[int, int], Module | None] = lambda _pid, _address: None
+        self.module_at: Callable[[int], Module | None] = lambda _: None
         """Finds the file at an address of a process that was attached to."""
+        self.own_pid = 0
+        """Of that process, if children that it forks may ask too."""
         self.on_doorbell: Callable[[], None] = lambda: None
         self._channel = channel
         self._known = {module.identity: module for module in known}
@@ -72,9 +76,15 @@ class ModuleServer(threading.Thread, abc.ABC):
             request.state = runtime.DP_MODULE_ANSWERED
             futex_wake(ffi.addressof(request, "state"))
 
+    def _module_at(self, pid: int, address: int) -> Module | None:
+        if self.own_pid in (0, pid):
+            return self.module_at(address)
+        with closing(Target(pid)) as child:
+            return child.module_at(address)
+
     def _module(self, request: Any) -> Module | None:
         if request.address:
-            module = self.module_at(request.pid, request.address)
+            module = self._module_at(request.pid, request.address)
             return module and (self._known.get(module.identity) or self._learn(module))
         identity = FileIdentity(request.device, request.inode, request.size, request.modified_ns)
         if identity not in self._known:

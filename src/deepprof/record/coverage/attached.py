@@ -7,11 +7,9 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
-from functools import partial
 
 import psutil
 
-from deepprof.binary.module import Module
 from deepprof.errors import DeepprofError
 from deepprof.profile import atomic
 from deepprof.profile.model import Costs
@@ -31,14 +29,6 @@ from deepprof.text import counted, duration
 
 _POLL_SECONDS = 0.1
 _SINCE_ATTACHING = "only calls that began after attaching are seen: main, say, shows as never run"
-
-
-def _module_at(target: Target, pid: int, address: int) -> Module | None:
-    """A child that it has forked since may be the one that asks."""
-    if pid != target.pid and target.local_tid(target.pid) == target.pid:
-        with closing(Target(pid)) as child:
-            return child.module_at(address)
-    return target.module_at(address)
 
 
 def _children(pid: int) -> list[int]:
@@ -61,7 +51,9 @@ class _Attachments:
             open_channel(self._options, self._clock, Costs(), memory)
         )
         server = self._tally.serve(channel)
-        server.module_at = partial(_module_at, target)
+        server.module_at = target.module_at
+        # In a pid namespace of its own, it knows its children by other numbers.
+        server.own_pid = target.pid * (target.local_tid(target.pid) == target.pid)
         server.start()
         self._held.callback(server.stop)
         self.controls.append(control)
