@@ -1,3 +1,4 @@
+import shutil
 import signal
 
 import pytest
@@ -5,7 +6,7 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("harness")
 
-from harness import Workbench  # noqa: E402
+from harness import Workbench, installed  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -36,3 +37,16 @@ def shared_bench(tmp_path_factory):
     """For programs and profiles that a whole file of tests reads."""
     with Workbench(tmp_path_factory.mktemp("shared")) as workbench:
         yield workbench
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(
+            executable_path=shutil.which(installed("chromium")),
+            args=["--disable-background-networking"],
+        )
+        yield chromium.new_context(viewport={"width": 1280, "height": 900}, offline=True)
+        chromium.close()

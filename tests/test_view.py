@@ -2,7 +2,6 @@
 
 import io
 import os
-import shutil
 import stat
 from dataclasses import replace
 from pathlib import Path
@@ -10,11 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import strategies
-from harness import PROFILE, eventually, installed
+from harness import PROFILE, eventually
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pages import made_up, opened
-from playwright.sync_api import sync_playwright
 
 from deepprof.analysis.bands import Bands
 from deepprof.analysis.summary import function_totals
@@ -35,17 +33,6 @@ KEPT void serve(int i) { work(); if (i % 100 == 50) flush(); }
 KEPT void tidy() { tiny(); }
 int main() { for (int i = 0; i < 500; i++) serve(i); tidy(); }
 """
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(
-            executable_path=shutil.which(installed("chromium")),
-            args=["--disable-background-networking"],
-        )
-        yield chromium.new_context(viewport={"width": 1280, "height": 900}, offline=True)
-        chromium.close()
 
 
 @pytest.fixture(scope="module")

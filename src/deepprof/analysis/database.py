@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
@@ -11,6 +11,7 @@ import numpy as np
 import orjson
 
 from deepprof.analysis import payloads, sql_points, sql_schema, sql_texts
+from deepprof.analysis.coverage.summary import functions_of
 from deepprof.analysis.sql_numbers import Columns, Numbers
 from deepprof.analysis.sql_paths import PathTexts
 from deepprof.errors import DeepprofError
@@ -65,6 +66,7 @@ class Database(contextlib.ExitStack):
         runs, paths, known = list[sql_texts.Row](), list[PathTexts](), dict[Any, str]()
         # Other schemas are left out of SHOW TABLES.
         self.connection.execute("create schema stored")
+        has_coverage, tables = False, [table for table in tables if table != "coverage"]
         for source, (label, profile) in enumerate(profiles):
             runs += sql_texts.run_rows(profile, source, printable(label))
             if any("deepprof_path" in sql_schema.VIEWS[table] for table in tables):
@@ -74,7 +76,12 @@ class Database(contextlib.ExitStack):
                 self._store(table, source, getattr(numbers, table)(), functions)
             for table, stored in sql_points.STORED.items():
                 if any(f"stored.{table} " in sql_schema.VIEWS[view] for view in tables):
-                    self._store_list(table, source, stored, profile)
+                    rows = stored.rows(profile.instrumentation)
+                    self._store_list(table, source, stored.types, rows, exists=source > 0)
+            if profile.coverage:
+                covered = functions_of(profile)
+                self._store_list("coverage", source, sql_schema.COVERED, covered, has_coverage)
+                has_coverage = True
         if not runs:
             raise DeepprofError("there is no profile to query", "name at least one")
 
@@ -86,11 +93,18 @@ class Database(contextlib.ExitStack):
         names = [sql_texts.name_row(number, *key) for key, number in self._names.items()]
         self._store_text("names", sql_schema.NAME, names)
         self._store_text("runs", sql_schema.RUN, runs)
-        for table in tables:
-            self.connection.execute(f"create view {table} as {sql_schema.VIEWS[table]}")
+        views = {table: sql_schema.VIEWS[table] for table in tables}
+        if has_coverage:
+            views = {"coverage": sql_schema.COVERAGE_VIEW} | views
+        if has_coverage and "functions" in views:
+            views["functions"] = f"({views['functions']}) union all by name from coverage"
+        for table, query in views.items():
+            self.connection.execute(f"create view {table} as {query}")
 
     def _numbered(self, profile: Profile) -> tree.Integers:
-        keys = ((f, sql_texts.module_of(profile, f)) for f in profile.functions)
+        keys = (
+            (f, sql_texts.module_of(profile, f)) for f in profile.functions * (not profile.coverage)
+        )
         return tree.integers([self._names.setdefault(key, len(self._names)) for key in keys])
 
     def _store(self, table: str, source: int, columns: Columns, functions: tree.Integers) -> None:
@@ -120,15 +134,14 @@ class Database(contextlib.ExitStack):
         )
 
     def _store_list(
-        self, table: str, source: int, stored: sql_points.Stored, profile: Profile
+        self, table: str, source: int, columns: dict[str, str], rows: Sequence[object], exists: bool
     ) -> None:
-        rows = stored.rows(profile.instrumentation)
-        types = orjson.dumps([stored.types]).decode()
+        types = orjson.dumps([columns]).decode()
         # In pieces, since DuckDB takes many times a document's size to parse it.
         for first in range(0, len(rows) or 1, _ROWS_AT_ONCE):
             piece = rows[first : first + _ROWS_AT_ONCE]
             self._run(
-                f"""{_adding_to(table, exists=bool(source or first))}
+                f"""{_adding_to(table, exists or first > 0)}
                 select {source}::bigint as source,
                     unnest(range({first}, {first + len(piece)})) as number,
                     unnest(from_json(?, ?), max_depth := 2)""",

@@ -12,6 +12,7 @@ from dataclasses import astuple, replace
 import orjson
 
 from deepprof.analysis import fleet_runs
+from deepprof.analysis.coverage.merging import merge_coverage
 from deepprof.analysis.fleet_functions import Census
 from deepprof.analysis.fleet_order import in_order, with_distinct_timelines
 from deepprof.analysis.fleet_points import TraceLog
@@ -55,6 +56,10 @@ class _Survey:
         self._files = list[tuple[str, bytes]]()
         for path in paths:
             profile = file.load(path)
+            if profile.coverage:
+                raise DeepprofError(
+                    f"{path} holds coverage, and others call trees", "merge each kind apart"
+                )
             if (largest := largest + _largest_sum(profile.tables)) >= _LARGEST_SUM:
                 raise DeepprofError(
                     f"with {path}, a count or a time in nanoseconds would pass 2^62",
@@ -121,6 +126,8 @@ def _sum(parts: Iterable[Tables], runs: Sequence[Run]) -> Tables:
 def merge_files(paths: Sequence[str]) -> Profile:
     if not paths:
         raise DeepprofError("there is nothing to merge", "name at least one profile")
+    if file.load(paths[0]).coverage:
+        return merge_coverage(paths)
     survey = _Survey(paths)
     tables = in_order(_sum(survey.renumbered(), survey.runs))
     processes = sorted(survey.processes, key=lambda process: (process.part, astuple(process)))

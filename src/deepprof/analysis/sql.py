@@ -69,7 +69,7 @@ def _explained(error: duckdb.Error) -> DeepprofError:
     said = re.sub(r"(Table with name .*)\nDid you mean .*", r"\1", str(error))
     return DeepprofError(
         *(line for line in said.splitlines() if line.strip()),
-        f"the tables are: {', '.join(TABLES)}",
+        f"the tables are: {', '.join(TABLES)}, and with a coverage profile, coverage",
         "list the columns of one with: deepprof sql 'describe nodes'",
     )
 

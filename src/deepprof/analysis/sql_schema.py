@@ -76,6 +76,22 @@ VIEWS |= sql_points.VIEWS
 NUMBERED = tuple(_NUMBERED)
 TABLES = tuple(VIEWS)
 
+# These are there only with a coverage profile, whose rows are then among the `functions` too.
+COVERAGE_VIEW = """
+    select n.* exclude (source, number, build_id), p.profile, p.host, p.started, n.build_id
+    from stored.coverage n join stored.runs p on p.source = n.source and p.part = -1
+    order by n.rowid"""
+COVERAGE_TABLES = ("coverage", "runs", "warnings")
+COVERED = {
+    "name": "VARCHAR",
+    "hit": "BOOLEAN",
+    "calls": "BIGINT",
+    **dict.fromkeys(("state", "reason", "signature", "symbol", "namespace", "module"), "VARCHAR"),
+    "build_id": "VARCHAR",
+    "address": "UBIGINT",
+    "file": "VARCHAR",
+    "line": "BIGINT",
+}
 NAME = {
     "number": "BIGINT",
     **dict.fromkeys(("name", "signature", "symbol", "module", "build_id", "file"), "VARCHAR"),

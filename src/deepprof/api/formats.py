@@ -7,5 +7,7 @@ SUFFIXES = {
     "pprof": ".pb.gz",
     "parquet": ".parquet",
     "html": ".html",
+    "lcov": ".info",
 }
+FOR_COVERAGE = ("lcov", "html", "parquet")
 VALUES = ("time", "calls")

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from deepprof.analysis.coverage.summary import FunctionCoverage, functions_of
 from deepprof.analysis.explain import explain
 from deepprof.analysis.explanation import Explanation
 from deepprof.api import formats, views
@@ -14,6 +15,7 @@ from deepprof.errors import DeepprofError
 from deepprof.profile import atomic, correction, file, model
 
 if TYPE_CHECKING:
+    from deepprof.analysis.coverage.diff import CoverageDiff
     from deepprof.analysis.diff import Diff
 
 Path = str | os.PathLike[str]
@@ -52,19 +54,40 @@ class Profile:
         """The slowest first."""
         return views.timelines(self._forest)
 
+    @cached_property
+    def coverage(self) -> list[FunctionCoverage]:
+        """Each function of a coverage profile."""
+        return functions_of(self.data)
+
+    @property
+    def main_table(self) -> str:
+        """The one that a Parquet stream holds unless another is named."""
+        return "coverage" if self.data.coverage else "nodes"
+
     def raw(self) -> "Profile":
         """The same, with the hooks' own cost left in its times."""
         return Profile(correction.uncorrected(self.data), self.path)
 
     def explain(self, slow: str = "p99") -> Explanation:
         """`slow` is a percentile, or a duration such as "5ms"."""
+        if self.data.coverage:
+            raise DeepprofError("coverage has no times to explain", "record with deepprof run")
         return explain(self.data, str(slow))
 
     def diff(self, new: "Profile | Path") -> "Diff":
         """What changed from this profile to `new`."""
         from deepprof.analysis.diff import diff
 
-        return diff(self.data, (new if isinstance(new, Profile) else load(new)).data)
+        other = new if isinstance(new, Profile) else load(new)
+        if self.data.coverage or other.data.coverage:
+            raise DeepprofError("coverage has no times to compare", "use diff_coverage")
+        return diff(self.data, other.data)
+
+    def diff_coverage(self, new: "Profile | Path") -> "CoverageDiff":
+        """Which functions ran in `new` and not here, and the other way round."""
+        from deepprof.analysis.coverage.diff import diff_coverage
+
+        return diff_coverage(self.data, (new if isinstance(new, Profile) else load(new)).data)
 
     def save(self, path: Path) -> None:
         file.save(self.data, os.fspath(path))
@@ -81,8 +104,13 @@ class Profile:
             )
         if table is not None and format != "parquet":
             raise DeepprofError(f"{format} has no tables", "only parquet takes a table")
+        if self.data.coverage and format not in formats.FOR_COVERAGE:
+            raise DeepprofError(
+                f"{format} is for call trees, and the profile holds coverage",
+                f"export it as one of: {', '.join(formats.FOR_COVERAGE)}",
+            )
         module = importlib.import_module(f"deepprof.export.{format}")
-        options = {"folded": [value], "parquet": [table or "nodes"]}.get(format, [])
+        options = {"folded": [value], "parquet": [table or self.main_table]}.get(format, [])
         if isinstance(output, io.TextIOBase):
             raise DeepprofError("an export is bytes", "give a path, or a stream opened with 'wb'")
         if not isinstance(output, str | os.PathLike):

@@ -3,12 +3,10 @@
 import argparse
 
 from deepprof.cli.arguments import NAME_HELP, add_command, add_process, command_of, say
-from deepprof.cli.gates import gate_percentage
+from deepprof.cli.gates import add_gate, gate_status
 from deepprof.cli.recording import add_output, end_as, show_outcome
 from deepprof.cli.run import OWN_FAILURE
 from deepprof.errors import DeepprofError
-
-_FAILED_GATE = 1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,8 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     text = "only files whose name fits (default: all but the C and C++ libraries); repeatable"
     add("--module", action="append", default=[], metavar="GLOB", help=text)
     add("--counts", action="store_true", help="count every call, rather than note the first")
-    text = "end with status 1 if fewer than this many of the probed functions ran"
-    add("--fail-under", type=gate_percentage, metavar="PCT", help=text)
+    add_gate(parser)
     add_output(parser)
     add("--no-children", action="store_true", help="do not follow child processes")
     add_process(parser, required=False)
@@ -55,12 +52,5 @@ def execute(arguments: argparse.Namespace) -> int:
             find_pid(arguments.process), scope, options, arguments.duration, say
         )
     show_outcome(outcome, options.output)
-
-    from deepprof.analysis.coverage import shortfall
-
-    least = arguments.fail_under
-    if message := least and outcome.profile and shortfall(outcome.profile, least):
-        say(message)
-    return end_as(
-        outcome.status or OWN_FAILURE * bool(outcome.error) or _FAILED_GATE * bool(message)
-    )
+    gate = gate_status(outcome.profile, arguments.fail_under)
+    return end_as(outcome.status or OWN_FAILURE * bool(outcome.error) or gate)

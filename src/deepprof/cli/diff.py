@@ -1,4 +1,4 @@
-"""Compare two profiles, path by path."""
+"""Compare two profiles, path by path, or two of coverage."""
 
 import argparse
 import sys
@@ -15,7 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--fail-above",
         type=percentage,
         metavar="PCT",
-        help="exit with 1 if a root got slower by more than this, such as 10%%, beyond noise",
+        help="exit with 1 if a root got slower by more than this, such as 10%%, beyond noise; "
+        "for coverage, if more than this share of the functions that ran no longer do",
     )
     add_raw(parser)
     parser.add_argument("--json", action="store_true", help="everything, for programs")
@@ -26,18 +27,24 @@ def execute(arguments: argparse.Namespace) -> int:
 
     import orjson
 
+    from deepprof.analysis.coverage.diff import CoverageDiff
     from deepprof.api.profile import load
+    from deepprof.report.coverage_diff import show_coverage_diff
     from deepprof.report.diff import show_diff
     from deepprof.report.screen import Screen
 
     with ThreadPoolExecutor() as threads:
         old, new = threads.map(load, (arguments.old, arguments.new))
-    diff = old.raw().diff(new.raw()) if arguments.raw else old.diff(new)
+    if arguments.raw:
+        old, new = old.raw(), new.raw()
+    diff = old.diff_coverage(new) if old.data.coverage or new.data.coverage else old.diff(new)
     failures = diff.failures(arguments.fail_above) if arguments.fail_above else []
     doubts = diff.doubts(arguments.fail_above) if arguments.fail_above else []
     if arguments.json:
         document = vars(diff) | {"failures": failures, "doubts": doubts}
         sys.stdout.buffer.write(orjson.dumps(document, option=orjson.OPT_APPEND_NEWLINE))
+    elif isinstance(diff, CoverageDiff):
+        show_coverage_diff(Screen(sys.stdout), diff)
     else:
         show_diff(Screen(sys.stdout), diff)
     sys.stdout.flush()

@@ -25,12 +25,17 @@ def execute(arguments: argparse.Namespace) -> int:
 
     profile, kind = load(arguments.file), arguments.format
     profile = profile.raw() if arguments.raw else profile
+    if kind == "lcov":
+        from deepprof.export.lcov import left_out
+
+        for note in left_out(profile.data):
+            say(note)
     options = {"value": arguments.value, "table": arguments.table}
     if arguments.output in ("-", "/dev/stdout"):
         if kind in _BINARY and sys.stdout.isatty():
             raise DeepprofError(f"{kind} is not text", "send it to a pipe, or give -o a file")
         if kind == "parquet" and not arguments.table:
-            say("writing the table of nodes; --table chooses another")
+            say(f"writing the table of {profile.main_table}; --table chooses another")
         profile.export(kind, sys.stdout.buffer, **options)
         return 0
     stem = arguments.file.removesuffix(".deepprof") + f".{arguments.table}" * bool(arguments.table)

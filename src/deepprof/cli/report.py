@@ -1,9 +1,15 @@
-"""Show a profile: its tree, its functions, or one function's callers."""
+"""Show a profile: its tree, its functions, one function's callers, or its coverage."""
 
 import argparse
 import sys
+from typing import TYPE_CHECKING
 
 from deepprof.cli.arguments import add_narrowing, add_profile, add_raw
+from deepprof.cli.gates import add_gate, gate_status
+from deepprof.errors import DeepprofError
+
+if TYPE_CHECKING:
+    from deepprof.profile.model import Profile
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +26,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_raw(parser)
     parser.add_argument("--all", action="store_true", help="do not fold small branches")
+    add_gate(parser)
     parser.add_argument("--json", action="store_true", help="everything, for programs")
+
+
+def _report_coverage(profile: "Profile", arguments: argparse.Namespace) -> int:
+    from deepprof.report import coverage
+    from deepprof.report.screen import Screen
+
+    timed = arguments.raw or arguments.sort in ("total", "self")
+    if timed or arguments.exclude or arguments.depth is not None or arguments.callers is not None:
+        raise DeepprofError(
+            "coverage has no times, callers or depths", "it takes --flat, --all and --json"
+        )
+    if arguments.json:
+        coverage.write_json(sys.stdout.buffer, profile)
+    else:
+        coverage.show_report(Screen(sys.stdout), profile, arguments.flat, arguments.all)
+    sys.stdout.flush()
+    return gate_status(profile, arguments.fail_under)
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -30,7 +54,10 @@ def execute(arguments: argparse.Namespace) -> int:
     from deepprof.report import as_json, call_tree, terminal
     from deepprof.report.screen import Screen
 
-    profile = narrowed(load(arguments.file), arguments.depth, arguments.exclude)
+    profile = load(arguments.file)
+    if profile.coverage or arguments.fail_under is not None:
+        return _report_coverage(profile, arguments)
+    profile = narrowed(profile, arguments.depth, arguments.exclude)
     profile = uncorrected(profile) if arguments.raw else profile
     sort = arguments.sort or ("self" if arguments.flat else "total")
     called = None if arguments.callers is None else functions_named(profile, arguments.callers)

@@ -11,10 +11,14 @@ import duckdb
 import orjson
 
 from deepprof.analysis.database import Database
-from deepprof.analysis.sql_schema import TABLES
+from deepprof.analysis.sql_schema import COVERAGE_TABLES, TABLES
 from deepprof.errors import DeepprofError
 from deepprof.profile import atomic
 from deepprof.profile.model import Profile
+
+
+def _tables(profile: Profile) -> Sequence[str]:
+    return COVERAGE_TABLES if profile.coverage else TABLES
 
 
 def _label(profile: Profile) -> str:
@@ -46,8 +50,8 @@ def _copy(database: Database, table: str, stream: BinaryIO) -> None:
 
 
 def write(profile: Profile, stream: BinaryIO, table: str) -> None:
-    if table not in TABLES:
-        raise DeepprofError(f"no table is called '{table}'", f"the tables are: {', '.join(TABLES)}")
+    if table not in (tables := _tables(profile)):
+        raise DeepprofError(f"no table is called '{table}'", f"the tables are: {', '.join(tables)}")
     with _database(profile, [table]) as database:
         _copy(database, table, stream)
 
@@ -61,11 +65,11 @@ def write_folder(profile: Profile, folder: str) -> None:
             f"cannot make the folder {folder}: {error.strerror}",
             "give -o a folder, or write one table to a file with --table",
         ) from error
-    paths = {table: os.path.join(folder, f"{table}.parquet") for table in TABLES}
+    paths = {table: os.path.join(folder, f"{table}.parquet") for table in _tables(profile)}
     # No file is replaced until all are written, so an error does not leave two profiles' tables.
     with contextlib.ExitStack() as drafts:
-        streams = {table: drafts.enter_context(atomic.replacing(paths[table])) for table in TABLES}
-        with _database(profile, TABLES) as database:
+        streams = {table: drafts.enter_context(atomic.replacing(paths[table])) for table in paths}
+        with _database(profile, list(paths)) as database:
             for table, stream in streams.items():
                 _copy(database, table, stream)
                 stream.flush()

@@ -23,7 +23,7 @@ _MOST_SEGMENTS = 64
 def distinct(addresses: Addresses) -> Addresses:
     """np.unique hashes, which takes ten times as long."""
     ordered = np.sort(addresses)
-    return ordered[np.diff(ordered, prepend=-1) != 0]
+    return np.asarray(ordered[np.diff(ordered, prepend=-1) != 0])
 
 
 class Piece(NamedTuple):

@@ -5,11 +5,17 @@ import hashlib
 from collections.abc import Iterable
 from importlib import resources
 from string import Template
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
-_STYLES = ("base.css", "overview.css", "views.css")
-# They become one module, and so share their top-level names.
-_SCRIPTS = (
+
+class Page(NamedTuple):
+    template: str
+    styles: tuple[str, ...]
+    scripts: tuple[str, ...]
+    """They become one module, and so share their top-level names."""
+
+
+_TREE_SCRIPTS = (
     "text.js",
     "dom.js",
     "unpack.js",
@@ -30,6 +36,12 @@ _SCRIPTS = (
     "timelines.js",
     "main.js",
 )
+TREES = Page("index.html", ("base.css", "overview.css", "views.css"), _TREE_SCRIPTS)
+COVERAGE = Page(
+    "coverage.html",
+    ("base.css", "overview.css", "coverage.css"),
+    ("dom.js", "unpack.js", "theme.js", "coverage.js"),
+)
 
 
 def _joined(names: Iterable[str]) -> str:
@@ -41,15 +53,15 @@ def _allowed(source: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
 
-def write_page(stream: BinaryIO, data: bytes) -> None:
+def write_page(stream: BinaryIO, data: bytes, page: Page = TREES) -> None:
     """The data goes in as base64, so nothing from the profile is ever parsed as HTML."""
-    style, script = _joined(_STYLES), _joined(_SCRIPTS)
+    style, script = _joined(page.styles), _joined(page.scripts)
     policy = (
         f"default-src 'none'; script-src {_allowed(script)}; style-src {_allowed(style)}; "
         "img-src data:; base-uri 'none'; form-action 'none'"
     )
     before, after = (
         Template(part).substitute(policy=policy, style=style, script=script).encode()
-        for part in _joined(["index.html"]).split("$data")
+        for part in _joined([page.template]).split("$data")
     )
     stream.writelines((before, base64.b64encode(data), after))

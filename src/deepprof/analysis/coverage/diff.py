@@ -1,0 +1,94 @@
+"""What one run covers that another does not."""
+
+from dataclasses import dataclass, field
+
+from deepprof.analysis.coverage.identity import single_builds
+from deepprof.analysis.coverage.merging import by_key
+from deepprof.analysis.coverage.summary import Totals, functions_of, totals
+from deepprof.errors import DeepprofError
+from deepprof.profile.coverage import HIT, NEVER_RUN, NOT_COUNTED, Covered
+from deepprof.profile.model import Profile
+from deepprof.text import counted
+
+ABSENT = "absent"
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    name: str
+    signature: str
+    module: str
+    file: str
+    line: int
+    old: str
+    """Its state, or `absent`."""
+    new: str
+    old_calls: int | None
+    new_calls: int | None
+
+
+@dataclass(frozen=True)
+class CoverageDiff:
+    old: Totals
+    new: Totals
+    warnings: list[str]
+    newly_hit: list[Change] = field(default_factory=list)
+    no_longer_hit: list[Change] = field(default_factory=list)
+    unknown: list[Change] = field(default_factory=list)
+    """Hit on one side, and not probed on the other."""
+    added: list[Change] = field(default_factory=list)
+    """And not hit."""
+    removed: list[Change] = field(default_factory=list)
+    changed_counts: list[Change] = field(default_factory=list)
+
+    def failures(self, most: float) -> list[str]:
+        """If more than this share of the functions that ran before no longer do."""
+        lost = len(self.no_longer_hit)
+        said = f"{lost:,} of {counted(self.old.hit, 'function')} that ran before no longer ran"
+        return [f"{said}, which is above {most * 100:g}%"] * (lost > most * self.old.hit)
+
+    def doubts(self, most: float) -> list[str]:
+        unseen = sum(change.old == HIT for change in self.unknown)
+        passes_by_them = len(self.no_longer_hit) <= most * self.old.hit
+        might_fail = len(self.no_longer_hit) + unseen > most * self.old.hit
+        said = f"the gate leaves out {counted(unseen, 'function')} no longer probed"
+        return [said] * (passes_by_them and might_fail)
+
+
+def _calls(covered: Covered | None) -> int | None:
+    return covered.calls if covered and covered.calls != NOT_COUNTED else None
+
+
+def _list_for(change: Change, diff: CoverageDiff) -> list[Change] | None:
+    old, new = change.old, change.new
+    if new == ABSENT:
+        return diff.removed
+    if old == new:
+        differ = None not in (change.old_calls, change.new_calls)
+        return diff.changed_counts if differ and change.old_calls != change.new_calls else None
+    if new == HIT:
+        return diff.newly_hit if old in (NEVER_RUN, ABSENT) else diff.unknown
+    if old == HIT:
+        return diff.no_longer_hit if new == NEVER_RUN else diff.unknown
+    return diff.added if old == ABSENT else None
+
+
+def diff_coverage(old: Profile, new: Profile) -> CoverageDiff:
+    if not (old.coverage and new.coverage):
+        raise DeepprofError(
+            "one profile holds coverage, the other call trees", "give two of a kind"
+        )
+    warnings = [f"OLD: {text}" for text in old.warnings if text not in new.warnings]
+    warnings += [text if text in old.warnings else f"NEW: {text}" for text in new.warnings]
+    diff = CoverageDiff(totals(functions_of(old)), totals(functions_of(new)), warnings)
+    by_address = single_builds(old.modules + new.modules)
+    before, after = by_key(old, by_address), by_key(new, by_address)
+    for key, (function, _) in (before | after).items():
+        sides = [side[key][1] if key in side else None for side in (before, after)]
+        was, now = (side.state if side else ABSENT for side in sides)
+        place = (function.name, function.signature, key[0], function.file, function.line)
+        change = Change(*place, was, now, _calls(sides[0]), _calls(sides[1]))
+        if (changes := _list_for(change, diff)) is not None:
+            changes.append(change)
+    diff.changed_counts.sort(key=lambda one: -abs((one.new_calls or 0) - (one.old_calls or 0)))
+    return diff

@@ -1,0 +1,91 @@
+"""The coverage of many runs as one."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from deepprof.analysis import fleet_runs
+from deepprof.analysis.coverage.identity import Key, file_name, keys_of, single_builds
+from deepprof.analysis.fleet_warnings import Warnings
+from deepprof.errors import DeepprofError
+from deepprof.profile import file
+from deepprof.profile.coverage import NOT_COUNTED, Coverage, Covered
+from deepprof.profile.model import Function, ModuleInfo, Profile, Run, Tables
+
+_LEFT_OUT = Covered(False, reason="some of the merged runs left it out")
+_MOST_CALLS = 2**62
+
+
+def joined(one: Covered, other: Covered) -> Covered:
+    exact = NOT_COUNTED not in (one.calls, other.calls) and one.calls + other.calls < _MOST_CALLS
+    reason = min(filter(None, (one.reason, other.reason)), default="")
+    return Covered(one.hit or other.hit, one.calls + other.calls if exact else NOT_COUNTED, reason)
+
+
+def by_key(profile: Profile, by_address: set[str]) -> dict[Key, tuple[Function, Covered]]:
+    """Two builds of one file name in a profile become one."""
+    assert profile.coverage
+    found: dict[Key, tuple[Function, Covered]] = {}
+    keys = keys_of(profile, by_address)
+    for key, function, covered in zip(
+        keys, profile.functions, profile.coverage.functions, strict=True
+    ):
+        found[key] = (function, joined(found[key][1], covered) if key in found else covered)
+    return found
+
+
+def _preference(function: Function) -> tuple[object, ...]:
+    """Of two descriptions of a function, the lesser stays."""
+    return not function.file, function.symbol, function.address, function.file, function.line
+
+
+def _load(path: str) -> Profile:
+    profile = file.load(path)
+    if not profile.coverage:
+        raise DeepprofError(
+            f"{path} holds call trees, and others coverage", "merge each kind apart"
+        )
+    return profile
+
+
+def merge_coverage(paths: Sequence[str]) -> Profile:
+    """Each file is read twice, and not held."""
+    everywhere = [module for path in paths for module in _load(path).modules]
+    by_address, warnings, runs, counts = single_builds(everywhere), Warnings(), list[Run](), True
+    merged: dict[Key, tuple[Function, Covered]] = {}
+    with_module, with_function = Counter[str](), Counter[Key]()
+    for profile in map(_load, paths):
+        runs += fleet_runs.runs_of(profile)
+        warnings.add(profile.warnings, len(fleet_runs.runs_of(profile)))
+        counts &= bool(profile.coverage and profile.coverage.counts)
+        with_module.update(set(map(file_name, profile.modules)))
+        for key, (function, covered) in by_key(profile, by_address).items():
+            with_function[key] += 1
+            known, before = merged.get(key, (function, Covered(False, 0)))
+            merged[key] = (min(known, function, key=_preference), joined(before, covered))
+
+    modules = {
+        file_name(module): ModuleInfo(
+            module.path, module.build_id * (file_name(module) in by_address)
+        )
+        for module in sorted(everywhere, key=lambda module: module.path, reverse=True)
+    }
+    numbers = {name: number for number, name in enumerate(sorted(modules))}
+    functions, outcomes = [], []
+    for key, (function, covered) in sorted(merged.items()):
+        one = joined(covered, _LEFT_OUT) if with_function[key] < with_module[key[0]] else covered
+        functions.append(replace(function, module=numbers.get(key[0], -1)))
+        outcomes.append(one if counts else Covered(one.hit, reason=one.reason * (not one.hit)))
+    runs.sort(key=fleet_runs.identity)
+    repeated = sum(n > 1 for n in Counter(map(fleet_runs.identity, runs)).values())
+    return Profile(
+        run=fleet_runs.combined(runs, []),
+        modules=[modules[name] for name in numbers],
+        functions=functions,
+        roots=[],
+        processes=[],
+        warnings=warnings.merged(repeated, 0),
+        tables=Tables(),
+        parts=runs,
+        coverage=Coverage(counts, outcomes),
+    )
