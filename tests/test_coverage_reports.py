@@ -37,11 +37,11 @@ def recorded(shared_bench):
     return shared_bench
 
 
-def made_up(functions, build="b", counts=True, started="2020-01-01T00:00:00+00:00"):
+def made_up(functions, build="b", counts=True, started="2020-01-01T00:00:00+00:00", path="/app"):
     """From each function's name and what is known of it."""
     run = model.Run(["app"], "host", started, 1, 1, "ended", "clock", model.Keep(), model.Costs())
     rows = [model.Function(n, n, n, 0, int.from_bytes(n.encode()[-7:])) for n in functions]
-    modules, coverage = [model.ModuleInfo("/app", build)], Coverage(counts, [*functions.values()])
+    modules, coverage = [model.ModuleInfo(path, build)], Coverage(counts, [*functions.values()])
     return model.Profile(run, modules, rows, [], [], [], model.Tables(), coverage=coverage)
 
 
@@ -84,6 +84,24 @@ def test_a_function_that_was_not_probed_is_not_taken_for_lost():
         ["gone"],
     ]
     assert (diff.failures(0.1), len(diff.doubts(0.1))) == ([], 1)
+
+
+def test_a_narrower_selection_of_one_build_loses_and_gains_nothing():
+    wide = deepprof.Profile(made_up({"a": Covered(True, 1), "b": Covered(True, 1)}))
+    narrow = deepprof.Profile(made_up({"a": Covered(True, 1)}))
+    for diff in (wide.diff_coverage(narrow), narrow.diff_coverage(wide)):
+        assert (diff.removed, diff.newly_hit, [c.name for c in diff.unknown]) == ([], [], ["b"])
+    assert len(wide.diff_coverage(narrow).doubts(0.1)) == 1
+
+
+def test_one_build_under_two_names_is_one_module(tmp_path):
+    paths = [tmp_path / name for name in ("app", "copy", "other")]
+    for path, build in zip(paths, "bbc", strict=True):
+        file.save(made_up({"a": Covered(True, 1)}, build, path=f"/{path.name}"), str(path))
+    merged = deepprof.merge(paths).coverage
+    assert [(row.module, row.calls) for row in merged] == [("/app", 2), ("/other", 1)]
+    assert deepprof.load(paths[0]).diff_coverage(paths[1]).warnings == []
+    assert "only in NEW" in deepprof.load(paths[0]).diff_coverage(paths[2]).warnings[1]
 
 
 def test_sql_and_parquet(recorded):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from deepprof.analysis.coverage.identity import single_builds
+from deepprof.analysis.coverage.identity import Identities
 from deepprof.analysis.coverage.merging import by_key
 from deepprof.analysis.coverage.summary import Totals, functions_of, totals
 from deepprof.errors import DeepprofError
@@ -11,6 +11,7 @@ from deepprof.profile.model import Profile
 from deepprof.text import counted
 
 ABSENT = "absent"
+_LEFT_OUT = Covered(False, reason="it was not selected")
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,10 +82,15 @@ def diff_coverage(old: Profile, new: Profile) -> CoverageDiff:
     warnings = [f"OLD: {text}" for text in old.warnings if text not in new.warnings]
     warnings += [text if text in old.warnings else f"NEW: {text}" for text in new.warnings]
     diff = CoverageDiff(totals(functions_of(old)), totals(functions_of(new)), warnings)
-    by_address = single_builds(old.modules + new.modules)
-    before, after = by_key(old, by_address), by_key(new, by_address)
+    identities = Identities(old.modules + new.modules)
+    in_old, in_new = identities.names(old), identities.names(new)
+    for side, alone in (("OLD", in_old - in_new), ("NEW", in_new - in_old)):
+        warnings += [f"{name} is only in {side}, so is not compared" for name in sorted(alone)]
+    same_builds = in_old & in_new & identities.single_builds
+    before, after = by_key(old, identities), by_key(new, identities)
     for key, (function, _) in (before | after).items():
-        sides = [side[key][1] if key in side else None for side in (before, after)]
+        missing = _LEFT_OUT if key[0] in same_builds else None
+        sides = [side[key][1] if key in side else missing for side in (before, after)]
         was, now = (side.state if side else ABSENT for side in sides)
         place = (function.name, function.signature, key[0], function.file, function.line)
         change = Change(*place, was, now, _calls(sides[0]), _calls(sides[1]))

@@ -2,34 +2,48 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from deepprof.profile.model import ModuleInfo, Profile
 
 Key = tuple[str, str, int]
-"""Its module's file name; and its address, or else its symbol and a number among namesakes."""
+"""Its module's name; and its address, or else its symbol and a number among namesakes."""
 
 
-def file_name(module: ModuleInfo) -> str:
-    return os.path.basename(module.path)
+class Identities:
+    """Modules are one if they have the same file name or the same build id."""
 
+    def __init__(self, modules: Sequence[ModuleInfo]) -> None:
+        self._alias: dict[str, str] = {}
+        first_of_build: dict[str, ModuleInfo] = {}
+        for module in modules:
+            if module.build_id:
+                first = first_of_build.setdefault(module.build_id, module)
+                lesser, greater = sorted((self.name(first), self.name(module)))
+                if lesser != greater:
+                    self._alias[greater] = lesser
+        builds = defaultdict(set)
+        for module in modules:
+            builds[self.name(module)].add(module.build_id)
+        self.single_builds = {name for name, ids in builds.items() if len(ids) == 1 and all(ids)}
 
-def single_builds(modules: Iterable[ModuleInfo]) -> set[str]:
-    """The file names that stand for one build throughout."""
-    builds = defaultdict(set)
-    for module in modules:
-        builds[file_name(module)].add(module.build_id)
-    return {name for name, ids in builds.items() if len(ids) == 1 and all(ids)}
+    def name(self, module: ModuleInfo) -> str:
+        name = os.path.basename(module.path)
+        while name in self._alias:
+            name = self._alias[name]
+        return name
 
+    def names(self, profile: Profile) -> set[str]:
+        return set(map(self.name, profile.modules))
 
-def keys_of(profile: Profile, by_address: set[str]) -> list[Key]:
-    names, seen = [*map(file_name, profile.modules), ""], Counter[tuple[int, str]]()
-    keys = []
-    for function in profile.functions:
-        module, symbol = names[function.module], function.symbol or function.name
-        if module in by_address:
-            keys.append((module, "", function.address))
-        else:
-            keys.append((module, symbol, seen[function.module, symbol]))
-            seen[function.module, symbol] += 1
-    return keys
+    def keys(self, profile: Profile) -> list[Key]:
+        names, seen = [*map(self.name, profile.modules), ""], Counter[tuple[int, str]]()
+        keys = []
+        for function in profile.functions:
+            module, symbol = names[function.module], function.symbol or function.name
+            if module in self.single_builds:
+                keys.append((module, "", function.address))
+            else:
+                keys.append((module, symbol, seen[function.module, symbol]))
+                seen[function.module, symbol] += 1
+        return keys

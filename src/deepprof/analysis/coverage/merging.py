@@ -1,11 +1,12 @@
 """The coverage of many runs as one."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 from deepprof.analysis import fleet_runs
-from deepprof.analysis.coverage.identity import Key, file_name, keys_of, single_builds
+from deepprof.analysis.coverage.identity import Identities, Key
 from deepprof.analysis.fleet_warnings import Warnings
 from deepprof.errors import DeepprofError
 from deepprof.profile import file
@@ -22,11 +23,11 @@ def joined(one: Covered, other: Covered) -> Covered:
     return Covered(one.hit or other.hit, one.calls + other.calls if exact else NOT_COUNTED, reason)
 
 
-def by_key(profile: Profile, by_address: set[str]) -> dict[Key, tuple[Function, Covered]]:
+def by_key(profile: Profile, identities: Identities) -> dict[Key, tuple[Function, Covered]]:
     """Two builds of one file name in a profile become one."""
     assert profile.coverage
     found: dict[Key, tuple[Function, Covered]] = {}
-    keys = keys_of(profile, by_address)
+    keys = identities.keys(profile)
     for key, function, covered in zip(
         keys, profile.functions, profile.coverage.functions, strict=True
     ):
@@ -51,25 +52,27 @@ def _load(path: str) -> Profile:
 def merge_coverage(paths: Sequence[str]) -> Profile:
     """Each file is read twice, and not held."""
     everywhere = [module for path in paths for module in _load(path).modules]
-    by_address, warnings, runs, counts = single_builds(everywhere), Warnings(), list[Run](), True
+    identities, warnings, runs, counts = Identities(everywhere), Warnings(), list[Run](), True
     merged: dict[Key, tuple[Function, Covered]] = {}
     with_module, with_function = Counter[str](), Counter[Key]()
     for profile in map(_load, paths):
         runs += fleet_runs.runs_of(profile)
         warnings.add(profile.warnings, len(fleet_runs.runs_of(profile)))
         counts &= bool(profile.coverage and profile.coverage.counts)
-        with_module.update(set(map(file_name, profile.modules)))
-        for key, (function, covered) in by_key(profile, by_address).items():
+        with_module.update(identities.names(profile))
+        for key, (function, covered) in by_key(profile, identities).items():
             with_function[key] += 1
             known, before = merged.get(key, (function, Covered(False, 0)))
             merged[key] = (min(known, function, key=_preference), joined(before, covered))
 
-    modules = {
-        file_name(module): ModuleInfo(
-            module.path, module.build_id * (file_name(module) in by_address)
+    modules = {}
+    for module in sorted(
+        everywhere, key=lambda m: (os.path.basename(m.path), m.path), reverse=True
+    ):
+        name = identities.name(module)
+        modules[name] = ModuleInfo(
+            module.path, module.build_id * (name in identities.single_builds)
         )
-        for module in sorted(everywhere, key=lambda module: module.path, reverse=True)
-    }
     numbers = {name: number for number, name in enumerate(sorted(modules))}
     functions, outcomes = [], []
     for key, (function, covered) in sorted(merged.items()):
