@@ -19,7 +19,7 @@ static void store_in_line(uintptr_t at, const uint8_t *bytes, size_t count) {
   uint64_t seen = *(const loose_pointer *)window, wanted = 0;
   bool stored = false;
   /* It pairs with nothing, but deepprof may write the bytes around these while we are stopped. */
-  while (!stored) {
+  while (!stored) { /* NOLINT(bugprone-infinite-loop): the assembly sets it */
     wanted = seen;
     for (size_t i = 0; i < count; i++)
       ((uint8_t *)&wanted)[at - window + i] = bytes[i];
