@@ -1,6 +1,7 @@
 """Coverage of the system's own MariaDB under sysbench, and the cost of a counted call."""
 
 import getpass
+import os
 import re
 import signal
 import statistics
@@ -14,8 +15,10 @@ from pathlib import Path
 import psutil
 
 from benchmarks import results
+from benchmarks.innodb_names import write_debug_file
 from benchmarks.results import Target
 from benchmarks.workshop import DEEPPROF, TOP, calls_of, compile_program, report, require, run
+from deepprof.binary.symbols import DEBUG_FOLDERS_VARIABLE
 
 _SERVER = "/usr/sbin/mariadbd"
 _STARTS, _PAIRS, _TRANSACTIONS = 5, 30, 400
@@ -40,6 +43,7 @@ class Server:
                     if process.poll() is not None:
                         require(False, "the server started")
                     time.sleep(0.005)
+                self.ask("select 1")  # told to end before it answers, it may hang
                 self.pid = process.pid
                 yield time.monotonic() - began
             finally:
@@ -87,6 +91,14 @@ def _warm_up(probed: Server, plain: Server) -> None:
         continue
 
 
+def _require_a_call_a_row(server: Server, profile: Path, function: str) -> None:
+    before = server.rows_inserted()
+    with _attached(server, "-o", profile, "--counts", "--only", "ha_*"):
+        server.throughput()
+    rows, calls = server.rows_inserted() - before, calls_of(report(profile), function)
+    require(calls == rows > 0, f"{function}: {calls} calls, {rows} rows")
+
+
 def _mariadb(folder: Path) -> Iterator[Target]:
     probed, plain, profile = Server(folder / "probed"), Server(folder / "plain"), folder / "profile"
     coverage = (DEEPPROF, "coverage", "-o", profile)
@@ -118,12 +130,10 @@ def _mariadb(folder: Path) -> Iterator[Target]:
         with _attached(probed, "-o", profile) as seconds:
             probed.throughput()
         yield Target("from `coverage -p` until all probes are in", seconds, 3, unit=" s")
-        before = probed.rows_inserted()
-        with _attached(probed, "-o", profile, "--counts", "--only", "ha_*"):
-            probed.throughput()
-        rows = probed.rows_inserted() - before
-    counted = calls_of(report(profile), "ha_innobase::write_row")
-    require(counted == rows > 0, f"write_row: {counted} calls, {rows} rows")
+        _require_a_call_a_row(probed, profile, "handler::ha_write_row")
+        write_debug_file(_SERVER, folder / "debug")
+        os.environ[DEBUG_FOLDERS_VARIABLE] = str(folder / "debug")
+        _require_a_call_a_row(probed, profile, "ha_innobase::write_row")
 
 
 def _ns(*command: object) -> float:
