@@ -44,6 +44,7 @@ bench-live: needs-sources .venv/installed
 	$(BIN)/python -m benchmarks.live
 
 bench-coverage: needs-demo needs-mariadb .venv/installed
+	@$(BIN)/python -m compileall -q src
 	$(BIN)/python -m benchmarks.coverage
 
 stress: needs-demo .venv/installed

@@ -21,7 +21,7 @@ from benchmarks.workshop import DEEPPROF, TOP, calls_of, compile_program, report
 from deepprof.binary.symbols import DEBUG_FOLDERS_VARIABLE
 
 _SERVER = "/usr/sbin/mariadbd"
-_STARTS, _PAIRS, _TRANSACTIONS = 5, 30, 400
+_STARTS, _PAIRS, _TRANSACTIONS = 5, 100, 400
 
 
 class Server:

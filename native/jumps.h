@@ -6,6 +6,9 @@
 typedef void probe_hook(void);
 extern probe_hook hook_first_hit, hook_count;
 
+/* Before the first probe is in. */
+void jumps_start(void);
+
 /* Gives JUMP_BYTES bytes. */
 void jump_encode(uint8_t *bytes, uintptr_t site, uintptr_t target);
 

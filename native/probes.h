@@ -2,7 +2,7 @@
  *
  * A stub calls one of two hooks with its probe. One counts the call; the stub then runs a copy of
  * the instructions that the jump has replaced. The other notes a hit and puts them back. Neither
- * needs a recorder, a signal or thread-local storage. */
+ * needs a recorder or a signal. */
 #pragma once
 
 #include "modules.h"

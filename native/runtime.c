@@ -4,6 +4,7 @@
 
 #include "control.h"
 #include "deferred.h"
+#include "jumps.h"
 #include "modules.h"
 #include "patcher.h"
 #include "points.h"
@@ -143,6 +144,8 @@ bool runtime_start(void) {
   if (!has_recorded || !channel_add_process())
     return false;
   patcher_start();
+  if (settings.coverage)
+    jumps_start();
   monitor_restart();
   modules_start();
   return true;

@@ -136,6 +136,27 @@ def test_threads_that_race_to_the_first_hits(bench):
     assert {one.state for one in bench.coverage(program).values()} == {HIT}
 
 
+@pytest.mark.parametrize("restartable", [0, 1])
+def test_no_count_is_lost_among_threads_processes_and_signals(bench, restartable):
+    program = bench.build(
+        """LEAF(leaf)
+        volatile long signals;
+        void *work(void *) { for (int i = 0; i < 2000000; i++) leaf(); return 0; }
+        int main() {
+          if (!fork()) work(0), _exit(0);
+          pthread_t threads[4];
+          for (auto &thread : threads) pthread_create(&thread, 0, work, 0);
+          signal(SIGUSR1, [](int) { leaf(), __sync_fetch_and_add(&signals, 1); });
+          for (int i = 0; i < 200; i++) pthread_kill(threads[i % 4], SIGUSR1), usleep(50);
+          for (auto thread : threads) pthread_join(thread, 0);
+          wait(0), printf("%ld", signals);
+        }"""
+    )
+    tunables = {"GLIBC_TUNABLES": f"glibc.pthread.rseq={restartable}"}
+    done = bench.deepprof("coverage", "--counts", "--", program, env=tunables)
+    assert bench.covered()["leaf"].calls == 10_000_000 + int(done.stdout)
+
+
 def test_libraries_plugins_and_children(bench):
     shared, whole = ("-shared", "-fPIC"), "-O0"
     bench.build("\nLEAF(linked) LEAF(unused)", *shared, whole, "-s", name="liblinked.so", **STOCK)

@@ -5,9 +5,26 @@
  * first two bytes lie in different lines. */
 #include "jumps.h"
 
+#include <dlfcn.h>
+#include <gnu/libc-version.h>
+
 #include "code.h"
 #include "memory.h"
 #include "patcher.h"
+
+#define FIRST_GLIBC_WITH_RSEQ 35
+
+ptrdiff_t jumps_rseq_offset; /* from the thread pointer, or 0 */
+
+/* A lookup that failed would call the program's allocator. */
+void jumps_start(void) {
+  int minor = 0;
+  for (const char *digit = gnu_get_libc_version() + 2; *digit >= '0' && *digit <= '9'; digit++)
+    minor = 10 * minor + *digit - '0';
+  const ptrdiff_t *offset =
+      minor >= FIRST_GLIBC_WITH_RSEQ ? dlsym(RTLD_DEFAULT, "__rseq_offset") : NULL;
+  jumps_rseq_offset = offset ? *offset : 0;
+}
 
 void jump_encode(uint8_t *bytes, uintptr_t site, uintptr_t target) {
   bytes[0] = 0xe9;

@@ -1,6 +1,7 @@
 """Record which functions run, and how often, in any program: it needs no sleds."""
 
 import argparse
+import gc
 
 from deepprof.cli.arguments import NAME_HELP, add_command, add_process, command_of, say
 from deepprof.cli.gates import add_gate, gate_status
@@ -33,6 +34,7 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.duration is not None and (not arguments.duration or arguments.process is None):
         raise DeepprofError("--duration goes with -p, and has to be more than 0")
 
+    gc.set_threshold(1_000_000)  # several records are made for each function, and none is garbage
     from deepprof.record.coverage.scope import Scope
     from deepprof.record.options import Options
 

@@ -18,7 +18,7 @@ class Placement(NamedTuple):
     original: bytes = b""
     """As much of what the jump replaces as is known."""
     pauses: tuple[int, ...] = ()
-    """The addresses under the jump where a thread could be."""
+    """Where under the jump a thread could be, from its start."""
     moved: Callable[[int], Stub] | None = None
     """For one that is counted. Given its place among the stubs, it makes the code that does what
     the jump has replaced, and goes on in the function."""

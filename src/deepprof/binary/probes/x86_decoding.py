@@ -2,6 +2,7 @@
 
 import bisect
 import enum
+import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -39,6 +40,31 @@ class Instruction(NamedTuple):
     """From its end to its target, or to its operand in memory."""
     field: int = 0
     """Where in it that operand's displacement is, or 0 without one."""
+
+
+_LEAVES = (Kind.JUMP, Kind.END, Kind.CALL, Kind.INDIRECT_CALL)
+
+
+class Run(NamedTuple):
+    """The instructions that a jump would replace."""
+
+    live: list[Instruction]
+    """Up to the first that leaves."""
+    rest: list[Instruction]
+    is_padded: bool
+    """Whether the rest is only that."""
+    pauses: tuple[int, ...]
+    """Where among them a thread could be."""
+    original: bytes
+
+    @classmethod
+    def of(cls, instructions: list[Instruction]) -> "Run":
+        last = next((i for i, one in enumerate(instructions) if one.kind in _LEAVES), JUMP_BYTES)
+        live, rest = instructions[: last + 1], instructions[last + 1 :]
+        is_padded = all(one.kind == Kind.PADDING for one in rest)
+        sizes = [len(one.code) for one in (live if is_padded else instructions)]
+        original = b"".join(one.code for one in instructions)[:JUMP_BYTES]
+        return cls(live, rest, is_padded, tuple(itertools.accumulate(sizes[:-1])), original)
 
 
 def _with_operand(code: bytes, kind: Kind, mnemonic: str, operands: str) -> Instruction:
@@ -79,6 +105,8 @@ class Decoder:
         self._image, self._starts = image, image.starts.tolist()
         self._capstone = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
         self._known: dict[bytes, Instruction] = {}
+        self._runs: dict[bytes, Run] = {}
+        self._run_sizes: dict[bytes, int] = {}
 
     def _one(self, code: bytes) -> Instruction | None:
         """Functions begin in few ways, and no instruction is the beginning of another."""
@@ -100,6 +128,15 @@ class Decoder:
             found.append(instruction)
             at += len(instruction.code)
         return found
+
+    def under_jump(self, address: int) -> Run | None:
+        code = self._image.code_at(address, JUMP_BYTES + LONGEST_INSTRUCTION)
+        if known := self._runs.get(code[: self._run_sizes.get(code[:JUMP_BYTES], 0)]):
+            return known
+        if not (instructions := self.covering(address, JUMP_BYTES)):
+            return None
+        size = self._run_sizes[code[:JUMP_BYTES]] = sum(len(one.code) for one in instructions)
+        return self._runs.setdefault(code[:size], Run.of(instructions))
 
     def start_before(self, address: int) -> int:
         index = bisect.bisect_right(self._starts, address)

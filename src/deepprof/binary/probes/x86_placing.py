@@ -12,12 +12,11 @@ from deepprof.binary.probes.entries import Entry
 from deepprof.binary.probes.image import Image
 from deepprof.binary.probes.placement import Placement, Wanted
 from deepprof.binary.probes.x86_arrivals import Arrivals
-from deepprof.binary.probes.x86_decoding import JUMP_BYTES, Decoder, Instruction, Kind
+from deepprof.binary.probes.x86_decoding import JUMP_BYTES, Decoder, Kind, Run
 
 _ENDBR = b"\xf3\x0f\x1e\xfa"
 _SLED_HEAD, _SLED_BYTES = b"\xeb\x09", 11
 _LINE = 64
-_LEAVES = (Kind.JUMP, Kind.END, Kind.CALL, Kind.INDIRECT_CALL)
 _BRANCHED_INTO = "a branch leads into its first five bytes"
 
 
@@ -25,9 +24,7 @@ class _Opening(NamedTuple):
     entry: Entry
     end: int
     site: int
-    run: list[Instruction]
-    """Up to the first that leaves."""
-    rest: list[Instruction]
+    run: Run
 
 
 def _opening(entry: Entry, image: Image, decoder: Decoder) -> _Opening | str:
@@ -39,26 +36,28 @@ def _opening(entry: Entry, image: Image, decoder: Decoder) -> _Opening | str:
         site += len(first[0].code)
     limit = decoder.start_after(entry.address)
     end = entry.address + entry.size if entry.size else limit
-    instructions = decoder.covering(site, JUMP_BYTES)
-    leaving = next((i for i, one in enumerate(instructions) if one.kind in _LEAVES), JUMP_BYTES)
-    run, rest = instructions[: leaving + 1], instructions[leaving + 1 :]
+    run = decoder.under_jump(site)
     is_own = entry.size and site + JUMP_BYTES <= end
-    if site + JUMP_BYTES > limit or not (is_own or all(one.kind == Kind.PADDING for one in rest)):
+    if site + JUMP_BYTES > limit or (run and not is_own and not run.is_padded):
         return "it is shorter than a jump, with no padding after it"
-    return _Opening(entry, end, site, run, rest) if run else "its first bytes are no instructions"
+    return _Opening(entry, end, site, run) if run else "its first bytes are no instructions"
 
 
-def _immovable(opening: _Opening) -> str:
-    for one in opening.run:
+def _returns_under(run: Run) -> bool:
+    return bool(run.rest) and run.live[-1].kind == Kind.INDIRECT_CALL
+
+
+def _immovable(run: Run) -> str:
+    for one in run.live:
         if one.kind == Kind.FIXED or one.mnemonic == "int3":
             return f"{one.mnemonic} among its first instructions cannot be moved"
-    if opening.rest and opening.run[-1].kind == Kind.INDIRECT_CALL:
+    if _returns_under(run):
         return "a call returns into its first five bytes"
-    return _BRANCHED_INTO * any(one.kind != Kind.PADDING for one in opening.rest)
+    return "" if run.is_padded else _BRANCHED_INTO
 
 
 def _place(opening: _Opening, arrivals: Arrivals, decoder: Decoder, wanted: Wanted) -> Placement:
-    start, end, site = opening.entry.address, opening.end, opening.site
+    (start, _, _), end, site, run = opening
     under = range(site + 1, site + JUMP_BYTES)
 
     def is_reached(addresses: range, from_inside: bool) -> bool:
@@ -80,24 +79,17 @@ def _place(opening: _Opening, arrivals: Arrivals, decoder: Decoder, wanted: Want
     # Its own branches run only after its entry, which takes out a probe that does not count.
     hazard = ""
     if wanted.counts or wanted.running:
-        returns_under = opening.rest and opening.run[-1].kind == Kind.INDIRECT_CALL
-        reached = returns_under or is_reached(under, from_inside=True)
-        hazard = (_immovable(opening) or _BRANCHED_INTO) if reached else ""
+        reached = _returns_under(run) or is_reached(under, from_inside=True)
+        hazard = (_immovable(run) or _BRANCHED_INTO) if reached else ""
     if hazard and wanted.running:
         return Placement(reason=f"{hazard}, and it may be running")
-
-    everything = opening.run + opening.rest
-    is_padded = all(one.kind == Kind.PADDING for one in opening.rest)
-    sizes = [len(one.code) for one in (opening.run if is_padded else everything)]
-    pauses = tuple(site + at for at in itertools.accumulate(sizes[:-1]))
-    original = b"".join(one.code for one in everything)[:JUMP_BYTES]
     if not wanted.counts:
-        return Placement(site, "", original, pauses)
-    reason = hazard or _immovable(opening)
+        return Placement(site, "", run.original, run.pauses)
+    reason = hazard or _immovable(run)
     if not reason and is_reached(range(start, site + 1), from_inside=True):
         reason = "it jumps back to its first instruction, which would count as a call"
-    moved = None if reason else partial(x86_stubs.moved, opening.run, site)
-    return Placement(site, reason, original, pauses, moved)
+    moved = None if reason else partial(x86_stubs.moved, run.live, site)
+    return Placement(site, reason, run.original, run.pauses, moved)
 
 
 def place(

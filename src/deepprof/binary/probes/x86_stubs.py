@@ -60,4 +60,4 @@ def moved(instructions: Sequence[Instruction], address: int, at: int) -> Stub:
 
 
 def returning(site: int, at: int) -> Stub:
-    return moved([], site, at)
+    return Stub(_JUMP + ((site - at - 5) % 2**32).to_bytes(4, "little"), [at + 1])

@@ -40,7 +40,9 @@ class _Patch:
         distances = (stubs - self._sites - JUMP_BYTES).astype("<i4")
         self._jumps[:, 1:] = distances.view(np.uint8).reshape(-1, 4)
         placements = [probed.design.probed[number] for number in numbers.tolist()]
-        self._pauses = np.array([at for one in placements for at in one.pauses]) + self._bias
+        self._pauses = np.array(
+            [one.site + at + self._bias for one in placements for at in one.pauses]
+        )
         self._owners = np.repeat(np.arange(len(rows)), [len(one.pauses) for one in placements])
         breaks = np.flatnonzero(np.diff(self._sites) > _NEAR) + 1
         self._runs = np.split(np.arange(len(rows)), breaks)
