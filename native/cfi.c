@@ -32,7 +32,8 @@ enum operation {
   CFA_OFFSET_EXTENDED_SF,
   CFA_DEF_CFA_SF,
   CFA_DEF_CFA_OFFSET_SF,
-  CFA_GNU_ARGS_SIZE = 0x2e,
+  CFA_NEGATE_RA_STATE = 0x2d, /* AArch64 signs its return address */
+  CFA_GNU_ARGS_SIZE,
   /* These three carry an operand in their low six bits. */
   CFA_ADVANCE_LOC = 0x40,
   CFA_OFFSET = 0x80,
@@ -42,7 +43,8 @@ enum operation {
 struct row {
   int32_t cfa_offset;
   uint16_t cfa_register;
-  int16_t frame_pointer_offset;
+  int32_t frame_pointer_offset;
+  int32_t return_offset;
   bool outermost;
   bool lost; /* the return address or the frame pointer is kept in a way we do not follow */
 };
@@ -85,9 +87,9 @@ static uint64_t encoded(const uint8_t **at, uint8_t encoding) {
 
 static void set_saved(struct row *row, int64_t which, int64_t offset) {
   if (which == DWARF_FRAME_POINTER)
-    row->frame_pointer_offset = (int16_t)offset;
+    row->frame_pointer_offset = (int32_t)offset;
   if (which == DWARF_RETURN_ADDRESS)
-    row->lost |= (uintptr_t)offset != arch_return_slot(0);
+    row->return_offset = (int32_t)offset;
 }
 
 static void set_lost(struct row *row, int64_t which) {
@@ -97,6 +99,8 @@ static void set_lost(struct row *row, int64_t which) {
 static void set_restored(struct row *row, int64_t which) {
   if (which == DWARF_FRAME_POINTER)
     row->frame_pointer_offset = 0;
+  if (which == DWARF_RETURN_ADDRESS)
+    row->return_offset = -CALL_PUSHES;
 }
 
 static bool step_cfa(struct machine *machine, uint8_t operation) {
@@ -151,6 +155,7 @@ static bool step(struct machine *machine) {
     leb128(at, false);
     __attribute__((fallthrough));
   case CFA_NOP:
+  case CFA_NEGATE_RA_STATE:
     return true;
   case CFA_EXPRESSION:
   case CFA_DEF_CFA_EXPRESSION:
@@ -277,13 +282,11 @@ struct rule cfi_rule(const uint8_t *table, uintptr_t pc) {
     return rule;
 
   const struct row *row = &machine.row;
-  rule.cfa_offset = row->cfa_offset;
-  rule.frame_pointer_offset = row->frame_pointer_offset;
   if (row->outermost)
-    rule.kind = RULE_OUTERMOST;
-  else if (!row->lost && row->cfa_register == DWARF_STACK_POINTER)
-    rule.kind = RULE_STACK_POINTER;
-  else if (!row->lost && row->cfa_register == DWARF_FRAME_POINTER)
-    rule.kind = RULE_FRAME_POINTER;
-  return rule;
+    return (struct rule){.kind = RULE_OUTERMOST};
+  bool from_stack_pointer = row->cfa_register == DWARF_STACK_POINTER;
+  if (row->lost || (!from_stack_pointer && row->cfa_register != DWARF_FRAME_POINTER))
+    return rule;
+  return arch_rule(from_stack_pointer ? RULE_STACK_POINTER : RULE_FRAME_POINTER, row->cfa_offset,
+                   row->frame_pointer_offset, row->return_offset);
 }

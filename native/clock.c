@@ -8,9 +8,16 @@
  * the vDSO, which leaves the vector registers alone. */
 static int (*library_clock)(clockid_t, struct timespec *);
 
+/* NOLINTNEXTLINE(bugprone-reserved-identifier): its name inside libc.a */
+int __clock_gettime(clockid_t clock, struct timespec *time);
+
 void clock_start(void) {
+#if LINKED_STATICALLY
+  library_clock = __clock_gettime;
+#else
   if (!settings.use_counter)
     library_clock = (int (*)(clockid_t, struct timespec *))dlsym(RTLD_NEXT, "clock_gettime");
+#endif
 }
 
 uint64_t clock_monotonic(void) {

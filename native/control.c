@@ -23,7 +23,12 @@ static uint32_t serving; /* the pid of the process that has the thread */
 
 /* A program ends when the last thread that libc counts does, which then runs the exit handlers. */
 static void count_thread(int change) {
+#if LINKED_STATICALLY
+  extern unsigned __nptl_nthreads __attribute__((weak));
+  unsigned *threads = &__nptl_nthreads;
+#else
   unsigned *threads = dlsym(RTLD_DEFAULT, "__nptl_nthreads");
+#endif
   if (threads) /* Sequentially consistent, as libc's own are. */
     __atomic_fetch_add(threads, (unsigned)change, __ATOMIC_SEQ_CST);
 }

@@ -3,6 +3,7 @@
 #include "frames.h"
 #include "invocation.h"
 #include "memory.h"
+#include "named.h"
 #include "system.h"
 #include "tails.h"
 #include "unwind.h"
@@ -83,13 +84,15 @@ static void replay(struct recorder *recorder, const struct event *event, uint64_
   uint64_t below = same_call ? frames_below_top_call(recorder) : keep;
   below = below > outside ? below : outside;
 
-  if (event->kind == EVENT_EXIT) {
+  if (event->kind == EVENT_EXIT && event->named) {
+    named_close(recorder, event, outside, when);
+  } else if (event->kind == EVENT_EXIT) {
     frames_close(recorder, below, ENDED_SEEN, when);
   } else if (event->kind != EVENT_ENTRY && event->kind != EVENT_ROOT_ENTRY) {
     if (same_call)
       event_note_tail(recorder, event);
   } else {
-    if (same_call && !tails_continue_into(recorder, event))
+    if (same_call && !event->named && !tails_continue_into(recorder, event))
       frames_close(recorder, below, ENDED_INFERRED, when);
     if (!frames_empty(recorder)) {
       event_open(recorder, event, (struct stack){0});

@@ -3,6 +3,7 @@
 #include "deferred.h"
 #include "frames.h"
 #include "invocation.h"
+#include "named.h"
 #include "notes.h"
 #include "points.h"
 #include "reconcile.h"
@@ -61,7 +62,8 @@ static void enter(struct recorder *recorder, const struct event *event) {
   struct stack stack = {0};
   while (!frames_empty(recorder) || recorder->suspended) {
     stack = reconcile(recorder, event->cursor, occasion);
-    if (recorder->top->cfa != event->cursor.cfa || tails_continue_into(recorder, event))
+    if (recorder->top->cfa != event->cursor.cfa || event->named ||
+        tails_continue_into(recorder, event))
       break;
     reconcile_drop(recorder, frames_below_top_call(recorder), occasion);
   }
@@ -102,7 +104,11 @@ static void handle(struct recorder *recorder, const struct event *event) {
     enter(recorder, event);
     break;
   case EVENT_EXIT:
-    if (find_own_frame(recorder, event))
+    if (!find_own_frame(recorder, event))
+      break;
+    if (event->named)
+      named_close(recorder, event, 0, recorder_now(recorder));
+    else
       frames_close(recorder, frames_below_top_call(recorder), ENDED_SEEN, recorder_now(recorder));
     break;
   case EVENT_TAIL:
@@ -204,24 +210,36 @@ static uintptr_t tail_of(enum event_kind kind, uintptr_t in_sled,
   return target > TAIL_UNKNOWN ? target : TAIL_UNKNOWN;
 }
 
+struct recorder *event_recorder(enum event_kind kind) {
+  if (kind != EVENT_ROOT_ENTRY)
+    return recording;
+  struct recorder *recorder = !runtime_active() ? NULL
+                              : own_recorder    ? own_recorder
+                                                : recorder_acquire();
+  if (!recorder)
+    give_up();
+  return recorder;
+}
+
 void event_fired(const struct registers *registers, enum event_kind kind, uintptr_t in_sled,
                  uint64_t function) {
-  struct recorder *recorder = recording;
-  if (kind == EVENT_ROOT_ENTRY) {
-    recorder = !runtime_active() ? NULL : own_recorder ? own_recorder : recorder_acquire();
-    if (!recorder)
-      give_up();
-  }
+  struct recorder *recorder = event_recorder(kind);
   if (!recorder)
     return;
   struct event event = {
-      kind, arch_saved_registers(registers), arch_cursor(registers), in_sled, function, registers,
-      0};
+      .kind = kind,
+      .saved_registers = arch_saved_registers(registers),
+      .cursor = arch_cursor(registers),
+      .entry = in_sled,
+      .argument = function,
+      .registers = registers,
+  };
   if (kind == EVENT_TAIL || kind == EVENT_TAIL_SLEDDED || kind == EVENT_TAIL_LIBRARY)
     event.argument = tail_of(kind, in_sled, registers);
   else if (kind == EVENT_LONGJMP)
     event.cursor = arch_longjmp_target(registers);
-  event_dispatch(recorder, &event);
+  if (kind != EVENT_TAIL || !branch_is_local(in_sled, event.argument))
+    event_dispatch(recorder, &event);
 }
 
 void hook_fired(const struct registers *registers, enum event_kind kind, uintptr_t in_sled,
@@ -230,6 +248,8 @@ void hook_fired(const struct registers *registers, enum event_kind kind, uintptr
     event_fired(registers, kind, in_sled, function);
   else if (kind == EVENT_POINT)
     points_fired(registers, in_sled);
+  else if (kind >= EVENT_NAMED_ENTRY)
+    named_fired(registers, kind == EVENT_NAMED_EXIT);
   else if (kind == EVENT_CUSTOM)
     notes_add(DP_NOTE_CUSTOM, 0, arch_argument(registers, 0), arch_argument(registers, 1));
   else

@@ -19,6 +19,8 @@ enum event_kind {
   EVENT_POINT,
   EVENT_CUSTOM,
   EVENT_TYPED,
+  EVENT_NAMED_ENTRY,
+  EVENT_NAMED_EXIT,
 };
 
 struct event {
@@ -29,6 +31,7 @@ struct event {
   uint64_t argument; /* an entry's function, or what a tail call puts in its frame */
   const struct registers *registers; /* NULL once deferred */
   uint64_t ticks;                    /* of a deferred event */
+  bool named;                        /* see named.h; `entry` is set at an exit too */
 };
 
 /* Called by hooks.S. */
@@ -38,6 +41,9 @@ void hook_fired(const struct registers *registers, enum event_kind kind, uintptr
 /* For the kinds up to EVENT_END. */
 void event_fired(const struct registers *registers, enum event_kind kind, uintptr_t in_sled,
                  uint64_t function);
+
+/* The thread's recorder, for an event of this kind; NULL if it is not to be recorded. */
+struct recorder *event_recorder(enum event_kind kind);
 
 void event_dispatch(struct recorder *recorder, const struct event *event);
 

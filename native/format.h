@@ -56,7 +56,19 @@ enum dp_sled_kind {
   DP_SLED_CATCH,
   DP_SLED_LONGJMP,
   DP_SLED_FATAL, /* of a function that ends the process on the spot */
+  /* Of the two functions that -finstrument-functions calls, with a function's address. */
+  DP_SLED_NAMED_ENTRY,
+  DP_SLED_NAMED_EXIT,
   DP_SLED_KINDS
+};
+
+/* How a sled is patched. sleds.h has the interface, and arch/ a file for each. */
+enum dp_sled_form {
+  DP_FORM_XRAY,
+  DP_FORM_IMPORT, /* the way to a library function */
+  DP_FORM_SHORT,  /* room for one call: gcc's, and -fpatchable-function-entry's */
+  DP_FORM_NAMED,  /* nothing to patch: a function that is named to DP_SLED_NAMED_ENTRY */
+  DP_FORMS
 };
 
 /* Bits. The sleds that are always on are a root's, those that it may end at, and those with a
@@ -67,8 +79,9 @@ enum dp_role {
   DP_ROLE_ALWAYS_ON = 4,
   DP_ROLE_POINT = 8,
   DP_ROLE_ARGUMENT = 16, /* an entry that logs its first argument */
-  DP_ROLE_CONDITIONAL =
-      32 /* a root only for the calls that one of its DESCENDANTS points applies to */
+  /* a root only for the calls that one of its DESCENDANTS points applies to */
+  DP_ROLE_CONDITIONAL = 32,
+  DP_ROLE_POINT_ONLY = 64 /* an entry whose function has no exit sleds, and so is in no tree */
 };
 
 struct dp_sled {
@@ -80,6 +93,10 @@ struct dp_sled {
   uint8_t role;
   /* PLT: among the module's, below DP_MAX_PLT_SLEDS; else its function's first dp_point, or 0 */
   uint16_t ordinal;
+  uint8_t form;
+  uint8_t lead;   /* a short one's instruction may begin this far before `offset` */
+  uint8_t length; /* and goes on this far from there, as compiled */
+  uint8_t unused;
 };
 
 /* Followed by its sleds, sorted by offset. */
@@ -129,6 +146,7 @@ enum dp_fault_kind {
   DP_FAULT_NO_LOADER_HOOK,
   DP_FAULT_NO_WATCHER,
   DP_FAULT_CALLS_DROPPED,
+  DP_FAULT_NO_UNWINDING,
   DP_FAULT_KINDS
 };
 

@@ -3,6 +3,7 @@
 #include <sys/prctl.h>
 
 #include "modules.h"
+#include "sleds.h"
 #include "system.h"
 #include "tags.h"
 #include "unwind.h"
@@ -21,7 +22,7 @@ void hits_skip(uint16_t point) { skipped[point % SKIP_COUNTERS]++; }
 
 static void add_frame(struct dp_hit *hit, uint8_t *count, uintptr_t address) {
   const struct module *module = module_at(address);
-  if (module && module == modules_runtime())
+  if (sleds_in_hook(address) || (module && module == modules_runtime()))
     return;
   uint64_t index = module ? module->index : DP_MAX_MODULES;
   address -= module ? module->bias : 0;

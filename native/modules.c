@@ -85,7 +85,7 @@ const struct dp_sled *module_entry_before(const struct module *module, uintptr_t
 bool module_has_entry_sled(uintptr_t function) {
   const struct module *module = module_at(function);
   const struct dp_sled *entry = module_entry_before(module, function);
-  return entry && module->base + entry->offset == function;
+  return entry && module->base + entry->offset == function && !(entry->role & DP_ROLE_POINT_ONLY);
 }
 
 bool sleds_switch(enum sleds wanted) {
@@ -304,9 +304,9 @@ static int hook_if_loader(struct dl_phdr_info *info, size_t size, void *unused) 
 void modules_start(void) {
   starting = true;
   dl_iterate_phdr(find_loader, (void *)&loader);
-  if (!hooked)
+  if (!hooked && !LINKED_STATICALLY)
     dl_iterate_phdr(hook_if_loader, NULL);
-  if (!hooked)
+  if (!hooked && !LINKED_STATICALLY)
     channel_fault(DP_FAULT_NO_LOADER_HOOK, 0);
   modules_changed();
   started = true;

@@ -6,6 +6,7 @@
 
 #include "format.h"
 #include "monitor.h"
+#include "system.h"
 
 struct module {
   uintptr_t start;
@@ -65,8 +66,9 @@ const struct dp_sled *module_sled_before(const struct module *module, uintptr_t 
 /* The entry sled at or before `address`. */
 const struct dp_sled *module_entry_before(const struct module *module, uintptr_t address);
 
+/* NULL where it is a part of the executable. */
 static inline const struct module *modules_runtime(void) {
-  return module_at((uintptr_t)modules_start);
+  return LINKED_STATICALLY ? NULL : module_at((uintptr_t)modules_start);
 }
 
 static inline const struct dp_sled *module_sleds(const struct module *module) {

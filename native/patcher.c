@@ -6,6 +6,7 @@
 #include "probes.h"
 #include "sleds.h"
 #include "system.h"
+#include "threads.h"
 
 #define SMALLEST_ADDRESS 0x10000UL
 #define SLEDS_FETCHED_AHEAD 32
@@ -22,7 +23,7 @@ void patcher_synchronise_cores(void) {
 }
 
 void patcher_publish(uint8_t *code, size_t bytes) {
-  __builtin___clear_cache((char *)code, (char *)code + bytes);
+  arch_flush_code(code, bytes);
   patcher_synchronise_cores();
 }
 
@@ -81,9 +82,15 @@ bool patcher_protect_code(const struct module *module, bool writable) {
   return done;
 }
 
-static enum sleds level(const struct dp_sled *sled) {
-  return sled->role & DP_ROLE_ALWAYS_ON ? SLEDS_ROOTS : SLEDS_ALL;
+#define NEVER (SLEDS_ALL + 1)
+
+static unsigned level(const struct dp_sled *sled) {
+  if (sled->role & DP_ROLE_ALWAYS_ON)
+    return SLEDS_ROOTS;
+  return sled->role & DP_ROLE_POINT_ONLY ? NEVER : SLEDS_ALL;
 }
+
+static const struct sled_form *form(const struct dp_sled *sled) { return sled_forms[sled->form]; }
 
 static bool unprepared(const struct module *module, const struct dp_sled *sled, enum sleds wanted) {
   return level(sled) > module->prepared && level(sled) <= wanted;
@@ -92,31 +99,56 @@ static bool unprepared(const struct module *module, const struct dp_sled *sled, 
 static bool as_planned(const struct module *module, enum sleds wanted) {
   const struct dp_sled *sled = module_sleds(module), *end = sled + module->plan->sled_count;
   for (; sled < end; sled++)
-    if (unprepared(module, sled, wanted) &&
-        !(module_has_code(module, module->base + sled->offset, sled_bytes(sled)) &&
-          sled_is_off(module, sled))) {
+    if (sled->kind >= DP_SLED_KINDS || sled->form >= DP_FORMS || !form(sled) ||
+        (unprepared(module, sled, wanted) && !form(sled)->is_off(module, sled))) {
       channel_fault(DP_FAULT_SLEDS_DIFFER, 0);
       return false;
     }
   return true;
 }
 
+static enum adapting adapt(const struct module *module, const struct dp_sled *sled,
+                           enum adapting others) {
+  enum adapting own = form(sled)->adapt ? form(sled)->adapt(module, sled) : ADAPTED;
+  return own > others ? own : others;
+}
+
+/* After a step for many sleds. False once there is no more to do. */
+static bool settle(enum adapting step) {
+  if (step != ADAPTED)
+    patcher_synchronise_cores();
+  if (step == ADAPTING_SLOWLY)
+    threads_await_progress();
+  return step != ADAPTED;
+}
+
+static void prepare(struct module *module, enum sleds wanted) {
+  const struct dp_sled *first = module_sleds(module), *end = first + module->plan->sled_count;
+  enum adapting step = ADAPTED;
+  do {
+    step = ADAPTED;
+    for (const struct dp_sled *sled = first; sled < end; sled++)
+      if (unprepared(module, sled, wanted))
+        step = adapt(module, sled, step);
+  } while (settle(step));
+  for (const struct dp_sled *sled = first; sled < end; sled++)
+    if (unprepared(module, sled, wanted))
+      form(sled)->write_body(module, sled);
+  module->prepared = wanted;
+  patcher_synchronise_cores();
+}
+
 /* Bodies are written on first use, so a program that never enters a root has only the roots'
  * pages copied. */
 static void write_sleds(struct module *module, enum sleds wanted) {
   const struct dp_sled *first = module_sleds(module), *end = first + module->plan->sled_count;
-  if (wanted > module->prepared) {
-    for (const struct dp_sled *sled = first; sled < end; sled++)
-      if (unprepared(module, sled, wanted))
-        sled_write_body(module, sled);
-    module->prepared = wanted;
-    patcher_synchronise_cores();
-  }
+  if (wanted > module->prepared)
+    prepare(module, wanted);
   for (const struct dp_sled *sled = first; sled < end; sled++) {
     if (end - sled > SLEDS_FETCHED_AHEAD)
       __builtin_prefetch((void *)(module->base + sled[SLEDS_FETCHED_AHEAD].offset), 1);
     if (level(sled) <= module->prepared)
-      sled_switch(module, sled, level(sled) <= wanted);
+      form(sled)->turn(module, sled, level(sled) <= wanted);
   }
 }
 
@@ -126,6 +158,7 @@ static bool write_stubs(struct module *module) {
   if (!patcher_protect(page, page + DP_PAGE, PROT_READ | PROT_WRITE | PROT_EXEC))
     return false;
   sleds_write_stubs(module, module->stubs);
+  patcher_publish(module->stubs, DP_PAGE);
   module->stubs_written = patcher_protect(page, page + DP_PAGE, PROT_READ | PROT_EXEC);
   return module->stubs_written;
 }
@@ -174,19 +207,26 @@ OFF_THE_CLOCK bool patcher_change(struct module *module, enum sleds wanted,
     return module->usable == SLEDS_NONE || wanted == SLEDS_NONE;
   module->torn = true;
   bool writable = patcher_protect_code(module, true);
+  for (enum adapting step = ADAPTED; writable; step = ADAPTED) {
+    for (const struct dp_change *change = first; change < end; change++)
+      if (module_has_code(module, module->base + sleds[change->sled % plan->sled_count].offset, 1))
+        step = adapt(module, &sleds[change->sled % plan->sled_count], step);
+    if (!settle(step))
+      break;
+  }
   for (int pass = 0; writable && pass < 2; pass++) {
     for (const struct dp_change *change = first; change < end; change++) {
       struct dp_sled *sled = &sleds[change->sled % plan->sled_count];
-      if (!module_has_code(module, module->base + sled->offset, sled_bytes(sled)))
+      if (!module_has_code(module, module->base + sled->offset, 1))
         continue;
       sled->ordinal = change->ordinal;
       sled->role = (uint8_t)change->role;
       if (pass) {
-        sled_switch(module, sled, level(sled) <= module->on);
-      } else if (!sled_retarget(module, sled)) {
-        sled_switch(module, sled, false);
+        form(sled)->turn(module, sled, level(sled) <= module->on);
+      } else if (!form(sled)->retarget(module, sled)) {
+        form(sled)->turn(module, sled, false);
         patcher_synchronise_cores();
-        sled_retarget(module, sled);
+        form(sled)->retarget(module, sled);
       }
     }
     patcher_synchronise_cores();
@@ -207,6 +247,7 @@ bool patcher_hook_loader(const struct module *loader, uintptr_t function) {
   if (!stub)
     return false;
   sleds_write_loader_stub(stub);
+  patcher_publish(stub, DP_PAGE);
   if (!patcher_protect((uintptr_t)stub, (uintptr_t)stub + DP_PAGE, PROT_READ | PROT_EXEC) ||
       !patcher_protect_code(loader, true))
     return false;

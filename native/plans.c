@@ -34,13 +34,6 @@ static uint32_t find(const struct stat *file) {
   return DP_MAX_MODULES;
 }
 
-static size_t append(char *text, size_t length, size_t room, const char *more) {
-  while (*more && length + 1 < room)
-    text[length++] = *more++;
-  text[length] = 0;
-  return length;
-}
-
 /* Writes the file's absolute path to shared memory, and gives its offset. */
 static uint64_t publish_path(const char *name, bool executable) {
   static char path[2 * PATH_MAX];
@@ -51,12 +44,12 @@ static uint64_t publish_path(const char *name, bool executable) {
     path[length - 1] = '/';
   if (length < 0)
     return 0;
-  size_t bytes = append(path, (size_t)length, sizeof path, executable ? "" : name) + 1;
+  size_t bytes = text_append(path, (size_t)length, sizeof path, executable ? "" : name) + 1;
   uint64_t at = 0;
   char *shared = channel_take(bytes, &at);
   if (!shared)
     return 0;
-  append(shared, 0, bytes, path);
+  text_append(shared, 0, bytes, path);
   return at;
 }
 
@@ -83,21 +76,11 @@ static uint32_t ask(const struct stat *file, uint64_t path_at, uintptr_t address
   return index;
 }
 
-/* deepprof's state as ps shows it, or 0 if /proc does not tell. */
-static char deepprof_state(void) {
-  char digits[16] = {0}, *digit = digits + sizeof digits - 1, text[64] = {0};
-  for (uint32_t pid = settings.deepprof_pid; pid; pid /= 10)
-    *--digit = (char)('0' + pid % 10);
-  size_t length = append(text, 0, sizeof text, "/proc/");
-  append(text, append(text, length, sizeof text, digit), sizeof text, "/stat");
-  return process_state(text);
-}
-
 /* The program waits only while deepprof is working on the answer. */
 static bool await_answer(struct dp_module *module) {
   uint64_t asked = monotonic_ns();
   for (bool first = true; state_of(module) != DP_MODULE_ANSWERED; first = false) {
-    int state = first ? 'R' : deepprof_state();
+    int state = first ? 'R' : process_state("/proc/", settings.deepprof_pid);
     uint64_t patience = state ? LONGEST_WAIT_NS : BLIND_WAIT_NS;
     if (channel_abandoned() || state == 'T' || state == 't' || monotonic_ns() - asked > patience) {
       channel_fault(DP_FAULT_NO_ANSWER, 0);
@@ -113,7 +96,13 @@ static uint32_t index_by_name(const char *name, bool executable) {
   if (executable)
     name = "/proc/self/exe";
   struct stat file = {0};
-  if (SYSTEM(SYS_newfstatat, AT_FDCWD, name, &file) < 0)
+  /* An emulator gives out the program's own file only to one who opens it. */
+  long opened = executable ? SYSTEM(SYS_openat, AT_FDCWD, name, O_PATH | O_CLOEXEC) : -1;
+  long found =
+      opened < 0 ? SYSTEM(SYS_newfstatat, AT_FDCWD, name, &file) : SYSTEM(SYS_fstat, opened, &file);
+  if (opened >= 0)
+    SYSTEM(SYS_close, opened);
+  if (found < 0)
     return DP_MAX_MODULES; /* the vDSO */
   uint32_t index = find(&file);
   return index < DP_MAX_MODULES ? index : ask(&file, publish_path(name, executable), 0, false);

@@ -140,7 +140,8 @@ static void record(const struct firing *firing, const struct registers *register
                    uintptr_t in_sled) {
   enum dp_sled_kind kind = firing->sled.kind;
   bool root = firing->sled.role & DP_ROLE_ROOT;
-  if (!root && arch_stub_stack(firing->cursor.cfa) < lowest_watched)
+  if ((firing->sled.role & DP_ROLE_POINT_ONLY) ||
+      (!root && arch_stub_stack(firing->cursor.cfa) < lowest_watched))
     return;
   enum event_kind event = kind == DP_SLED_EXIT           ? EVENT_EXIT
                           : kind == DP_SLED_TAIL_SLEDDED ? EVENT_TAIL_SLEDDED

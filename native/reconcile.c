@@ -2,6 +2,7 @@
 
 #include "fibers.h"
 #include "frames.h"
+#include "sleds.h"
 #include "tails.h"
 #include "tree.h"
 #include "unwind.h"
@@ -24,7 +25,7 @@ static bool is_same_call(struct recorder *recorder, const struct frame *frame,
   if (frame->cfa != walk->at.cfa || frame->returns_to != walk->at.pc)
     return false;
   /* A signal may have struck in a hook, which stands in for the function. */
-  if (walk->inner_interrupted && module_at(walk->inner_pc) == modules_runtime())
+  if (walk->inner_interrupted && sleds_in_hook(walk->inner_pc))
     return true;
   return !walk->inner_pc || !frame->node->extent || runs_in(frame, walk->inner_pc) ||
          tails_led_to(recorder, frame, walk->inner_pc - !walk->inner_interrupted);

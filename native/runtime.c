@@ -1,6 +1,7 @@
 #include "runtime.h"
 
 #include <pthread.h>
+#include <sys/auxv.h>
 
 #include "control.h"
 #include "deferred.h"
@@ -176,15 +177,16 @@ static bool is_preloaded(char **environment) {
   return false;
 }
 
-/* Linked with -z initfirst, so this runs before the constructors of the program's libraries, which
- * may call a root, and before libc's, which is what sets `environ`. */
-__attribute__((constructor)) static void start(int count, char **arguments, char **environment) {
+static void start(int count, char **arguments, char **environment) {
   (void)count, (void)arguments;
   /* A thread that deepprof has started is loading it, and will go on to serve. */
   if (SYSTEM(SYS_gettid) != SYSTEM(SYS_getpid))
     return;
+  /* Into a program that has a loader, the shared runtime can come as well. */
+  if (getauxval(AT_PAGESZ) != DP_PAGE || (LINKED_STATICALLY && getauxval(AT_BASE)))
+    return;
   const char *path = variable(environment, CHANNEL_VARIABLE);
-  if (!path && is_preloaded(environment))
+  if (!path && (LINKED_STATICALLY || is_preloaded(environment)))
     control_lie_dormant();
   if (!path || !channel_open(path))
     return;
@@ -193,3 +195,12 @@ __attribute__((constructor)) static void start(int count, char **arguments, char
   else
     channel_forget();
 }
+
+/* The library is linked with -z initfirst. So either way this runs before any constructor, which
+ * may call a root, and before libc's, which is what sets `environ`. */
+#if LINKED_STATICALLY
+__attribute__((section(".preinit_array"), used))
+#else
+__attribute__((section(".init_array"), used))
+#endif
+static void (*starter)(int, char **, char **) = start;

@@ -5,22 +5,19 @@
  * forget their recorders, and one after which none still has its recorder in a register. */
 #include "session.h"
 
-#include <fcntl.h>
-#include <stdio.h>
-
 #include "memory.h"
 #include "modules.h"
+#include "named.h"
 #include "plans.h"
 #include "points.h"
 #include "recorder.h"
 #include "runtime.h"
 #include "sampling.h"
 #include "system.h"
+#include "threads.h"
 #include "watcher.h"
 
 #define PATIENCE_NS (2 * NS_PER_SECOND)
-#define LONGER_THAN_A_HOOK_NS (2 * NS_PER_MS)
-#define CPU_CLOCK_OF(tid) ((int)(~(unsigned)(tid) << 3 | 6))
 
 static uint64_t deadline;
 
@@ -30,28 +27,12 @@ static bool wait_a_little(void) {
   return monotonic_ns() < deadline;
 }
 
-/* 0 if it is no thread of this process. */
-static uint64_t cpu_ns(uint32_t tid) {
-  struct timespec used = {0};
-  bool known = SYSTEM(SYS_clock_gettime, CPU_CLOCK_OF(tid), &used) == 0;
-  return known ? (uint64_t)(used.tv_sec * NS_PER_SECOND + used.tv_nsec) + 1 : 0;
-}
-
-static bool is_asleep(uint32_t tid) {
-  char text[64];
-  /* NOLINTNEXTLINE(clang-analyzer-security.insecureAPI.DeprecatedOrUnsafeBufferHandling) */
-  (void)snprintf(text, sizeof text, "/proc/self/task/%u/stat", tid);
-  char state = process_state(text);
-  return state == 'S' || state == 'Z';
-}
-
 static bool grace_period(void) {
   for (struct recorder *recorder = recorders_all(); recorder; recorder = recorder->next_of_all)
-    recorder->cpu_at_grace = cpu_ns(recorder->tid);
+    recorder->cpu_at_grace = thread_cpu_ns(recorder->tid);
   for (struct recorder *recorder = recorders_all(); recorder; recorder = recorder->next_of_all)
-    for (uint64_t used = 0; (used = cpu_ns(recorder->tid));) {
-      bool moved_on =
-          used > recorder->cpu_at_grace + LONGER_THAN_A_HOOK_NS || is_asleep(recorder->tid);
+    while (thread_cpu_ns(recorder->tid)) {
+      bool moved_on = thread_has_moved_on(recorder->tid, recorder->cpu_at_grace);
       /* Relaxed: the system calls before and after it order it. */
       if (moved_on && __atomic_load_n(recorder->gate, __ATOMIC_RELAXED) <= GATE_OPEN)
         break;
@@ -82,6 +63,7 @@ long session_end(void) {
   modules_forget_plans();
   plans_forget();
   points_forget();
+  named_forget();
   sampling_forget();
   runtime_forget();
   channel_forget();

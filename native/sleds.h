@@ -7,17 +7,38 @@
 /* Fills the page that the module's sleds call. */
 void sleds_write_stubs(const struct module *module, uint8_t *page);
 
-size_t sled_bytes(const struct dp_sled *sled);
-bool sled_is_off(const struct module *module, const struct dp_sled *sled);
+enum adapting {
+  ADAPTED,
+  ADAPTING,        /* the next step may follow once the cores are synchronised */
+  ADAPTING_SLOWLY, /* ... and once no thread is paused inside it */
+};
 
-/* Once for each sled, while it is off. Nothing that runs changes. */
-void sled_write_body(const struct module *module, const struct dp_sled *sled);
+/* Each step but `is_off` needs the code writable. */
+struct sled_form {
+  /* Whether it is code, and as compiled or as an earlier recording has left it. */
+  bool (*is_off)(const struct module *module, const struct dp_sled *sled);
+  /* Optional. One step towards a shape that can be switched, which changes nothing that it does. */
+  enum adapting (*adapt)(const struct module *module, const struct dp_sled *sled);
+  /* Once, while it is off. Nothing that runs changes. */
+  void (*write_body)(const struct module *module, const struct dp_sled *sled);
+  /* After its role has changed. False if it has to be switched off for that first. */
+  bool (*retarget)(const struct module *module, const struct dp_sled *sled);
+  /* One atomic store, safe while other threads run the sled. */
+  void (*turn)(const struct module *module, const struct dp_sled *sled, bool on);
+};
 
-/* After its role has changed. False if it has to be switched off for that first. */
-bool sled_retarget(const struct module *module, const struct dp_sled *sled);
+/* An architecture lacks those that deepprof never plans for it. */
+extern const struct sled_form *const sled_forms[DP_FORMS];
 
-/* One atomic store, safe while other threads run the sled. */
-void sled_switch(const struct module *module, const struct dp_sled *sled, bool on);
+static inline uint8_t *sled_address(const struct module *module, const struct dp_sled *sled) {
+  return (uint8_t *)(module->base + sled->offset);
+}
+
+/* Whether the address is in a hook, which stands in for the function whose sled has fired. */
+static inline bool sleds_in_hook(uintptr_t pc) {
+  extern const char hooks_start[], hooks_end[];
+  return pc >= (uintptr_t)hooks_start && pc < (uintptr_t)hooks_end;
+}
 
 /* For an empty function with padding after it. Aiming changes nothing that runs. */
 bool sleds_can_divert(uintptr_t function);
@@ -28,6 +49,9 @@ void sleds_divert(uintptr_t function);
 /* Where the jump after a tail sled is about to go, or 0 if it cannot be decoded. `in_sled` is the
  * return address of the sled's call. */
 uintptr_t branch_target(uintptr_t in_sled, const struct registers *registers);
+
+/* Whether that "tail call" stays in its function: the compiler's padding can look like a sled. */
+bool branch_is_local(uintptr_t in_sled, uintptr_t target);
 
 /* Where a jump or call to `target` arrives, after any PLT entry: at the function's entry sled, if
  * it has one. 0 if that is not a module's code. */

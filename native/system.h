@@ -15,6 +15,10 @@
 
 #include "arch.h"
 
+#ifndef LINKED_STATICALLY
+#define LINKED_STATICALLY 0 /* 1 in libdeepprof.a */
+#endif
+
 #define NS_PER_SECOND 1000000000L
 #define STACK_NEEDED 1536
 #define NS_PER_MS 1000000L
@@ -58,10 +62,22 @@ static inline uint64_t monotonic_ns(void) {
   return (uint64_t)(now.tv_sec * NS_PER_SECOND + now.tv_nsec);
 }
 
-/* The state that ps shows, from a `stat` file in /proc; 0 if that does not tell. */
-static inline char process_state(const char *path) {
-  char text[64] = {0};
-  long file = SYSTEM(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
+/* As much as there is room for. Gives the new length. */
+static inline size_t text_append(char *text, size_t length, size_t room, const char *more) {
+  while (*more && length + 1 < room)
+    text[length++] = *more++;
+  text[length] = 0;
+  return length;
+}
+
+/* The state that ps shows, of an id in a folder of /proc; 0 if that does not tell. */
+static inline char process_state(const char *folder, uint32_t id) {
+  char digits[16] = {0}, *digit = digits + sizeof digits - 1, text[64] = {0};
+  for (; id; id /= 10)
+    *--digit = (char)('0' + id % 10);
+  size_t length = text_append(text, 0, sizeof text, folder);
+  text_append(text, text_append(text, length, sizeof text, digit), sizeof text, "/stat");
+  long file = SYSTEM(SYS_openat, AT_FDCWD, text, O_RDONLY | O_CLOEXEC);
   if (file < 0)
     return 0;
   long at = SYSTEM(SYS_read, file, text, sizeof text) - 2;

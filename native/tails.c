@@ -18,7 +18,7 @@ static struct span function_at(uintptr_t pc) {
 /* A tail call is made with the function's own stack frame gone. */
 static bool frame_is_gone(uintptr_t pc) {
   struct rule rule = cfi_rule(module_at(pc)->unwind_table, pc);
-  return rule.kind == RULE_STACK_POINTER && arch_return_slot((uintptr_t)rule.cfa_offset) == 0;
+  return rule.kind == RULE_STACK_POINTER && rule.cfa_offset == CALL_PUSHES;
 }
 
 /* Follows jumps from one function without sleds to the next. Every byte is tried as the start of an
@@ -104,7 +104,7 @@ bool tails_continue_into(struct recorder *recorder, const struct event *entry) {
 
 bool tails_led_to(struct recorder *recorder, const struct frame *frame, uintptr_t pc) {
   if (frame->tail == TAIL_LIBRARY)
-    return module_at(pc) == modules_runtime();
+    return sleds_in_hook(pc);
   if (frame->tail <= TAIL_UNKNOWN)
     return frame->tail == TAIL_UNKNOWN || site_calls_chain(frame);
   bool at_once = false;

@@ -32,10 +32,13 @@ static struct rule rule_at(uintptr_t pc) {
     return entry.rule;
 
   const struct module *module = module_at(pc);
-  if (!module || pc + 1 == context_return)
-    return (struct rule){.kind = RULE_UNKNOWN};
-  entry.rule = cfi_rule(module->unwind_table, pc);
-  memo_put(&unwind_rules, pc, entry.bits);
+  entry.rule = (struct rule){.kind = RULE_UNKNOWN};
+  if (module && pc + 1 != context_return)
+    entry.rule = cfi_rule(module->unwind_table, pc);
+  if (entry.rule.kind == RULE_UNKNOWN && arch_is_signal_return(pc + 1))
+    entry.rule.kind = RULE_SIGNAL;
+  if (module)
+    memo_put(&unwind_rules, pc, entry.bits);
   return entry.rule;
 }
 
@@ -70,6 +73,17 @@ static bool load(struct walk *walk, uintptr_t address, uintptr_t *value) {
   return true;
 }
 
+/* Only where a signal struck can it still be in a register. */
+static bool find_return(struct walk *walk, struct rule rule, struct cursor *outer) {
+  intptr_t offset = arch_return_offset(rule);
+  outer->pc = offset || !walk->interrupted ? 0 : arch_link(walk->at);
+  bool found =
+      offset ? outer->cfa > walk->at.cfa && load(walk, outer->cfa + (uintptr_t)offset, &outer->pc)
+             : outer->cfa >= walk->at.cfa && outer->pc;
+  outer->pc = arch_unsigned(outer->pc);
+  return found;
+}
+
 bool walk_step(struct walk *walk) {
   struct cursor at = walk->at, outer = at;
   struct rule rule = rule_at(at.pc - !walk->interrupted);
@@ -83,7 +97,7 @@ bool walk_step(struct walk *walk) {
                 (uintptr_t)(intptr_t)rule.cfa_offset;
     /* After an epilogue the rule may still name a slot that has been popped. */
     uintptr_t saved = outer.cfa + (uintptr_t)(intptr_t)rule.frame_pointer_offset;
-    if (outer.cfa <= at.cfa || !load(walk, arch_return_slot(outer.cfa), &outer.pc) ||
+    if (!find_return(walk, rule, &outer) ||
         (rule.frame_pointer_offset && saved >= at.cfa && !load(walk, saved, &outer.frame_pointer)))
       return false;
   } else {
@@ -132,5 +146,9 @@ void walk_learn_own_stack(struct recorder *recorder, const struct walk *walk) {
 
 bool walk_finds_intact(struct walk *walk, const struct frame *frame) {
   uintptr_t value = 0;
-  return load(walk, arch_return_slot(frame->cfa), &value) && value == frame->returns_to;
+  for (size_t i = 0; i < RETURN_SLOTS; i++)
+    if (load(walk, arch_return_slot(frame->cfa) - i * sizeof value, &value) &&
+        arch_unsigned(value) == frame->returns_to)
+      return true;
+  return false;
 }

@@ -65,9 +65,17 @@
         function empty_root, 1
         end_function empty_root, 1
 
-        .globl  main
-        function main, 0
+        function rounds, 0
         repeat  ROUNDS, bare_root, counted_root, timed_root, empty_root
-        end_function main, 0
+        end_function rounds, 0
+
+/* The C library's own would tie the program to the version of it that it was built with. */
+        .globl  _start
+_start: .cfi_startproc
+        .cfi_undefined rip
+        call    rounds
+        xor     %edi, %edi
+        call    exit@PLT
+        .cfi_endproc
 
         .section .note.GNU-stack, "", @progbits

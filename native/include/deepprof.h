@@ -23,24 +23,28 @@ typedef struct deepprof_tag {
 
 #if defined(__has_attribute)
 #if __has_attribute(xray_never_instrument)
-#define DEEPPROF_UNSEEN_ __attribute__((xray_never_instrument, unused))
+#define DEEPPROF_UNSEEN_ __attribute__((xray_never_instrument, no_instrument_function, unused))
 #endif
 #endif
 #ifndef DEEPPROF_UNSEEN_
-#define DEEPPROF_UNSEEN_ __attribute__((unused))
+#define DEEPPROF_UNSEEN_ __attribute__((no_instrument_function, unused))
 #endif
 
 extern __thread deepprof_tag deepprof_thread_tag;
 __attribute__((weak, visibility("default"),
                tls_model("initial-exec"))) __thread deepprof_tag deepprof_thread_tag;
 
-#if defined(__linux__) && defined(__x86_64__)
+#if defined(__linux__) && (defined(__x86_64__) || defined(__aarch64__))
 /* deepprof finds this word by its section, and the tag by this word. */
 static volatile ptrdiff_t deepprof_tag_offset_ __attribute__((section("deepprof_tag")));
 
 DEEPPROF_UNSEEN_ __attribute__((constructor)) static void deepprof_announce_tag_(void) {
   char *thread;
+#ifdef __x86_64__
   __asm__("mov %%fs:0, %0" : "=r"(thread));
+#else
+  __asm__("mrs %0, tpidr_el0" : "=r"(thread));
+#endif
   deepprof_tag_offset_ = deepprof_thread_tag.text - thread;
 }
 #endif

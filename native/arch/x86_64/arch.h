@@ -2,12 +2,17 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <ucontext.h>
+
+#include "rule_kinds.h"
 
 #define SLEDS_REACH 0x7fffffffUL /* of a call with a 32-bit displacement */
 #define SLED_RETURN_OFFSET 5     /* an entry sled's call returns this far into it */
 #define JUMP_BYTES 5
+#define CALL_PUSHES 8
+#define RETURN_SLOTS 1 /* how many words below its cfa a return address may be in */
 
 #define DWARF_FRAME_POINTER 6
 #define DWARF_STACK_POINTER 7
@@ -24,6 +29,32 @@ struct cursor {
   uintptr_t pc;
   uintptr_t frame_pointer;
 };
+
+/* How to step from one instruction of a function out to its caller. */
+struct rule {
+  int32_t cfa_offset;
+  int16_t frame_pointer_offset; /* from the cfa to the saved frame pointer; 0 if it is not saved */
+  uint16_t kind;
+};
+
+static inline struct rule arch_rule(enum rule_kind kind, int32_t cfa, int32_t frame_pointer,
+                                    int32_t return_offset) {
+  bool fits = return_offset == -CALL_PUSHES && frame_pointer == (int16_t)frame_pointer;
+  return (struct rule){cfa, (int16_t)frame_pointer, (uint16_t)(fits ? kind : RULE_UNKNOWN)};
+}
+
+/* From the cfa to the return address. Were it 0, that would be in the link register. */
+static inline intptr_t arch_return_offset(struct rule rule) { return (void)rule, -CALL_PUSHES; }
+static inline uintptr_t arch_link(struct cursor cursor) { return (void)cursor, 0; }
+
+/* A return address without its authentication code. */
+static inline uintptr_t arch_unsigned(uintptr_t address) { return address; }
+
+/* For code without unwind information. Here libc's always has it. */
+static inline bool arch_is_signal_return(uintptr_t pc) { return (void)pc, false; }
+
+/* Makes instruction fetches see what has been written. */
+static inline void arch_flush_code(const void *code, size_t bytes) { (void)code, (void)bytes; }
 
 /* Where the return address of the call with this cfa is stored. */
 static inline uintptr_t arch_return_slot(uintptr_t cfa) { return cfa - sizeof(uintptr_t); }

@@ -1,10 +1,12 @@
 /* Decoding the few x86-64 jumps and calls that tell a tail call from an ordinary one. */
+#include "cfi.h"
 #include "code.h"
 #include "sleds.h"
 #include "system.h"
 
 #define LONGEST_INDIRECT_CALL 7 /* ff, ModRM, SIB and 32 bits, after any prefix */
 #define STACK_POINTER 4
+#define SMALLEST_ALIGNMENT 8
 
 static uintptr_t relative(const uint8_t *field) {
   return (uintptr_t)(field + 4 + *(const loose_i32 *)field);
@@ -53,10 +55,32 @@ static uintptr_t direct_target(const uint8_t *at, size_t room) {
 
 static bool is_indirect_jump(const uint8_t *at) { return at[0] == 0xff && (at[1] >> 3 & 7) == 4; }
 
-uintptr_t branch_target(uintptr_t in_sled, const struct registers *registers) {
-  /* A branch tail's call is two bytes later in its sled, so a shorter nop follows it. */
+/* A branch tail's call is two bytes later in its sled, so a shorter nop follows it. A short sled
+ * ends with its call. */
+static const uint8_t *past_sled(uintptr_t in_sled) {
   const uint8_t *at = (const uint8_t *)in_sled;
-  at += at[0] == 0x0f ? 4 : SLED_BYTES - SLED_RETURN_OFFSET;
+  if (at[0] == 0x66 || at[0] == 0x72)
+    return at + SLED_BYTES - SLED_RETURN_OFFSET;
+  return at[0] == 0x0f ? at + 4 : at;
+}
+
+bool branch_is_local(uintptr_t in_sled, uintptr_t target) {
+  if (in_sled % SMALLEST_ALIGNMENT || (uintptr_t)past_sled(in_sled) != in_sled)
+    return false;
+  const struct module *module = module_at(in_sled);
+  struct span own = module ? cfi_function(module->unwind_table, in_sled) : (struct span){0};
+  return target > own.start && target < own.end;
+}
+
+/* gcc's call at an entry has a byte in front of the part that becomes the sled. */
+static uintptr_t past_lead(const uint8_t *start) {
+  uintptr_t at = (uintptr_t)start;
+  bool may_lead = start[0] == 0xff || start[0] == 0x85 || start[0] == 0x67;
+  return at + (may_lead && module_has_entry_sled(at + 1));
+}
+
+uintptr_t branch_target(uintptr_t in_sled, const struct registers *registers) {
+  const uint8_t *at = past_sled(in_sled);
   unsigned rex = 0;
   while (*at == 0x3e || *at == 0x2e || *at == 0xf2) /* notrack, padding, bnd */
     at++;
@@ -76,7 +100,7 @@ uintptr_t branch_destination(uintptr_t target) {
   for (int hops = 0; hops < 3 && module_has_code(module_at(target), target, SLED_BYTES); hops++) {
     const uint8_t *start = past_endbr(target), *at = start + (start[0] == 0xf2);
     if (at[0] != 0xff || at[1] != 0x25 || !module_at(relative(at + 2)))
-      return (uintptr_t)start;
+      return past_lead(start);
     target = *(const loose_pointer *)relative(at + 2);
   }
   return 0;

@@ -52,6 +52,9 @@
         .endm
 
         .text
+        .globl  hooks_start, hooks_end
+        .hidden hooks_start, hooks_end
+hooks_start:
 
 /* rax = where the function's return address is; esi = the kind; the caller has made room for a
  * struct registers, with rcx and rsi in it, and the program's rax lies just above that. */
@@ -98,6 +101,8 @@
         slow_hook hook_catch, ASM_EVENT_CATCH, CALLED
         slow_hook hook_longjmp, ASM_EVENT_LONGJMP, CALLED
         slow_hook hook_fatal, ASM_EVENT_FATAL, CALLED
+        slow_hook hook_named_entry, ASM_EVENT_NAMED_ENTRY, CALLED
+        slow_hook hook_named_exit, ASM_EVENT_NAMED_EXIT, CALLED
         slow_hook catch_up_called, ASM_EVENT_CATCH_UP, CALLED
         slow_hook catch_up_jumped, ASM_EVENT_CATCH_UP, JUMPED
         slow_hook catch_up_nested, ASM_EVENT_CATCH_UP, NESTED
@@ -509,6 +514,27 @@
         jmp     1b
         end_function hook_tail_library
 
+/* The same for a short sled, which has no return of its own. Two returns, the first to the second,
+ * keep the processor's prediction of later ones in step. */
+        function hook_tail_library_short, CALLED
+        mark_tail ASM_TAIL_LIBRARY, 2f
+1:      restore rax
+        mov     (%rsp), %r11
+        save    r11, r11
+        notrack call *%r11
+        restore r11, r11
+        call    library_returned
+        lea     3f(%rip), %r11
+        mov     %r11, (%rsp)
+        ret
+        .cfi_adjust_cfa_offset -8
+3:      ret
+        .cfi_restore_state
+2:      restore rcx
+        fire    ASM_EVENT_TAIL_LIBRARY, CALLED
+        jmp     1b
+        end_function hook_tail_library_short
+
         function library_returned, (NESTED - 8)
         save    rax
         load_recorder rax
@@ -518,6 +544,8 @@
         jne     nested_exit
         jmp     nested_exit_slow
         end_function library_returned
+
+hooks_end:
 
 /* The loader calls this as it would its own empty function, and may know that to change nothing. */
         function hook_loader
