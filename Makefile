@@ -3,20 +3,24 @@ PYTHON ?= python3
 export PYTHON
 BIN := .venv/bin
 RUNTIME := pyproject.toml CMakeLists.txt $(wildcard native/*.* native/*/*.* native/arch/*/*)
+MACHINE := $(shell uname -m)
+FOREIGN := $(if $(filter x86_64,$(MACHINE)),aarch64,x86_64)
 C_CODE = $(shell find native examples benchmarks tests -name '*.[ch]' -o -name '*.cpp')
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-matrix lint real-programs bench bench-live bench-coverage stress clean
+.PHONY: demo test test-matrix lint foreign real-programs bench bench-live bench-coverage bench-gcc stress clean
 .NOTPARALLEL:
 
 demo: needs-demo .venv/installed
 	@mkdir -p build
-	$$(scripts/find-clang) -O2 -g $$($(BIN)/deepprof flags) -pthread examples/server.cpp -o build/server
+	compiler=$$(scripts/find-clang) && family=clang || { compiler=g++ family=gcc; }; \
+	$$compiler -O2 -g -pthread examples/server.cpp -o build/server \
+	  $$($(BIN)/deepprof flags --compiler $$family) $$($(BIN)/deepprof flags --compiler $$family --link)
 	$(BIN)/deepprof run --root Foo::bar -- build/server
 	@echo
 	$(BIN)/deepprof explain
 
-test: needs-test .venv/installed-test .cache/speedscope/package.json
+test: needs-test foreign .venv/installed-test .cache/speedscope/package.json
 	@# Where PYTHONDONTWRITEBYTECODE is set, each of a thousand runs would compile the source anew.
 	@$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n auto $(PYTEST_ARGS)
@@ -24,7 +28,7 @@ test: needs-test .venv/installed-test .cache/speedscope/package.json
 test-matrix: PYTEST_ARGS = tests/test_cases.py --whole-matrix
 test-matrix: test
 
-lint: needs-lint .venv/installed-lint
+lint: needs-lint .venv/installed-lint foreign
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -32,7 +36,15 @@ lint: needs-lint .venv/installed-lint
 	@clang-format-19 --dry-run --Werror $(C_CODE)
 	cmake -S . -B build/lint -DDEEPPROF_WERROR=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON --log-level=ERROR
 	cmake --build build/lint -j 2 -- --quiet
-	clang-tidy-19 --quiet -p build/lint native/*.c native/arch/$$(uname -m)/*.c
+	ls native/*.c native/arch/$(MACHINE)/*.c | xargs -P 2 -n 10 clang-tidy-19 --quiet -p build/lint
+	clang-tidy-19 --quiet -p build/$(FOREIGN) native/arch/$(FOREIGN)/*.c
+
+# The runtime for the other architecture, which the tests run under qemu.
+foreign: needs-foreign
+	cmake -S . -B build/$(FOREIGN) -DDEEPPROF_WERROR=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
+	  -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=$(FOREIGN) \
+	  -DCMAKE_C_COMPILER=$(FOREIGN)-linux-gnu-gcc --log-level=ERROR
+	cmake --build build/$(FOREIGN) -j 2 -- --quiet
 
 real-programs: needs-sources .venv/installed
 	$(BIN)/python -m benchmarks.real_programs
@@ -43,11 +55,14 @@ bench: needs-sources needs-bench .venv/installed-bench
 bench-live: needs-sources .venv/installed
 	$(BIN)/python -m benchmarks.live
 
-bench-coverage: needs-demo needs-mariadb .venv/installed
+bench-coverage: needs-clang needs-mariadb .venv/installed
 	@$(BIN)/python -m compileall -q src
 	$(BIN)/python -m benchmarks.coverage
 
-stress: needs-demo .venv/installed
+bench-gcc: needs-sources .venv/installed
+	$(BIN)/python -m benchmarks.gcc
+
+stress: needs-clang .venv/installed
 	$(BIN)/python -m benchmarks.stress
 
 clean:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from benchmarks.workshop import run
 from deepprof.binary.elf import SHT_DYNSYM, string_at
+from deepprof.binary.image import Image
 from deepprof.binary.module import Module
-from deepprof.binary.probes.image import Image
 
 _WORD = 8
 _SYMBOL = "_ZN11ha_innobase9write_rowEPKh"

@@ -56,15 +56,17 @@ def _debian_source(package: str) -> Path:
 
 
 def _build(name: str, sources: Sequence[Path], flags: Sequence[str], link: Sequence[str]) -> Path:
-    """Objects are kept for as long as their source and flags are the same."""
-    folder = CACHE / f"{name}-{hashlib.sha256(repr((clang(), flags)).encode()).hexdigest()[:8]}"
+    """Objects are kept for as long as their source and flags are the same. The first flag may be
+    `g++`, to use that in place of clang."""
+    compiler, *flags = flags if flags and flags[0] == "g++" else [clang(), *flags]
+    folder = CACHE / f"{name}-{hashlib.sha256(repr((compiler, flags)).encode()).hexdigest()[:8]}"
     folder.mkdir(parents=True, exist_ok=True)
 
     def compile_one(source: Path) -> Path:
         target = folder / f"{source.parent.name}-{source.stem}.o"
         if not target.exists() or target.stat().st_mtime < source.stat().st_mtime:
             language = "c" if source.suffix == ".c" else "c++"
-            run(clang(), "-O2", *flags, "-c", "-x", language, source, "-o", target)
+            run(compiler, "-O2", *flags, "-c", "-x", language, source, "-o", target)
         return target
 
     if not (folder / name).exists():
@@ -76,7 +78,7 @@ def _build(name: str, sources: Sequence[Path], flags: Sequence[str], link: Seque
         link = [*link, "-fxray-modes=xray-basic,xray-fdr,xray-profiling"]
     with ThreadPoolExecutor() as pool:
         objects = list(pool.map(compile_one, sources))
-    run(clang(), *flags, *objects, "-pthread", *link, "-o", folder / name)
+    run(compiler, *flags, *objects, "-pthread", *link, "-o", folder / name)
     return folder / name
 
 

@@ -21,6 +21,7 @@ struct dp_process *channel_process;
 struct dp_settings settings;
 
 static struct dp_slab *current_slab, *newest_here;
+static char path_to_reopen[64]; /* only under an emulator, which cannot copy a mapping */
 
 bool channel_use(long file) {
   /* If deepprof is gone and its pid was reused, this is some other file. */
@@ -45,12 +46,20 @@ bool channel_open(const char *path) {
   long file = SYSTEM(SYS_openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
   bool opened = file >= 0 && channel_use(file);
   SYSTEM(SYS_close, file);
+  long copy = opened ? SYSTEM(SYS_mremap, channel_header, 0, DP_PAGE, MREMAP_MAYMOVE) : -1;
+  if (copy >= 0)
+    SYSTEM(SYS_munmap, copy, DP_PAGE);
+  else if (opened)
+    text_append(path_to_reopen, 0, sizeof path_to_reopen, path);
   return opened;
 }
+
+bool channel_is_emulated(void) { return path_to_reopen[0]; }
 
 void channel_forget(void) {
   channel_process = NULL;
   current_slab = newest_here = NULL;
+  path_to_reopen[0] = 0;
   SYSTEM(SYS_mmap, channel_header, HEADER_BYTES, PROT_READ | PROT_WRITE,
          MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1);
 }
@@ -86,12 +95,23 @@ __attribute__((visibility("default"))) uint64_t deepprof_reserve(struct dp_heade
   return at + bytes <= header->arena_bytes ? at : 0;
 }
 
+static void *map_by_path(uint64_t at, size_t bytes) {
+  long file = channel_abandoned() ? -EBADF : SYSTEM(SYS_openat, AT_FDCWD, path_to_reopen, O_RDWR | O_CLOEXEC);
+  long copy = SYSTEM(SYS_mmap, 0, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, at);
+  SYSTEM(SYS_close, file);
+  if (copy < 0)
+    channel_fault(DP_FAULT_MEMORY, file < 0 ? -file : -copy);
+  return copy < 0 ? NULL : (void *)copy;
+}
+
 /* The program may close any descriptor, change user or chroot, so the file is never opened again.
  * Mapping all of it at the start would break programs that lock their memory or limit their address
  * space. Instead mremap, given an old size of 0, makes a second and longer mapping of what we
  * already have, and we cut off its front. Under an address-space limit that goes in short strides.
  */
 void *channel_map_for_good(uint64_t at, size_t bytes) {
+  if (channel_is_emulated())
+    return map_by_path(at, bytes);
   struct rlimit space = {0};
   SYSTEM(SYS_prlimit64, 0, RLIMIT_AS, 0, &space);
   uint64_t longest = space.rlim_cur == RLIM_INFINITY ? at : SHORT_STRIDE;

@@ -48,6 +48,7 @@ struct list {
 void *list_append(struct list *list, uint64_t *newest, size_t item_bytes);
 
 /* Wakes deepprof, to look at the header. */
+bool channel_is_emulated(void);
 void channel_ring(void);
 
 bool channel_nearly_full(void);

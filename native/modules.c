@@ -161,6 +161,8 @@ static struct module measure(const struct dl_phdr_info *info) {
       module.start = start;
     if (segment->p_type == PT_LOAD && start + segment->p_memsz > module.end)
       module.end = start + segment->p_memsz;
+    if (segment->p_type == PT_LOAD && (segment->p_flags & PF_X))
+      module.code_end = module.end;
   }
   return module;
 }

@@ -11,6 +11,7 @@
 struct module {
   uintptr_t start;
   uintptr_t end; /* 0 in a free slot */
+  uintptr_t code_end;
   uintptr_t bias;
   const ElfW(Phdr) * segments;
   uint32_t segment_count;

@@ -27,35 +27,47 @@ void patcher_publish(uint8_t *code, size_t bytes) {
   patcher_synchronise_cores();
 }
 
-static bool within_reach(uintptr_t start, size_t bytes, const struct module *module) {
-  uintptr_t low = start < module->start ? start : module->start;
-  uintptr_t high = start + bytes > module->end ? start + bytes : module->end;
-  return high - low < SLEDS_REACH;
+struct room {
+  const struct module *module;
+  size_t bytes;
+  uintptr_t reach;
+};
+
+/* A stub may also need the module's data. */
+static bool within_reach(uintptr_t start, struct room room) {
+  const struct module *module = room.module;
+  uintptr_t low = start < module->start ? start : module->start, high = start + room.bytes;
+  return (high > module->code_end ? high : module->code_end) - low < room.reach &&
+         (high > module->end ? high : module->end) - low < SLEDS_REACH;
 }
 
-static uint8_t *map_downward(const struct module *module, size_t bytes, uintptr_t from,
-                             uintptr_t lowest) {
-  uintptr_t hint = from / DP_PAGE * DP_PAGE - bytes;
-  for (; hint >= lowest && hint < from && within_reach(hint, bytes, module);
-       hint -= STUB_SEARCH_STEP) {
+static uint8_t *map_downward(struct room room, uintptr_t from, uintptr_t lowest) {
+  uintptr_t hint = from / DP_PAGE * DP_PAGE - room.bytes;
+  for (; hint >= lowest && hint < from && within_reach(hint, room); hint -= STUB_SEARCH_STEP) {
     long at =
-        SYSTEM(SYS_mmap, hint, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+        SYSTEM(SYS_mmap, hint, room.bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
     if (at < 0)
       break;
-    if (within_reach((uintptr_t)at, bytes, module))
+    if (within_reach((uintptr_t)at, room))
       return (uint8_t *)at;
-    SYSTEM(SYS_munmap, at, bytes);
+    SYSTEM(SYS_munmap, at, room.bytes);
   }
   return NULL;
 }
 
 /* Above an executable lies the room that its heap grows into, so that comes last, and from its far
  * end. */
-uint8_t *patcher_map_near(const struct module *module, size_t bytes) {
+static uint8_t *map_within(struct room room) {
+  const struct module *module = room.module;
+  uint8_t *memory = map_downward(room, module->start, SMALLEST_ADDRESS);
+  return memory ? memory : map_downward(room, module->start + room.reach - DP_PAGE, module->end);
+}
+
+uint8_t *patcher_map_near(const struct module *module, size_t bytes, uintptr_t reach) {
   bytes = round_up(bytes, DP_PAGE);
-  uint8_t *memory = map_downward(module, bytes, module->start, SMALLEST_ADDRESS);
-  if (!memory)
-    memory = map_downward(module, bytes, module->start + SLEDS_REACH - DP_PAGE, module->end);
+  uint8_t *memory = map_within((struct room){module, bytes, JUMP_REACH});
+  if (!memory && reach > JUMP_REACH)
+    memory = map_within((struct room){module, bytes, reach});
   if (!memory)
     channel_fault(DP_FAULT_NO_STUBS, 0);
   return memory;
@@ -178,7 +190,7 @@ OFF_THE_CLOCK bool patcher_switch(struct module *module, enum sleds wanted) {
     module->usable = SLEDS_NONE;
     return patcher_switch(module, SLEDS_NONE);
   }
-  if (!module->stubs && !(module->stubs = patcher_map_near(module, DP_PAGE))) {
+  if (!module->stubs && !(module->stubs = patcher_map_near(module, DP_PAGE, SLEDS_REACH))) {
     module->usable = SLEDS_NONE;
     return true;
   }
@@ -243,7 +255,7 @@ void patcher_forget(struct module *module) {
 }
 
 bool patcher_hook_loader(const struct module *loader, uintptr_t function) {
-  uint8_t *stub = sleds_can_divert(function) ? patcher_map_near(loader, DP_PAGE) : NULL;
+  uint8_t *stub = sleds_can_divert(function) ? patcher_map_near(loader, DP_PAGE, JUMP_REACH) : NULL;
   if (!stub)
     return false;
   sleds_write_loader_stub(stub);
@@ -253,7 +265,7 @@ bool patcher_hook_loader(const struct module *loader, uintptr_t function) {
     return false;
   sleds_aim(function, stub);
   patcher_synchronise_cores();
-  sleds_divert(function);
+  sleds_divert(function, stub);
   patcher_synchronise_cores();
   patcher_protect_code(loader, false);
   return true;

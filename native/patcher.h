@@ -20,7 +20,7 @@ bool patcher_change(struct module *module, enum sleds wanted, const struct dp_ch
                     const struct dp_change *end);
 
 /* The steps of patching. Those that can fail note the fault. */
-uint8_t *patcher_map_near(const struct module *module, size_t bytes);
+uint8_t *patcher_map_near(const struct module *module, size_t bytes, uintptr_t reach);
 bool patcher_protect(uintptr_t start, uintptr_t end, int protection);
 bool patcher_protect_code(const struct module *module, bool writable);
 void patcher_synchronise_cores(void);

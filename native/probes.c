@@ -107,7 +107,7 @@ void probes_after_fork(void) {
 
 static struct stubs *make_stubs(struct module *module, void *counters) {
   const struct dp_probe_plan *plan = module->probe_plan;
-  uint8_t *code = patcher_map_near(module, mapped_bytes(plan));
+  uint8_t *code = patcher_map_near(module, mapped_bytes(plan), JUMP_REACH);
   if (!code)
     return NULL;
   size_t copied = mapped_bytes(plan) - sizeof(struct stubs);

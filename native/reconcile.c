@@ -154,7 +154,7 @@ struct stack reconcile(struct recorder *recorder, struct cursor cursor, enum occ
       if (walk.signal_frames)
         return IN_HANDLER;
       if (walk.inner_pc)
-        measure_frame(recorder, (struct cursor){walk.inner_cfa, walk.inner_pc, 0});
+        measure_frame(recorder, (struct cursor){.cfa = walk.inner_cfa, .pc = walk.inner_pc});
       return SAME_RUN;
     }
 

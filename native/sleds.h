@@ -44,7 +44,7 @@ static inline bool sleds_in_hook(uintptr_t pc) {
 bool sleds_can_divert(uintptr_t function);
 void sleds_write_loader_stub(uint8_t *page);
 void sleds_aim(uintptr_t function, const uint8_t *stub);
-void sleds_divert(uintptr_t function);
+void sleds_divert(uintptr_t function, const uint8_t *stub);
 
 /* Where the jump after a tail sled is about to go, or 0 if it cannot be decoded. `in_sled` is the
  * return address of the sled's call. */

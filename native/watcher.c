@@ -23,6 +23,7 @@
 
 static _Alignas(16) char stack[32 * 1024];
 static uint32_t stack_in_use; /* the kernel clears it, and wakes us, when the thread has ended */
+static bool inherited;
 
 static uint32_t capabilities(long thread) {
   struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, (int)thread};
@@ -85,6 +86,8 @@ static void watch(void) {
 bool watcher_start(void) {
   if (SYSTEM(SYS_getpid) != channel_process->pid)
     return false; /* a vfork child, whose threads end at its exec */
+  if (inherited && channel_is_emulated())
+    return false; /* qemu 7 aborts if a child starts a thread, after its parent had one */
   /* Acquire: pairs with the kernel's store as the last watcher ends. */
   while (__atomic_load_n(&stack_in_use, __ATOMIC_ACQUIRE))
     futex_wait(&stack_in_use, 1, NS_PER_MS);
@@ -103,4 +106,7 @@ bool watcher_start(void) {
 /* Acquire: pairs with the kernel's store as it ends. */
 bool watcher_is_running(void) { return __atomic_load_n(&stack_in_use, __ATOMIC_ACQUIRE); }
 
-void watcher_after_fork(void) { stack_in_use = 0; }
+void watcher_after_fork(void) {
+  stack_in_use = 0;
+  inherited = true;
+}

@@ -91,6 +91,8 @@ class Workbench:
 
     def __init__(self, folder):
         self.folder = folder
+        self.toolchain = None
+        """Of toolchains.py, in place of clang with XRay."""
         self._started = []
 
     def __enter__(self):
@@ -111,6 +113,9 @@ class Workbench:
         else:
             file = TESTS / source
         include = [f"-I{folder}" for folder in (TESTS / "programs", TOP / "native" / "include")]
+        if self.toolchain and not compiler:
+            compiler, sleds, link = self.toolchain
+            flags = (*flags, *link)
         compiler = installed(compiler) if compiler else clang(version)
         command = [compiler, "-O2", *sleds, *include, file, "-pthread", *flags, "-o", name]
         subprocess.run(command, cwd=self.folder, check=True)

@@ -59,7 +59,7 @@ def without_helpers(paths):
     return dict(kept)
 
 
-def check_case(bench, case, flags=(), version=None, helpers=False, **keywords):
+def check_case(bench, case, flags=(), version=None, helpers=False, rename=str, **keywords):
     file = f"cases/{case}.cpp"
     source = (TESTS / file).read_text()
     for plugin in header(source, "plugin"):
@@ -68,13 +68,17 @@ def check_case(bench, case, flags=(), version=None, helpers=False, **keywords):
     own = " ".join(header(source, "flags")).split()
     report = bench.profile(bench.build(file, *own, *flags, version=version), **keywords)
 
-    paths, expected = report.paths, counts(source, "expect")
+    paths, expected = (
+        {rename(path): n for path, n in report.paths.items()},
+        counts(source, "expect"),
+    )
     if helpers:
         paths = without_helpers(paths)
     if header(source, "other-paths"):
         paths = {path: paths.get(path) for path in expected}
     assert paths == expected
     assert {name: report.calls[name] for name in counts(source, "calls")} == counts(source, "calls")
+    return report
 
 
 def test_case(bench, case, build):

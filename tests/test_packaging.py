@@ -1,5 +1,6 @@
 """Each way of installing gives a deepprof that works outside the checkout."""
 
+import re
 import shutil
 import site
 import subprocess
@@ -30,6 +31,9 @@ def test_install(bench, source):
         call(sys.executable, "-m", "build", f"--{source}", cwd=project)
         [package] = (project / "dist").iterdir()
         assert source == "sdist" or "-py3-none-linux" in package.name
+    if source == "wheel":
+        audit = " ".join(call(sys.executable, "-m", "auditwheel", "show", package).split())
+        assert int(re.search(r'platform tag: "manylinux_2_(\d+)', audit)[1]) <= 17, audit
 
     call(sys.executable, "-m", "venv", "--without-pip", venv)
     python = venv / "bin" / "python"
@@ -41,6 +45,7 @@ def test_install(bench, source):
     (packages / "borrowed.pth").write_text(site.getsitepackages()[0])
     assert str(venv) in call(python, "-c", "import deepprof; print(deepprof.__file__)", cwd="/")
 
+    assert (packages / "deepprof" / "record" / "libdeepprof.a").exists()
     program = bench.build("cases/01_nesting.cpp")
     call(venv / "bin" / "deepprof", "run", "--root", "root", "--", program, cwd=bench.folder)
     expected = counts((TOP / "tests/cases/01_nesting.cpp").read_text(), "expect")

@@ -19,9 +19,17 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+#ifdef __clang__
 #define KEEP __attribute__((noinline))
+#else
+#define KEEP __attribute__((noipa))
+#endif
 #define FN extern "C" KEEP
-#define NO_SLEDS extern "C" __attribute__((noinline, xray_never_instrument))
+#ifdef __clang__
+#define NO_SLEDS extern "C" __attribute__((noinline, xray_never_instrument, no_instrument_function))
+#else
+#define NO_SLEDS extern "C" __attribute__((noipa, no_instrument_function))
+#endif
 #define INLINE static inline __attribute__((always_inline))
 // After a call, it keeps that from becoming a tail call.
 #define GO_ON asm volatile("" ::: "memory")

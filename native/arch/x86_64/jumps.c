@@ -18,11 +18,16 @@ ptrdiff_t jumps_rseq_offset; /* from the thread pointer, or 0 */
 
 /* A lookup that failed would call the program's allocator. */
 void jumps_start(void) {
+#if LINKED_STATICALLY
+  extern const ptrdiff_t __rseq_offset __attribute__((weak));
+  const ptrdiff_t *offset = &__rseq_offset;
+#else
   int minor = 0;
   for (const char *digit = gnu_get_libc_version() + 2; *digit >= '0' && *digit <= '9'; digit++)
     minor = 10 * minor + *digit - '0';
   const ptrdiff_t *offset =
       minor >= FIRST_GLIBC_WITH_RSEQ ? dlsym(RTLD_DEFAULT, "__rseq_offset") : NULL;
+#endif
   jumps_rseq_offset = offset ? *offset : 0;
 }
 

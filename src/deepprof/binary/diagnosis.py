@@ -1,11 +1,14 @@
 """Why a program or a root cannot be profiled, and what to do about it."""
 
+import contextlib
 import platform
 import re
 import shlex
 from collections.abc import Sequence
 
-from deepprof.binary.flags import COMPILE_FLAGS
+from deepprof.binary.families import Family
+from deepprof.binary.finding.x86_named import ENTER
+from deepprof.binary.flags import COMPILE_FLAGS, GCC_FLAGS, RUST_FLAGS
 from deepprof.binary.inlining import inlined_into
 from deepprof.binary.matching import Match, every_match, find, other_forms, suggest
 from deepprof.binary.module import Module
@@ -15,8 +18,16 @@ from deepprof.binary.symbols import DEBUG_FOLDERS_VARIABLE
 from deepprof.errors import DeepprofError, LaunchError
 from deepprof.text import listing
 
-REBUILD = f"build it with clang and {COMPILE_FLAGS}"
-KEEP_OUT_OF_LINE = "mark it __attribute__((noinline)), or take a caller as the root"
+_RECIPES = [
+    f"clang {COMPILE_FLAGS}",
+    *[f"gcc {GCC_FLAGS}"] * (platform.machine() == "x86_64"),
+    f"RUSTC_BOOTSTRAP=1 rustc {RUST_FLAGS}",
+]
+REBUILD = "\n    ".join(["build it with one of", *_RECIPES])
+LINK_STATICALLY = "link it with $(deepprof flags --link --static), which adds libdeepprof.a"
+KEEP_OUT_OF_LINE = (
+    "mark it __attribute__((noinline)) or #[inline(never)], or take a caller as the root"
+)
 
 
 def obstacle(program: Program) -> DeepprofError | None:
@@ -34,10 +45,11 @@ def obstacle(program: Program) -> DeepprofError | None:
             f"{executable.path} cannot be loaded: {program.unloadable}",
             "install that, or set LD_LIBRARY_PATH",
         )
-    if program.is_static:
+    if program.is_static and not executable.holds_runtime:
         return DeepprofError(
             f"{executable.path} is statically linked, so the runtime cannot be preloaded into it",
-            "link it without -static (-static-libstdc++ and -static-libgcc are fine)",
+            f"{LINK_STATICALLY},",
+            "or without -static (-static-libstdc++ and -static-libgcc are fine)",
         )
     if program.changes_user:
         return DeepprofError(
@@ -53,7 +65,7 @@ def inlined_hosts(pattern: Pattern, modules: Sequence[Module]) -> list[str]:
 
 def inlined_too(pattern: Pattern, modules: Sequence[Module]) -> str | None:
     """For a root that also exists by itself."""
-    hosts = inlined_hosts(pattern, modules)
+    hosts = inlined_hosts(pattern, [m for m in modules if m.families != [Family.NAMED]])
     lines = [
         f"'{pattern.text}' is also inlined, and calls of those copies are not counted",
         *listing("inlined into", hosts, 5),
@@ -63,22 +75,54 @@ def inlined_too(pattern: Pattern, modules: Sequence[Module]) -> str | None:
 
 
 def no_sleds(module: Module) -> DeepprofError:
+    with contextlib.suppress(DeepprofError):
+        if module.machine == "x86_64" and (
+            ENTER in module.imports or ENTER in module.symbols.names
+        ):
+            return DeepprofError(
+                f"{module.path} has no sleds, and its -finstrument-functions calls use no PLT",
+                f"build it without -fno-plt, -static and its own {ENTER}, or else",
+                REBUILD,
+            )
     return DeepprofError(f"{module.path} has no sleds", REBUILD)
+
+
+def flags_like(module: Module) -> str:
+    """For more of the sleds that it has."""
+    if Family.XRAY not in module.families:
+        return "-finstrument-functions" if Family.NAMED in module.families else GCC_FLAGS
+    return RUST_FLAGS if module.is_rust else COMPILE_FLAGS
+
+
+def not_allowed(match: Match) -> DeepprofError:
+    """For a function whose sleds cannot do what is asked of them."""
+    family = match.family or Family.XRAY
+    return DeepprofError(
+        f"{match.name.short} in {match.module.path} has {family.label}",
+        f"those allow only {family.allows}; for more,",
+        REBUILD,
+    )
 
 
 def without_sled(match: Match) -> DeepprofError:
     module = match.module
+    if match.has_sled:
+        return not_allowed(match)
     if not len(module.sleds):
         return DeepprofError(
             f"{match.name.short} is in {module.path}, which has no sleds",
             f"if that is your code, {REBUILD}",
             "if not, take one of its callers as the root",
         )
-    return DeepprofError(
-        f"{match.name.short} is in {module.path} but has no sled",
-        f"compile its file with {COMPILE_FLAGS}",
+    flags = flags_like(module)
+    threshold = [
         "(without the second flag, functions under 200 instructions get none),",
         "or mark it [[clang::xray_always_instrument]]",
+    ]
+    return DeepprofError(
+        f"{match.name.short} is in {module.path} but has no sled",
+        f"compile its file with {flags}",
+        *threshold * (flags == COMPILE_FLAGS),
     )
 
 

@@ -17,6 +17,7 @@ MACHINES = {3: "i386", 40: "arm", 62: "x86_64", 183: "aarch64", 243: "riscv64"}
 
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_GNU_EH_FRAME = 1, 2, 3, 0x6474E550
 PF_X, PF_W = 1, 2
+_SHF_EXECINSTR = 4
 SHT_SYMTAB, SHT_RELA, SHT_NOBITS, SHT_DYNSYM = 2, 4, 8, 11
 STT_FUNC, STT_GNU_IFUNC = 2, 10
 _MAGIC = b"\x7fELF"
@@ -52,6 +53,7 @@ class Section(NamedTuple):
     offset: int
     size: int
     link: int
+    flags: int
 
 
 class FileIdentity(NamedTuple):
@@ -170,6 +172,12 @@ class ElfFile:
     def build_id(self) -> str:
         note_header = 16
         return self.contents(self.section(".note.gnu.build-id"))[note_header:][:64].hex()
+
+    def is_in_code_section(self, addresses: NDArray[np.int64]) -> NDArray[np.bool_]:
+        inside = np.zeros(len(addresses), np.bool_)
+        for section in [s for s in self.sections if s.flags & _SHF_EXECINSTR][:64]:
+            inside |= (addresses >= section.address) & (addresses < section.address + section.size)
+        return inside
 
     def code_at(self, addresses: NDArray[np.int64], width: int) -> NDArray[np.uint8]:
         """`width` bytes of code from each address, as rows; zeros where there is no code."""

@@ -1,18 +1,32 @@
 """The compiler flags that give a program sleds."""
 
-from deepprof.errors import DeepprofError
-
 COMPILERS = ("clang", "gcc", "rustc")
 
 # By default XRay leaves out functions under 200 instructions, which is most of them.
 COMPILE_FLAGS = "-fxray-instrument -fxray-instruction-threshold=1"
+# -fprofile is -pg without the start-up code that writes gmon.out. A function in one piece has all
+# its exits where they can be found.
+GCC_FLAGS = "-fprofile -mfentry -minstrument-return=nop5 -fno-reorder-blocks-and-partition"
+RUST_FLAGS = "-Zinstrument-xray=always"
+
+# The driver links XRay's runtime whenever it knows of the sleds, and no one flag tells every clang
+# not to. So a command that compiles and links at once asks the compiler proper for them.
+_WITHOUT_XRAY_RUNTIME = "-Qunused-arguments -fno-xray-instrument " + " ".join(
+    f"-Xclang {flag}" for flag in COMPILE_FLAGS.split()
+)
+_STATIC = "-static -pthread -Wl,--eh-frame-hdr,-u,deepprof_serve"
 
 
-def flags_for(compiler: str, link: bool) -> str:
-    if compiler != "clang":
-        raise DeepprofError(
-            f"programs built with {compiler} cannot be profiled",
-            f"build with clang and {COMPILE_FLAGS}",
-        )
-    # deepprof needs nothing linked in. This brings XRay's own runtime, which custom events need.
-    return "-fxray-instrument" if link else COMPILE_FLAGS
+def compile_flags(compiler: str) -> str:
+    return {"clang": COMPILE_FLAGS, "gcc": GCC_FLAGS, "rustc": RUST_FLAGS}[compiler]
+
+
+def link_flags(compiler: str, idle: str, archive: str | None) -> str:
+    """Given the paths of deepprof_idle.o and, for a static program, of libdeepprof.a."""
+    if compiler == "rustc":
+        words = f"{_STATIC} -Wl,{archive} -Wl,-lc,-lgcc".split()[1:] if archive else []
+        static = ["-Ctarget-feature=+crt-static"] * bool(archive)
+        return " ".join(static + [f"-Clink-arg={word}" for word in words])
+    # As the linker's arguments, they are not taken for source after a -x.
+    words = [_WITHOUT_XRAY_RUNTIME] * (compiler == "clang") + [f"-Wl,{idle}"]
+    return " ".join(words + [_STATIC, f"-Wl,{archive}"] * bool(archive))

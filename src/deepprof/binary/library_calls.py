@@ -1,8 +1,10 @@
 """What is known about functions of the C and C++ libraries, by name."""
 
 import re
+from collections.abc import Mapping
 
 from deepprof.binary.names import demangle
+from deepprof.binary.sites import SiteKind
 
 # Each takes all its arguments in registers, returns once, and does not care who called it.
 _REGISTER_ONLY = re.compile(
@@ -27,13 +29,17 @@ _SCALAR = re.compile(r"[^()]*[*&]|(unsigned |signed )?(bool|char|short|int|long|
 _MOST_PARAMETERS = 4
 
 # Calls of these are watched, since frames are then left without running their exit sleds.
-NOTICED = frozenset(
-    {"__cxa_throw", "__cxa_rethrow", "_Unwind_Resume", "pthread_exit", "swapcontext", "setcontext"}
-    | {"jump_fcontext", "execve", "execv", "execvp", "execl", "execlp"}
-)
-FATAL = frozenset({"_exit", "_Exit", "quick_exit", "abort", "__assert_fail"})
-CATCHES = frozenset({"__cxa_begin_catch"})
-LONGJMPS = frozenset({"longjmp", "_longjmp", "siglongjmp", "__longjmp_chk"})
+WATCHED = {
+    name: kind
+    for kind, names in {
+        SiteKind.NOTICE: "__cxa_throw __cxa_rethrow _Unwind_Resume pthread_exit swapcontext "
+        "setcontext jump_fcontext execve execv execvp execl execlp",
+        SiteKind.FATAL: "_exit _Exit quick_exit abort __assert_fail",
+        SiteKind.CATCH: "__cxa_begin_catch",
+        SiteKind.LONGJMP: "longjmp _longjmp siglongjmp __longjmp_chk",
+    }.items()
+    for name in names.split()
+}
 
 # A program that imports one of these may run code that its own file does not show.
 LOADS_CODE = frozenset({"dlopen"})
@@ -52,3 +58,7 @@ def can_be_called_instead(symbol: str) -> bool:
     return (
         bool(parameters) and len(kinds) <= _MOST_PARAMETERS and all(map(_SCALAR.fullmatch, kinds))
     )
+
+
+def callable_among(plt: Mapping[int, str], targets: set[int]) -> list[int]:
+    return [at for at, name in plt.items() if at in targets and can_be_called_instead(name)]

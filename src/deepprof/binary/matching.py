@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from deepprof.binary.families import Ability, Family
 from deepprof.binary.module import Module
 from deepprof.binary.names import Name
 from deepprof.binary.patterns import Fit, Pattern
@@ -26,6 +27,13 @@ class Match(NamedTuple):
     @property
     def has_sled(self) -> bool:
         return bool(self.module.has_sled[self.symbol])
+
+    @property
+    def family(self) -> Family | None:
+        return self.module.family_of(self.address) if self.has_sled else None
+
+    def allows(self, ability: Ability) -> bool:
+        return (family := self.family) is not None and ability in family.abilities
 
 
 def _candidates(word: str, modules: Sequence[Module]) -> Iterator[tuple[Match, str, Name]]:

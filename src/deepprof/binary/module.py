@@ -2,22 +2,22 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from deepprof.binary import x86_64
 from deepprof.binary.elf import PT_LOAD, ElfFile, FileIdentity, Records
+from deepprof.binary.families import Ability, Family
+from deepprof.binary.finding import find_sleds
+from deepprof.binary.finding.subject import Subject
 from deepprof.binary.names import Name, demangle
-from deepprof.binary.sites import SITE, SiteKind
-from deepprof.binary.sleds import read_sleds
+from deepprof.binary.sites import Form, SiteKind
 from deepprof.binary.source_lines import Place, source_lines
-from deepprof.binary.symbols import Symbols, read_imports, read_symbols
+from deepprof.binary.symbols import RUNTIME_SECTION, Symbols, read_imports, read_symbols
 from deepprof.text import printable
 
-SITE_FINDERS: dict[str, Callable[[ElfFile, Records], Records]] = {"x86_64": x86_64.find_sites}
 _LONGEST_FUNCTION = 2**31
 
 
@@ -38,13 +38,15 @@ class Module:
             self.build_id = elf.build_id
             self.tag_section = elf.section("deepprof_tag")
             """What deepprof.h leaves, if it was included."""
-            self.sleds = read_sleds(elf)
-            self.sites = np.zeros(0, SITE)
+            self.is_rust = b"rustc version" in elf.contents(elf.section(".comment"))
+            self.holds_runtime = bool(elf.section(RUNTIME_SECTION))
+            subject = Subject(elf)
+            self.sleds, self.sites = find_sleds(subject)
             if len(self.sleds):
-                self.symbols = read_symbols(elf)
-            if len(self.sleds) and elf.machine in SITE_FINDERS:
-                self.sites = SITE_FINDERS[elf.machine](elf, self.sleds)
-                entries = self.sites["kind"] == SiteKind.ENTRY
+                self.symbols = subject.symbols
+                entries = (self.sites["kind"] == SiteKind.ENTRY) & (
+                    self.sites["form"] != Form.NAMED
+                )
                 self.sites["extent"][entries] = self._extents(self.sites[entries])
 
     @property
@@ -68,6 +70,26 @@ class Module:
     def has_sled(self) -> NDArray[np.bool_]:
         """For each symbol."""
         return np.isin(self.symbols.addresses, self.sleds["function"])
+
+    @cached_property
+    def families(self) -> list[Family]:
+        return [Family(number) for number in np.flatnonzero(np.bincount(self.sleds["family"]))]
+
+    def family_of(self, function: int) -> Family | None:
+        first = int(np.searchsorted(self._sled_addresses, function))
+        if first < len(self.sleds) and self.sleds["function"][first] == function:
+            return Family(self.sleds["family"][first])
+        own = self.sleds["family"][self.sleds["function"] == function]
+        return Family(own[0]) if len(own) else None
+
+    @cached_property
+    def _sled_addresses(self) -> NDArray[np.int64]:
+        return np.ascontiguousarray(self.sleds["address"])
+
+    def functions_without(self, ability: Ability) -> NDArray[np.int64]:
+        """Of those that have sleds."""
+        unable = [family for family in self.families if ability not in family.abilities]
+        return np.asarray(self.sleds["function"][np.isin(self.sleds["family"], unable)])
 
     def source_lines(self, addresses: Sequence[int]) -> dict[int, Place]:
         """Of the functions at these addresses; none if the file has since been replaced."""

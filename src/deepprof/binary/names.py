@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import pycxxfilt
 
+from deepprof.binary.rust_names import by_type, rust_signature, without_arguments
+
 ANONYMOUS = "(anonymous namespace)"
 
 # Suffixes that mark a mere copy of a function. Others (.resume, .cold) make one of their own.
@@ -89,8 +91,10 @@ def split_signature(signature: str) -> Name:
 
 
 def demangle(symbol: str) -> Name:
+    if path := rust_signature(symbol):
+        return Name(without_arguments(by_type(path)) or path, by_type(path), "", path)
     # Anything else is a C name, even if it reads as a mangled type: `f` is not `float`.
-    mangled = symbol.startswith(("_Z", "_R"))
+    mangled = symbol.startswith("_Z")
     stem, dot, suffix = symbol.partition("@")[0].partition(".")
     ending = _COPY.sub("", dot + suffix)
     try:

@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 _REGEX_PREFIX = "re:"
 _WORD = re.compile(r"[A-Za-z_]\w*")
+# The space in `operator <`, and the colons in Rust's `parse::<u8>`.
+_UNSPOKEN = re.compile(r"\b(operator)\s+(?=[^\w\s])|::(?=<)")
 # Namespaces that the source does not name.
 _UNWRITTEN = re.compile(rf"{re.escape(ANONYMOUS)}|__cxx11|__1|_V2")
 # These are abbreviated in mangled names.
@@ -68,9 +70,7 @@ class Pattern:
         if text in ("", _REGEX_PREFIX):
             raise DeepprofError("a function's name is empty", "give one, such as Foo::bar")
         self._literal = (
-            None
-            if text.startswith(_REGEX_PREFIX)
-            else split_signature(re.sub(r"\boperator\s+(?=[^\w\s])", "operator", text))
+            None if text.startswith(_REGEX_PREFIX) else split_signature(_UNSPOKEN.sub(r"\1", text))
         )
         self._wildcard: Callable[[str], object] | None = None
         try:

@@ -3,12 +3,33 @@
 import enum
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+from deepprof.binary.elf import Records
 
 SITE = np.dtype(
-    [("address", "i8"), ("function", "i8"), ("kind", "u1"), ("extent", "i8"), ("target", "i8")]
+    [(name, "i8") for name in ("address", "function", "extent", "target")]
+    + [(name, "u1") for name in ("kind", "form", "lead", "length")]
 )
-"""`function` is 0 for a PLT entry. `extent` is as in format.h's dp_sled, but 0 at an exit.
-`target` is the function with sleds that a tail call goes straight to, or 0."""
+"""`function` is 0 for a way into a library. `target` is then its PLT entry; otherwise the function
+with sleds that a tail call goes straight to, or 0. The rest is as in format.h's dp_sled, but
+`extent` is 0 at an exit."""
+
+
+def make_sites(addresses: ArrayLike, **columns: ArrayLike) -> Records:
+    sites = np.zeros(np.size(addresses), SITE)
+    for name, values in {"address": addresses, **columns}.items():
+        sites[name] = values
+    return sites
+
+
+class Form(enum.IntEnum):
+    """Each is described in format.h, as DP_FORM_ and its name."""
+
+    XRAY = 0
+    IMPORT = enum.auto()
+    SHORT = enum.auto()
+    NAMED = enum.auto()
 
 
 class SiteKind(enum.IntEnum):
@@ -26,9 +47,12 @@ class SiteKind(enum.IntEnum):
     CATCH = enum.auto()
     LONGJMP = enum.auto()
     FATAL = enum.auto()
+    NAMED_ENTRY = enum.auto()
+    NAMED_EXIT = enum.auto()
 
 
 EVENTS = (SiteKind.CUSTOM_EVENT, SiteKind.TYPED_EVENT)
+NAMING = (SiteKind.NAMED_ENTRY, SiteKind.NAMED_EXIT)
 EXITS = (
     SiteKind.EXIT,
     SiteKind.TAIL,

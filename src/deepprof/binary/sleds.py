@@ -16,7 +16,10 @@ _MAP_ENTRY = np.dtype(
         "itemsize": 32,
     }
 )
-SLED = np.dtype([("address", "i8"), ("function", "i8"), ("kind", "u1"), ("xray_id", "i4")])
+SLED = np.dtype(
+    [("address", "i8"), ("function", "i8"), ("kind", "u1"), ("xray_id", "i4"), ("family", "u1")]
+)
+"""Of any family. Functions without XRay's sleds are numbered after those with them."""
 
 
 class SledKind(enum.IntEnum):

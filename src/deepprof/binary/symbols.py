@@ -19,8 +19,12 @@ DEBUG_FOLDERS_VARIABLE = "DEEPPROF_DEBUG_DIRS"
 _SYSTEM_DEBUG_FOLDER = "/usr/lib/debug"
 # Names may overlap in the string table, but in a real file they do not add up to many times it.
 _MOST_OVERLAP = 16
-# -fxray-instrument links in hundreds of functions that are not the user's, and have no sleds.
-_XRAY_RUNTIME = re.compile(r"__(?:xray|sanitizer|interception)|_sub_I_(?:xray|sanitizer)_")
+# XRay and the sanitizers link in hundreds of functions that are not the user's, and have no sleds.
+_TOOLS_RUNTIME = re.compile(
+    r"__(?:xray|sanitizer|intercept(?:ion|or)|(?:[almt]|ub)san|sancov)|_sub_I_(?:xray|sanitizer)_"
+)
+IDLE_SECTION, RUNTIME_SECTION = "deepprof_idle", "deepprof_code"
+"""What deepprof_idle.o and libdeepprof.a add to a program."""
 START_UP = frozenset(
     {"_start", "_init", "_fini", "atexit", "frame_dummy", "__do_global_dtors_aux"}
     | {"register_tm_clones", "deregister_tm_clones", "_dl_relocate_static_pie"}
@@ -102,6 +106,17 @@ def _names(elf: ElfFile, table: Records, strings: bytes) -> list[str]:
     return [strings[start:stop].decode(errors="backslashreplace") for start, stop in spans]
 
 
+def _are_own(elf: ElfFile, addresses: NDArray[np.uint64], names: list[str]) -> NDArray[np.bool_]:
+    tools = [
+        i for i, name in enumerate(names) if name[:1] == "_" and _TOOLS_RUNTIME.search(name, 0, 64)
+    ]
+    own = ~np.isin(addresses, addresses[[i for i in tools if "interceptor" in names[i]]])
+    own[tools] = False
+    for section in filter(None, map(elf.section, (IDLE_SECTION, RUNTIME_SECTION))):
+        own &= addresses - np.uint64(section.address) >= section.size
+    return own
+
+
 def read_symbols(elf: ElfFile) -> Symbols:
     table, strings = elf.symbols(SHT_SYMTAB)
     has_dwarf = elf.section(".debug_info")
@@ -117,10 +132,7 @@ def read_symbols(elf: ElfFile) -> Symbols:
     ]
     table = table[np.lexsort((table["info"] >> 4 == 0, table["address"].astype(np.int64)))]
     names = _names(elf, table, strings)
-    own = np.array(
-        [not (name.startswith("_") and _XRAY_RUNTIME.search(name, 0, 64)) for name in names],
-        np.bool_,
-    )
+    own = _are_own(elf, table["address"], names)
     return Symbols(
         addresses=table["address"][own].astype(np.int64),
         sizes=table["size"][own].astype(np.int64),

@@ -9,15 +9,19 @@ import numpy as np
 import pycxxfilt
 
 from deepprof.binary import diagnosis
+from deepprof.binary.families import Ability
 from deepprof.binary.matching import Match, find
 from deepprof.binary.module import Module
 from deepprof.binary.patterns import Pattern
+from deepprof.binary.rust_names import rust_signature
 from deepprof.errors import DeepprofError
 from deepprof.profile.instrumentation import Symbol
 from deepprof.text import listing, printable
 
 # As XRay does for shared libraries, an id has the number of its module above these bits.
 _ID_BITS = 24
+_NOTHING = Ability(0)
+_SCOPING = Ability.TREES | Ability.ENTRY_POINTS
 # Only the last alternative is a bracket.
 _ANGLES = re.compile(
     r"\boperator ?(?:<=>|<<=|<<(?=[(<\[ ]|$)|<=?|>>?=?)|->| (?:<<?=?|>>?=?) (?!>)|([<>])"
@@ -45,8 +49,8 @@ def occurs_outside_angles(text: str, signature: str) -> bool:
 def _signature(match: Match, symbol: str) -> str:
     """Taking a name apart, as `Match.name` does, costs far more than demangling it."""
     with contextlib.suppress(ValueError):
-        if re.fullmatch(r"_[ZR][^.@]*", symbol) and (signature := pycxxfilt.demangle(symbol)):
-            return signature
+        if re.fullmatch(r"_Z[^.@]*", symbol) and (signature := pycxxfilt.demangle(symbol)):
+            return rust_signature(symbol) or signature
     return match.name.signature
 
 
@@ -60,9 +64,9 @@ def is_exact(text: str, function: Function) -> bool:
     return text in (function.symbol.symbol_demangled, function.symbol.symbol)
 
 
-def named(text: str, functions: Sequence[Function]) -> list[Function]:
+def named(text: str, functions: Sequence[Function], needs: Ability = _NOTHING) -> list[Function]:
     """ClickHouse's rule: an exact signature wins, or else all that contain the text."""
-    return _each_once(
+    found = _each_once(
         [function for function in functions if is_exact(text, function)]
         or [
             function
@@ -71,6 +75,7 @@ def named(text: str, functions: Sequence[Function]) -> list[Function]:
             and occurs_outside_angles(text, signature)
         ]
     )
+    return [function for function in found if function.match.allows(needs)]
 
 
 class Catalogue:
@@ -99,12 +104,15 @@ class Catalogue:
     def roots(self, text: str) -> list[Match]:
         """As --root would take it, or failing that as ADD does."""
         matches = [match for match in find(Pattern(text), self._modules)[1] if match.has_sled]
-        return matches or [function.match for function in named(text, self.functions)]
+        matches = matches or [function.match for function in named(text, self.functions)]
+        return [match for match in matches if match.allows(_SCOPING)]
 
     def why_missing(self, text: str, modules: Sequence[Module]) -> DeepprofError:
         """`modules` includes those without sleds."""
         if not modules:
             return DeepprofError(f"no function matches '{text}': no program with sleds was seen")
+        if unable := named(text, self.functions):
+            return diagnosis.not_allowed(unable[0].match)
         if near := [m for m in find(Pattern(text), self._modules)[1] if m.has_sled]:
             return DeepprofError(
                 f"no function's name contains '{text}'",

@@ -64,7 +64,8 @@ class Roster:
 
     def _fill(self, order: _Order, among: Sequence[Function]) -> list[Point]:
         add = order.add
-        functions = [f for f in named(add.name, among) if is_exact(add.name, f) or not order.exact]
+        able = named(add.name, among, add.needs)
+        functions = [f for f in able if is_exact(add.name, f) or not order.exact]
         under = tuple(self._catalogue.roots(add.under)) if add.under and functions else ()
         if not functions or (add.under and not under):
             return []

@@ -42,7 +42,7 @@ class Session:
                 queries.check_syntax(query)
 
     def _missing(self, add: Add) -> DeepprofError | None:
-        if not named(add.name, self.catalogue.functions):
+        if not named(add.name, self.catalogue.functions, add.needs):
             return self.catalogue.why_missing(add.name, self._selection.readable())
         if add.under and not self.catalogue.roots(add.under):
             return self.catalogue.why_missing(add.under, self._selection.readable())

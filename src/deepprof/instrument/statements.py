@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
+from deepprof.binary.families import Ability
 from deepprof.errors import DeepprofError
 from deepprof.record.probes import Handler
 from deepprof.text import printable
@@ -51,6 +52,12 @@ class Add:
     sleep_ns: tuple[int, int] = (0, 0)
     under: str = ""
     query_id: str = ""
+
+    @property
+    def needs(self) -> Ability:
+        """Of a function's sleds."""
+        at_entry = self.handler in (Handler.LOG, Handler.SLEEP) and not self.at_exit
+        return Ability.ENTRY_POINTS if at_entry else Ability.EXIT_POINTS
 
 
 @dataclass(frozen=True)

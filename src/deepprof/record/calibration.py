@@ -10,10 +10,10 @@ from deepprof.profile.model import Costs, Keep, Profile
 from deepprof.record.channel import open_channel
 from deepprof.record.clock import Clock
 from deepprof.record.launch import preloading
-from deepprof.record.layout import shipped
 from deepprof.record.options import Options
 from deepprof.record.recording import Recording
 from deepprof.record.selection import Selection
+from deepprof.record.shipping import shipped
 
 _KINDS = ("bare", "counted", "timed", "empty")
 _OPTIONS = Options(

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from deepprof.binary import diagnosis
-from deepprof.binary.event_sleds import FIRST_SOUND_CLANG, is_event
-from deepprof.binary.flags import COMPILE_FLAGS
+from deepprof.binary.finding.x86_events import FIRST_SOUND_CLANG, is_event
 from deepprof.binary.module import Module
 from deepprof.binary.sites import EVENTS
 from deepprof.profile import tree
@@ -24,7 +23,7 @@ from deepprof.text import counted
 
 NEVER_STARTED = (
     "the runtime never started in the program, so nothing was recorded\n"
-    "  it needs a dynamically linked program, glibc, LD_PRELOAD, and access to /proc"
+    "  it needs glibc, LD_PRELOAD or libdeepprof.a, and access to /proc"
 )
 # More than this takes over a tenth of a second to search; `doctor` does.
 _SMALL_DWARF = 16_000
@@ -44,6 +43,8 @@ _FAULTS = {
     "NO_WATCHER": "no thread could be started to switch the sleds off, so they stayed on",
     "CALLS_DROPPED": "{count:,} calls were not recorded: a signal handler interrupted a hook, and "
     "then switched to another fiber or made more calls than can be queued",
+    "NO_UNWINDING": "{count:,} calls were not recorded: -finstrument-functions needs unwind "
+    "tables, so build with -fasynchronous-unwind-tables",
 }
 
 
@@ -132,7 +133,9 @@ def unread(modules: Sequence[Module], options: Options) -> Iterator[str]:
     """What the program says, or was expected to, that is not in the profile."""
     for module in modules:
         left_off = is_event(module.sleds).sum() - np.isin(module.sites["kind"], EVENTS).sum()
-        if left_off:
+        if left_off and module.machine != "x86_64":
+            yield f"the events of {module.file_name} were not recorded: that needs x86-64"
+        elif left_off:
             yield (
                 f"{counted(int(left_off), 'event sled')} of {module.file_name} stayed off: clang "
                 f"before {FIRST_SOUND_CLANG} makes ones that overwrite the program's data, and any "
@@ -199,7 +202,8 @@ def about_names(
             yield (
                 f"'{choice.pattern.text}' also names {others}"
                 f" without a sled, such as {choice.without_sleds[0].name.signature}\n"
-                f"  to record those too, compile with {COMPILE_FLAGS}"
+                f"  to record those too, compile with "
+                + diagnosis.flags_like(choice.without_sleds[0].module)
             )
     for choice in selection.excludes:
         if choice.refusal or not (choice.matches or choice.without_sleds):

@@ -134,6 +134,11 @@ def open_channel(
 ) -> Iterator[Channel]:
     """The runtime works only while this thread is inside the block, and alive. It takes over the
     `descriptor` of an empty memfd, or else makes one."""
+    if mmap.PAGESIZE != runtime.DP_PAGE:
+        raise DeepprofError(
+            f"this kernel has pages of {mmap.PAGESIZE >> 10} KB, and the runtime needs 4 KB",
+            "record on a kernel with those; profiles can be read anywhere",
+        )
     try:
         try:
             if descriptor < 0:

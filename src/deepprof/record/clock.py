@@ -1,6 +1,7 @@
 """The clock that the runtime reads, and what its ticks are worth."""
 
 import os
+import platform
 import time
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,17 +18,26 @@ _CALIBRATION_SECONDS = 0.02
 _LONGEST_NS = 2.0**52
 
 
+def _clock_source(name: str) -> list[str]:
+    try:
+        return Path("/sys/devices/system/clocksource/clocksource0", name).read_text().split()
+    except OSError:
+        return []
+
+
 def counter_is_reliable() -> bool:
     """Whether the cycle counter ticks evenly, and the kernel has found the cores' in step."""
     if os.environ.get(CLOCK_VARIABLE, "").lower() == "monotonic":
         return False
+    if platform.machine() == "aarch64":
+        return _clock_source("current_clocksource") == ["arch_sys_counter"]
     try:
         with open("/proc/cpuinfo", encoding="ascii", errors="replace") as lines:
             flags = next((line for line in lines if line.startswith("flags")), "").split()
-        sources = Path("/sys/devices/system/clocksource/clocksource0/available_clocksource")
-        return {"constant_tsc", "nonstop_tsc", "tsc"} <= {*flags} and "tsc" in sources.read_text()
     except OSError:
         return False
+    steady = {"constant_tsc", "nonstop_tsc", "tsc"} <= {*flags}
+    return steady and "tsc" in _clock_source("available_clocksource")
 
 
 def _reading(tries: int = 50) -> tuple[int, int]:

@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import platform
 from pathlib import Path
 
+from deepprof.binary.diagnosis import LINK_STATICALLY
 from deepprof.errors import DeepprofError
 from deepprof.record.target import Target
 
@@ -20,6 +22,12 @@ _YAMA_STEPS = {
 
 
 def refuse_if_untraceable(target: Target) -> None:
+    if platform.machine() != "x86_64":
+        raise DeepprofError(
+            f"on {platform.machine()} the runtime cannot be put into a running process",
+            "use deepprof run,",
+            WAY_ROUND,
+        )
     status = target.status(target.pid)
     if tracer := int(status.get("TracerPid", 0)):
         name = "a debugger"
@@ -48,6 +56,7 @@ def without_glibc(target: Target, function: str) -> DeepprofError:
     return DeepprofError(
         f"process {target.pid} has not loaded glibc's {function}",
         "link it dynamically; before glibc 2.34, also with -pthread -ldl",
+        f"or, if it is static, {LINK_STATICALLY}",
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from deepprof.binary import diagnosis
 from deepprof.binary.elf import NotElfError
-from deepprof.binary.flags import COMPILE_FLAGS
+from deepprof.binary.families import Ability
 from deepprof.binary.module import Module
 from deepprof.binary.program import Program
 from deepprof.binary.symbols import START_UP
@@ -70,6 +70,12 @@ def check_machine() -> Iterator[Finding]:
 
 
 def _check_module(module: Module) -> Iterator[Finding]:
+    for family in module.families:
+        text = f"{module.path} has {family.label}, which allow {family.allows}"
+        if Ability.TREES in family.abilities:
+            yield Finding("ok", text)
+        else:
+            yield Finding("note", f"{text}\n  for trees, {diagnosis.REBUILD}")
     sledded = len(np.unique(module.sleds["function"]))
     if module.symbols.stripped:
         yield Finding(
@@ -90,13 +96,13 @@ def _check_module(module: Module) -> Iterator[Finding]:
     text = (
         f"{module.path}: {sledded:,} of {sledded + len(bare):,} functions have sleds ({share:.0%})"
     )
-    if share >= _GOOD_SHARE:
+    if share >= _GOOD_SHARE or module.holds_runtime or module.is_rust:  # with a library linked in
         yield Finding("ok", text)
     else:
         yield Finding(
             "note",
             f"{text}\n  the others' time counts as their callers' own\n"
-            f"  to see them, compile with {COMPILE_FLAGS}",
+            f"  to see them, compile with {diagnosis.flags_like(module)}",
         )
 
 
@@ -106,7 +112,8 @@ def _check_root(choice: Choice, selection: Selection) -> Iterator[Finding]:
         return
     yield Finding("ok", choice.describe("root", choice.matches))
     for match in choice.without_sleds[:3]:
-        yield Finding("note", f"{match.name.signature} has no sled: compile with {COMPILE_FLAGS}")
+        flags = diagnosis.flags_like(match.module)
+        yield Finding("note", f"{match.name.signature} has no sled: compile with {flags}")
     modules = list(dict.fromkeys(match.module for match in choice.matches))
     if note := diagnosis.inlined_too(choice.pattern, modules):
         yield Finding("note", note)
@@ -123,6 +130,8 @@ def check_program(path: str, roots: Sequence[str]) -> Iterator[Finding]:
     if not program.with_sleds:
         yield Finding("problem", str(diagnosis.no_sleds(program.executable)))
         return
+    if program.is_static and program.executable.holds_runtime:
+        yield Finding("ok", f"{path} is static, and holds the runtime")
     if not len(program.executable.sleds):
         yield Finding("note", f"{path} itself has no sleds")
     for module in program.with_sleds:

@@ -8,10 +8,13 @@ import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from deepprof.binary.module import Module
 from deepprof.errors import LaunchError
 from deepprof.record.channel import CHANNEL_VARIABLE, Channel
 from deepprof.record.layout import RUNTIME_PATH
 from deepprof.record.preflight import CANNOT_RUN, NOT_FOUND
+
+_SHARED_ASAN = re.compile(r"lib(clang_rt\.)?asan")
 
 
 def original_environment() -> dict[bytes, bytes]:
@@ -48,6 +51,18 @@ def preloading(environment: Mapping[bytes, bytes], channel: Channel) -> dict[byt
         b"LD_PRELOAD": b":".join(filter(None, preloads)),
         CHANNEL_VARIABLE.encode(): channel.path.encode(),
     }
+
+
+def allowing_asan(
+    environment: Mapping[bytes, bytes], modules: Sequence[Module]
+) -> Mapping[bytes, bytes]:
+    """A shared ASan refuses to run unless it is the first library, lest another define malloc. The
+    runtime does not. A command without sleds may be a wrapper for such a program."""
+    has_asan = any(_SHARED_ASAN.match(module.file_name) for module in modules)
+    if not has_asan and any(len(module.sleds) for module in modules):
+        return environment
+    options = [b"verify_asan_link_order=0", environment.get(b"ASAN_OPTIONS")]
+    return {**environment, b"ASAN_OPTIONS": b":".join(filter(None, options))}
 
 
 def launch(

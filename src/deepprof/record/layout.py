@@ -2,13 +2,12 @@
 
 import functools
 import re
-from importlib import resources
 from typing import Any
 
 import cffi
 import numpy as np
 
-from deepprof.errors import DeepprofError
+from deepprof.record.shipping import shipped
 
 _LIBC_DECLARATIONS = """
 int pthread_mutexattr_init(void *);
@@ -22,17 +21,6 @@ int mprotect(void *, size_t, int);
 long ptrace(int, int, void *, void *);
 long syscall(long, ...);
 """
-
-
-def shipped(name: str) -> str:
-    file = resources.files(__package__) / name
-    if not file.is_file():
-        raise DeepprofError(
-            f"this copy of deepprof lacks its {name}",
-            "install it with pip, which builds the runtime",
-        )
-    return str(file)
-
 
 RUNTIME_PATH = shipped("libdeepprof.so")
 

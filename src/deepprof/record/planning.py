@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepprof.binary.elf import Records
+from deepprof.binary.families import Ability
 from deepprof.binary.module import Module
-from deepprof.binary.sites import EVENTS, EXITS, SiteKind
+from deepprof.binary.sites import EVENTS, EXITS, NAMING, Form, SiteKind
 from deepprof.binary.sleds import SledKind
 from deepprof.errors import DeepprofError
 from deepprof.record.layout import ffi, runtime, struct
@@ -58,6 +59,7 @@ def _roles(module: Module, wishes: Wishes, root_alone: bool) -> NDArray[np.int64
     # An invocation timed at the root alone runs with the other sleds off, and must still be seen to
     # end: in a function that it jumps to, or by an exception.
     always = root | point | ((sites["function"] == 0) & root.any() & root_alone)
+    always |= np.isin(sites["kind"], NAMING) & (root & (sites["form"] == Form.NAMED)).any()
     if root_alone:
         always |= _tail_callees(sites, root) & leave
     return np.asarray(
@@ -67,6 +69,8 @@ def _roles(module: Module, wishes: Wishes, root_alone: bool) -> NDArray[np.int64
         | np.isin(sites["function"], list(wishes.conditional)) * runtime.DP_ROLE_CONDITIONAL
         | point * runtime.DP_ROLE_POINT
         | np.isin(sites["address"], logging) * runtime.DP_ROLE_ARGUMENT
+        | np.isin(sites["function"], module.functions_without(Ability.TREES))
+        * runtime.DP_ROLE_POINT_ONLY
     )
 
 
@@ -81,10 +85,16 @@ def planned_sleds(module: Module, wishes: Wishes, root_alone: bool) -> Records:
     sleds["offset"] = sites["address"] - plan_base(module)
     sleds["extent"] = sites["extent"]
     sleds["kind"] = kinds[sites["kind"]]
+    forms = np.array([getattr(runtime, f"DP_FORM_{form.name}") for form in Form])
+    sleds["form"], sleds["lead"], sleds["length"] = (
+        forms[sites["form"]],
+        sites["lead"],
+        sites["length"],
+    )
     sleds["role"] = _roles(module, wishes, root_alone)
     sleds["ordinal"] = _looked_up(sites["function"], wishes.first_points)
     in_plt = sites["function"] == 0
-    sleds["ordinal"][in_plt] = np.arange(in_plt.sum())
+    sleds["ordinal"][in_plt] = np.unique(sites["target"][in_plt], return_inverse=True)[1]
 
     entries, leave = np.flatnonzero(sites["kind"] == SiteKind.ENTRY), np.isin(sites["kind"], EXITS)
     entries = entries[np.argsort(sites["function"][entries], kind="stable")]

@@ -15,7 +15,7 @@ from deepprof.record.calibration import calibrate
 from deepprof.record.channel import open_channel
 from deepprof.record.clock import Clock
 from deepprof.record.instrumenter import Instrumenter
-from deepprof.record.launch import launch
+from deepprof.record.launch import allowing_asan, launch
 from deepprof.record.options import Options
 from deepprof.record.recording import Ending, Recording
 from deepprof.record.selection import Selection
@@ -76,7 +76,9 @@ def run(
             instrumenter.execute_first()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, AWAITED)
         clock.start_run()
-        program = launch(path, command, environment, channel, mask)
+        program = launch(
+            path, command, allowing_asan(environment, selection.modules), channel, mask
+        )
         recording.observe([program.pid])
         observed.callback(recording.close)
         with ExitStack() as running:

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Sequence
 
 from deepprof.binary import diagnosis
+from deepprof.binary.families import Ability
 from deepprof.binary.matching import Match, find
 from deepprof.binary.module import Module
 from deepprof.binary.patterns import Fit, Pattern
@@ -31,11 +32,11 @@ class Choice:
         except DeepprofError as error:
             self.refusal = error
             return []
-        new = [match for match in found if match.has_sled]
+        new = [match for match in found if match.allows(Ability.TREES)]
         self._fit = max(self._fit, fit if new else Fit.NONE)
         self.matches += new
         if fit > Fit.WILDCARD:
-            self.without_sleds += [match for match in found if not match.has_sled]
+            self.without_sleds += [match for match in found if not match.allows(Ability.TREES)]
         return new
 
     def describe(self, role: str, matches: Sequence[Match]) -> str:

@@ -27,7 +27,7 @@ class SymbolRow:
 
 def _rows_of(module: Module, matches: list[Match] | None) -> list[SymbolRow]:
     ids, kinds = {}, defaultdict[int, set[int]](set)
-    for _, function, kind, xray_id in module.sleds.tolist():
+    for _, function, kind, xray_id, _ in module.sleds.tolist():
         ids[function] = xray_id
         kinds[function].add(kind)
     if matches is None:

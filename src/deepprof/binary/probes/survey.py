@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from deepprof.binary.image import Image
 from deepprof.binary.module import Module
-from deepprof.binary.probes import x86_placing
 from deepprof.binary.probes.entries import Entry
-from deepprof.binary.probes.image import Image
+from deepprof.binary.probes.machines import MACHINES
 from deepprof.binary.probes.placement import Placement, Wanted
 from deepprof.binary.sites import SiteKind
 from deepprof.errors import DeepprofError
@@ -18,6 +18,8 @@ def _exception(module: Module, entry: Entry, resolvers: set[int]) -> str:
         return "the loader calls it before any probe is in"
     if entry.symbol >= 0 and module.symbols.names[entry.symbol].startswith(_V8_BUILTIN):
         return "V8 runs a copy of it"
+    if module.holds_runtime and not (entry.symbol < 0 or module.has_sled[entry.symbol]):
+        return "it has no sled, and in a static program may run before any probe is in"
     return ""
 
 
@@ -30,9 +32,9 @@ def survey(module: Module, entries: Sequence[Entry], wanted: Wanted) -> list[Pla
             return [Placement(reason=obstacle)] * len(entries)
         if module.file_name.startswith("ld-"):
             return [Placement(reason="it is the loader's, which the runtime needs")] * len(entries)
-        starts = module.sites[module.sites["kind"] == SiteKind.ENTRY]
-        sleds = dict(zip(starts["function"].tolist(), starts["address"].tolist(), strict=True))
-        placements, resolvers = x86_placing.place(image, entries, sleds, wanted), image.resolvers()
+        sleds = module.sites[module.sites["kind"] == SiteKind.ENTRY]
+        placements = MACHINES[module.machine].place(image, entries, sleds, wanted)
+        resolvers = image.resolvers()
     exceptions = (_exception(module, entry, resolvers) for entry in entries)
     return [
         Placement(reason=reason) if reason else placement

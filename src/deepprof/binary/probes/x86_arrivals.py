@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from deepprof.binary.probes.image import Addresses, Image, distinct
+from deepprof.binary.image import Addresses, Image, distinct
 
 _LONGEST_TABLE = 1 << 16
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import capstone
 
-from deepprof.binary.probes.image import Image
+from deepprof.binary.image import Image
 
 JUMP_BYTES = 5
 LONGEST_INSTRUCTION = 15

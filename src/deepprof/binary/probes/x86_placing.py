@@ -1,21 +1,23 @@
 """Deciding where on x86-64 a function's first five bytes can safely become a jump."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from deepprof.binary.elf import Records
+from deepprof.binary.image import Image
 from deepprof.binary.probes import x86_stubs
 from deepprof.binary.probes.entries import Entry
-from deepprof.binary.probes.image import Image
 from deepprof.binary.probes.placement import Placement, Wanted
 from deepprof.binary.probes.x86_arrivals import Arrivals
 from deepprof.binary.probes.x86_decoding import JUMP_BYTES, Decoder, Kind, Run
+from deepprof.binary.sites import Form
 
 _ENDBR = b"\xf3\x0f\x1e\xfa"
-_SLED_HEAD, _SLED_BYTES = b"\xeb\x09", 11
+_SLED_HEAD, _NOP = b"\xeb\x09", b"\x90"
 _LINE = 64
 _BRANCHED_INTO = "a branch leads into its first five bytes"
 
@@ -92,18 +94,25 @@ def _place(opening: _Opening, arrivals: Arrivals, decoder: Decoder, wanted: Want
     return Placement(site, reason, run.original, run.pauses, moved)
 
 
+def _on_sleds(image: Image, sleds: Records, wanted: Wanted) -> dict[int, Placement]:
+    """Those that are one instruction, whose bytes an earlier recording may have changed. The
+    others are probed as any code is."""
+    placements = {}
+    columns = sleds[["function", "address", "form", "lead", "length"]].tolist()
+    for function, address, form, lead, length in columns:
+        site, is_xray = address - lead, form == Form.XRAY
+        if is_xray or (
+            length == JUMP_BYTES and image.code_at(site, 1) != _NOP and site % _LINE < _LINE - 1
+        ):
+            moved = partial(x86_stubs.moved, [], address + length) if wanted.counts else None
+            placements[function] = Placement(site, original=_SLED_HEAD * is_xray, moved=moved)
+    return placements
+
+
 def place(
-    image: Image, entries: Sequence[Entry], sleds: Mapping[int, int], wanted: Wanted
+    image: Image, entries: Sequence[Entry], sleds: Records, wanted: Wanted
 ) -> list[Placement]:
-    """`sleds` has the entry sled of each function that has one."""
-    placements = {
-        function: Placement(
-            sled,
-            original=_SLED_HEAD,
-            moved=partial(x86_stubs.moved, [], sled + _SLED_BYTES) if wanted.counts else None,
-        )
-        for function, sled in sleds.items()
-    }
+    placements = _on_sleds(image, sleds, wanted)
     decoder, openings = Decoder(image), []
     for entry in entries:
         if entry.address not in placements:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepprof.binary.elf import Records
-from deepprof.binary.probes import x86_stubs
+from deepprof.binary.probes.machines import Machine
 from deepprof.binary.probes.placement import Placement
 from deepprof.record.layout import ffi, runtime, struct
 
@@ -42,22 +42,22 @@ class Assembled(NamedTuple):
         return sums % np.uint64(2**61), words[:, 0].ravel()[: len(self.probes)] >= missed
 
 
-def assemble(placements: Sequence[Placement]) -> Assembled:
+def assemble(placements: Sequence[Placement], machine: Machine) -> Assembled:
     """Of placements that have a site."""
     code, fixups, starts = bytearray(_WORD * runtime.DP_PROBE_HOOKS), [], []
     for placement in placements:
         code.extend(bytes(-len(code) % _STUB_ALIGNMENT))
         starts.append(len(code))
-        at = len(code) + x86_stubs.CALLING_BYTES
-        stub = placement.moved(at) if placement.moved else x86_stubs.returning(placement.site, at)
-        code.extend(bytes(x86_stubs.CALLING_BYTES) + stub.code)
+        at = len(code) + machine.calling_bytes
+        stub = placement.moved(at) if placement.moved else machine.returning(placement.site, at)
+        code.extend(bytes(machine.calling_bytes) + stub.code)
         fixups += stub.fixups
     code.extend(bytes(-len(code) % runtime.DP_PAGE))
 
     probes, numbers = np.zeros(len(placements), struct("dp_probe")), np.arange(len(placements))
     for number, (start, placement) in enumerate(zip(starts, placements, strict=True)):
         hook = runtime.DP_HOOK_COUNT if placement.moved else runtime.DP_HOOK_FIRST_HIT
-        calling = x86_stubs.calling(start, len(code) + number * probes.itemsize, hook * _WORD)
+        calling = machine.calling(start, len(code) + number * probes.itemsize, hook * _WORD)
         code[start : start + len(calling)] = calling
     room = probes["original"].shape[1]
     originals = b"".join(placement.original.ljust(room, b"\0") for placement in placements)

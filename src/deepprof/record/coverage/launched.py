@@ -1,5 +1,6 @@
 """`deepprof coverage -- COMMAND`."""
 
+import platform
 import signal
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +18,7 @@ from deepprof.record.clock import Clock
 from deepprof.record.collector import Collector
 from deepprof.record.coverage.scope import Scope
 from deepprof.record.coverage.tally import Tally
-from deepprof.record.launch import launch
+from deepprof.record.launch import allowing_asan, launch
 from deepprof.record.options import Options
 from deepprof.record.recording import Ending
 from deepprof.record.run import Outcome
@@ -33,6 +34,10 @@ def _check(
         return  # a script: whatever it starts is followed
     if obstacle := diagnosis.obstacle(program):
         raise obstacle
+    if platform.machine() != "x86_64" and not program.with_sleds:
+        if not program.may_run_other_code:
+            raise diagnosis.no_sleds(program.executable)
+        say("on this machine only functions with sleds can be probed, and it has none so far")
     scope.add(program.modules)
     if scope.refusal:
         raise scope.refusal
@@ -69,7 +74,7 @@ def cover_command(
 
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, AWAITED)
         clock.start_run()
-        program = launch(path, command, environment, channel, mask)
+        program = launch(path, command, allowing_asan(environment, scope.modules), channel, mask)
         with ExitStack() as running:
             relay = Relay()
             running.callback(relay.close)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from deepprof.binary.probes.image import Addresses
+from deepprof.binary.image import Addresses
 from deepprof.binary.probes.x86_decoding import JUMP_BYTES
 from deepprof.record import ptrace
 from deepprof.record.coverage.server import Probed

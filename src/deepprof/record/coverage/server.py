@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from deepprof.binary.elf import FileIdentity
 from deepprof.binary.module import Module
+from deepprof.binary.probes.machines import MACHINES
 from deepprof.binary.probes.placement import Placement, Wanted
 from deepprof.binary.probes.survey import survey
 from deepprof.errors import DeepprofError
@@ -44,10 +45,11 @@ class Designs:
     def of(self, module: Module, running: bool) -> Design | None:
         """None if no function of it is wanted."""
         entries, key = self.scope.chosen.get(module), (module.identity, running)
-        if entries and key not in self._made:
+        if entries and key not in self._made and module.machine in MACHINES:
             placements = survey(module, entries, Wanted(self.scope.counts, running))
             probed = [placement for placement in placements if placement.site]
-            self._made[key] = Design(placements, probed, assemble(probed))
+            machine = MACHINES[module.machine]
+            self._made[key] = Design(placements, probed, assemble(probed, machine))
         return self._made.get(key)
 
 

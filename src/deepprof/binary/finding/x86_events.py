@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepprof.binary.elf import ElfFile, Records
-from deepprof.binary.sites import SITE, SiteKind
+from deepprof.binary.sites import SiteKind, make_sites
 from deepprof.binary.sleds import SledKind
 
 # Earlier ones let a function keep data below the stack pointer, where the sled then pushes.
@@ -52,10 +52,12 @@ def event_sites(elf: ElfFile, sleds: Records) -> Records:
         min(map(int, re.findall(rb"clang version (\d{1,4})", comment)), default=0)
         < FIRST_SOUND_CLANG
     ):
-        return np.zeros(0, SITE)
-    sites = []
+        return make_sites([])
+    sites = [make_sites([])]
     for sled, code in zip(events, elf.code_at(events["address"], _LONGEST), strict=True):
         kind, arguments = _KINDS[SledKind(sled["kind"])]
         if offset := _call_offset(code.tobytes(), arguments):
-            sites.append((sled["address"], sled["function"], kind, offset, 0))
-    return np.array(sites, SITE)
+            sites.append(
+                make_sites([sled["address"]], function=sled["function"], kind=kind, extent=offset)
+            )
+    return np.concatenate(sites)

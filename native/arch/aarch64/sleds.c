@@ -1,0 +1,183 @@
+/* XRay's sleds on AArch64, the calls of watched library functions, and the loader's hook.
+ *
+ *   off (as compiled)   on
+ *   b .+32              nop
+ *   nop                 stp x16, x30, [sp, #-16]!
+ *   nop                 adrp x16, the module's stubs
+ *   nop                 blr x16
+ *   nop                 ldp x16, x30, [sp], #16
+ *   nop                 b .+12
+ *   nop, nop            two words of data, which say what the sled means
+ *
+ * The architecture lets only b, bl and nop replace one another while other cores run them. So the
+ * body is written while the head skips it, and after that only the head and the data change. */
+#include "sleds.h"
+
+#include <sched.h>
+
+#include "code.h"
+#include "events.h"
+
+#define SKIP (BRANCH | SLED_WORDS)
+#define DATA 6
+#define THUNKS 64
+_Static_assert(THUNKS + DP_MAX_PLT_SLEDS * (SLED_WORDS + 1) * 4 <= DP_PAGE, "they fit in a page");
+_Static_assert(ASM_EVENT_EXIT == EVENT_EXIT, "hooks.S agrees");
+_Static_assert(ASM_THREAD_FLAGS == (CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND |
+                                    CLONE_THREAD | CLONE_SYSVSEM | CLONE_CHILD_CLEARTID),
+               "calls.S agrees");
+
+typedef void hook(void);
+extern hook hook_sled, hook_loader;
+
+static uint32_t *words_of(const struct module *module, const struct dp_sled *sled) {
+  return (uint32_t *)sled_address(module, sled);
+}
+
+static void store_instruction(uint32_t *at, uint32_t word) {
+  *(volatile uint32_t *)at = word;
+  arch_flush_code(at, sizeof word);
+}
+
+static uint32_t meaning(const struct dp_sled *sled) {
+  static const uint8_t events[DP_SLED_KINDS] = {
+      [DP_SLED_ENTRY] = EVENT_ENTRY,
+      [DP_SLED_EXIT] = EVENT_EXIT,
+      [DP_SLED_TAIL] = EVENT_TAIL,
+      [DP_SLED_TAIL_SLEDDED] = EVENT_TAIL_SLEDDED,
+      [DP_SLED_TAIL_LIBRARY] = EVENT_TAIL_LIBRARY,
+      [DP_SLED_NOTICE] = EVENT_NOTICE,
+      [DP_SLED_CATCH] = EVENT_CATCH,
+      [DP_SLED_LONGJMP] = EVENT_LONGJMP,
+      [DP_SLED_FATAL] = EVENT_FATAL,
+  };
+  bool root = sled->role & DP_ROLE_ROOT, argument = sled->role & DP_ROLE_ARGUMENT;
+  bool point = sled->role & DP_ROLE_POINT;
+  uint32_t event = point || argument                     ? EVENT_POINT
+                   : root && sled->kind == DP_SLED_ENTRY ? EVENT_ROOT_ENTRY
+                                                         : events[sled->kind];
+  bool for_all = point || sled->form == DP_FORM_IMPORT || (root && sled->kind <= DP_SLED_EXIT);
+  return event | (uint32_t)for_all << FOR_ALL_BIT |
+         (uint32_t)(event == EVENT_TAIL_LIBRARY) << CALLS_LIBRARY_BIT;
+}
+
+static void put_data(uint32_t *at, const struct module *module, const struct dp_sled *sled) {
+  at[DATA] = sled->offset;
+  *(volatile uint32_t *)&at[DATA + 1] = module->index << MODULE_SHIFT | meaning(sled);
+}
+
+static void put_body(uint32_t *at, const struct module *module, const struct dp_sled *sled) {
+  uint32_t pages = (uint32_t)((uintptr_t)module->stubs / DP_PAGE - (uintptr_t)(at + 2) / DP_PAGE);
+  at[1] = PUSH_LINK;
+  at[2] = PAGE_TO_X16 | (pages & 3) << 29 | (pages >> 2 & 0x7ffff) << 5;
+  at[3] = CALL_X16;
+  at[4] = POP_LINK;
+  at[5] = BRANCH | 3;
+  put_data(at, module, sled);
+}
+
+static bool xray_is_off(const struct module *module, const struct dp_sled *sled) {
+  const uint32_t *at = words_of(module, sled);
+  return module_has_code(module, (uintptr_t)at, SLED_WORDS * sizeof *at) && at[0] == SKIP;
+}
+
+static void xray_write_body(const struct module *module, const struct dp_sled *sled) {
+  put_body(words_of(module, sled), module, sled);
+  arch_flush_code(words_of(module, sled), SLED_WORDS * sizeof(uint32_t));
+}
+
+static bool xray_retarget(const struct module *module, const struct dp_sled *sled) {
+  if (xray_is_off(module, sled))
+    xray_write_body(module, sled);
+  else
+    put_data(words_of(module, sled), module, sled);
+  return true;
+}
+
+/* A program that drops its code's pages gets the file's bytes back, without the bodies. */
+static void xray_turn(const struct module *module, const struct dp_sled *sled, bool on) {
+  uint32_t *at = words_of(module, sled);
+  if (on && at[0] == SKIP && at[1] != PUSH_LINK)
+    xray_write_body(module, sled);
+  if (at[0] == (on ? SKIP : NOP))
+    store_instruction(at, on ? NOP : SKIP);
+}
+
+/* A call of a library function goes to a thunk: a sled that is on, and then a branch to the PLT. */
+static uint32_t *thunk_of(uint8_t *stubs, const struct dp_sled *sled) {
+  return (uint32_t *)(stubs + THUNKS) +
+         (size_t)(sled->ordinal % DP_MAX_PLT_SLEDS) * (SLED_WORDS + 1);
+}
+
+static uintptr_t plt_entry_of(const struct module *module, const struct dp_sled *sled) {
+  return branch_goes_to((uintptr_t)words_of(module, sled), sled->extent);
+}
+
+static bool import_is_off(const struct module *module, const struct dp_sled *sled) {
+  const uint32_t *at = words_of(module, sled);
+  return module_has_code(module, (uintptr_t)at, sizeof *at) && *at == sled->extent;
+}
+
+static void import_write_body(const struct module *module, const struct dp_sled *sled) {
+  (void)module, (void)sled;
+}
+
+static bool import_retarget(const struct module *module, const struct dp_sled *sled) {
+  return (void)module, (void)sled, true;
+}
+
+/* One that is out of reach stays off, and what it would have told is inferred later. */
+static void import_turn(const struct module *module, const struct dp_sled *sled, bool on) {
+  uint32_t *at = words_of(module, sled), *thunk = thunk_of(module->stubs, sled);
+  uint32_t to_thunk = branch_to((uintptr_t)at, (uintptr_t)thunk) | (sled->extent & LINKING);
+  if (branch_reaches((uintptr_t)at, (uintptr_t)thunk) &&
+      branch_reaches((uintptr_t)(thunk + SLED_WORDS), plt_entry_of(module, sled)) &&
+      *at == (on ? sled->extent : to_thunk))
+    store_instruction(at, on ? to_thunk : sled->extent);
+}
+
+const struct sled_form *const sled_forms[DP_FORMS] = {
+    [DP_FORM_XRAY] = &(const struct sled_form){.is_off = xray_is_off,
+                                               .write_body = xray_write_body,
+                                               .retarget = xray_retarget,
+                                               .turn = xray_turn},
+    [DP_FORM_IMPORT] = &(const struct sled_form){.is_off = import_is_off,
+                                                 .write_body = import_write_body,
+                                                 .retarget = import_retarget,
+                                                 .turn = import_turn},
+};
+
+static void put_far_jump(uint8_t *page, hook *target) {
+  ((uint32_t *)page)[0] = 0x58000050; /* ldr x16, .+8 */
+  ((uint32_t *)page)[1] = 0xd61f0200; /* br x16 */
+  ((hook **)page)[1] = target;
+}
+
+void sleds_write_stubs(const struct module *module, uint8_t *page) {
+  put_far_jump(page, hook_sled);
+  const struct dp_sled *sled = module_sleds(module), *end = sled + module->plan->sled_count;
+  for (; sled < end; sled++)
+    if (sled->form == DP_FORM_IMPORT) {
+      uint32_t *thunk = thunk_of(page, sled);
+      thunk[0] = NOP;
+      put_body(thunk, module, sled);
+      thunk[SLED_WORDS] = branch_to((uintptr_t)(thunk + SLED_WORDS), plt_entry_of(module, sled));
+    }
+}
+
+static uint32_t *return_of(uintptr_t function) {
+  uint32_t *at = past_landing_pad(function);
+  return at + (*at == NOP);
+}
+
+bool sleds_can_divert(uintptr_t function) { return *return_of(function) == RETURN; }
+
+void sleds_write_loader_stub(uint8_t *page) { put_far_jump(page, hook_loader); }
+
+void sleds_aim(uintptr_t function, const uint8_t *stub) { (void)function, (void)stub; }
+
+/* This one replaces a `ret`. As a rule the process has a single thread then. */
+void sleds_divert(uintptr_t function, const uint8_t *stub) {
+  uint32_t *at = return_of(function);
+  store_instruction(at, branch_to((uintptr_t)at, (uintptr_t)stub));
+}

@@ -1,0 +1,125 @@
+"""Programs that gcc has built, with the flags that deepprof prints."""
+
+import os
+import re
+
+import pytest
+from harness import installed
+from random_programs import Program
+from test_cases import CASES, check_case
+from toolchains import gcc, on_x86
+
+pytestmark = on_x86
+
+CLANG_ONLY = {"21_odd_conventions"}
+BUILDS = [
+    "-O3 -fno-pie -no-pie",
+    "-Os -fcf-protection",
+    "-O2 -flto",
+    "-O2 -fno-plt -fno-omit-frame-pointer",
+    "-O2 -fuse-ld=lld -fPIC",
+]
+
+
+@pytest.fixture
+def bench(bench):
+    bench.toolchain = gcc("--link")
+    return bench
+
+
+@pytest.mark.parametrize("other_build", [False, True])
+@pytest.mark.parametrize("case", [case for case in CASES if case not in CLANG_ONLY])
+def test_case(bench, case, other_build):
+    options = BUILDS[CASES.index(case) % len(BUILDS)].split() * other_build
+    if "-fuse-ld=lld" in options:
+        options.append(f"-B{os.path.dirname(os.path.realpath(installed('ld.lld-19')))}")
+    bench.toolchain = gcc("--link") if CASES.index(case) % 2 == other_build else gcc()
+    check_case(bench, case, ["-w", *options])
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_PROGRAMS", "10"))))
+def test_tree_equals_simulation(bench, seed):
+    program = Program(seed)
+    built = bench.build(program.source(), "-w", *BUILDS[seed % 4].split())
+    assert bench.profile(built, options=["--linger", "0"] * (seed % 2)).paths == program.simulate()
+
+
+@pytest.mark.parametrize("link", [(), ("--link",)])
+def test_alone_it_leaves_no_file(bench, link):
+    bench.toolchain = gcc(*link)
+    assert bench.run(bench.build("LEAF(root)\nint main() { root(); }")).returncode == 0
+    assert sorted(os.listdir(bench.folder)) == ["program", "program.cpp"]
+
+
+def test_bytes_that_only_look_like_an_exit_are_left_alone(bench):
+    program = bench.build(r"""
+        FN long constant() { volatile long value = 0xc30000441f0f; return value; }
+        FN long padded() {
+          long value;
+          asm("movq $7, -8(%%rsp); lea 2f(%%rip), %0; test %0, %0; jz 1f; .p2align 3; nopl (%%rax);"
+              ".byte 0x0f, 0x1f, 0x44, 0, 0; 1: jmp *%0; 2: .byte 0x66, 0x0f, 0x1f, 0x44, 0, 0;"
+              "jmp 3f; 3: mov -8(%%rsp), %0" : "=a"(value));
+          return value;
+        }
+        FN void root() { printf("%lx %ld\n", constant(), padded()); GO_ON; }
+        int main() { root(); }
+    """)
+    report = bench.profile(program)
+    assert report.process.stdout == "c30000441f0f 7\n"
+    assert (report.paths, report["warnings"]) == (
+        {"root": 1, "root;constant": 1, "root;padded": 1},
+        [],
+    )
+
+
+def test_switching_while_other_threads_run_the_sleds(bench):
+    program = bench.build("""
+        static volatile bool done;
+        LEAF(leaf)
+        FN void middle() { leaf(); leaf(); }
+        FN void root() { middle(); GO_ON; }
+        int main() {
+          pthread_t threads[3];
+          for (auto &thread : threads)
+            pthread_create(&thread, 0, [](void *) -> void * { while (!done) middle(); return 0; }, 0);
+          for (int i = 0; i < 200; i++) root();
+          done = true;
+          for (auto thread : threads) pthread_join(thread, 0);
+        }
+    """)
+    report = bench.profile(program, options=["--linger", "0"])
+    assert report.paths == {"root": 200, "root;middle": 200, "root;middle;leaf": 400}
+
+
+def test_a_tail_call_into_libc_is_timed_to_its_end(bench):
+    report = bench.profile(
+        bench.build("FN int root() { return usleep(20000); }\nint main() { root(); }")
+    )
+    assert (report.root["max_ns"] >= 20e6, report["warnings"]) == (True, [])
+
+
+def test_an_xray_executable_and_libraries_of_other_kinds_give_one_tree(bench):
+    library = "LEAF(%s_leaf)\nFN void %s(void (*back)()) { %s_leaf(); back(); }"
+    shared = ("-shared", "-fPIC")
+    bench.build(library % (("gnu",) * 3), *shared, name="libgnu.so")
+    bench.toolchain = None
+    named = {"compiler": "gcc", "sleds": ["-finstrument-functions"]}
+    bench.build(library % (("named",) * 3), *shared, name="libnamed.so", **named)
+    program = bench.build(
+        """extern "C" void gnu(void (*)()), named(void (*)());
+        LEAF(last)
+        FN void back() { named(last); }
+        FN void root() { gnu(back); }
+        int main() { root(); root(); }""",
+        *("-L.", "-lgnu", "-lnamed", "-Wl,-rpath,$ORIGIN"),
+    )
+    paths = ["", ";gnu", ";gnu;gnu_leaf", ";gnu;back", ";gnu;back;named"]
+    paths += [";gnu;back;named;named_leaf", ";gnu;back;named;last"]
+    assert bench.profile(program).paths == {f"root{path}": 2 for path in paths}
+    said = " ".join(bench.deepprof("doctor", program).stdout.split())
+    for expected in (
+        "program has XRay sleds, which allow trees, points, coverage",
+        "libgnu.so has gcc's entry and exit sleds, which allow trees, points, coverage",
+        "libnamed.so has -finstrument-functions calls, which allow trees, coverage",
+    ):
+        assert re.search(expected, said), said

@@ -1,0 +1,64 @@
+import pytest
+from harness import PROFILE, VERSIONS
+from test_cases import check_case
+from test_events import SAID, TALKER, said, timelines
+from toolchains import gcc, on_x86, xray
+
+SANITIZERS = ["address", "undefined", "thread"]
+FAULTS = {
+    "address": ("char *volatile p = (char *)malloc(4); p[4] = 1;", "heap-buffer-overflow"),
+    "undefined": ("volatile int n = 1 << 30; n = n * 4;", "signed integer overflow"),
+    "thread": (
+        "static volatile int n; pthread_t t; static int stage;"
+        "pthread_create(&t, 0, [](void *) -> void * {"
+        "  n = 1; __atomic_store_n(&stage, 1, __ATOMIC_RELAXED); return 0; }, 0);"
+        "while (!__atomic_load_n(&stage, __ATOMIC_RELAXED)); n = 2; pthread_join(t, 0);",
+        "data race",
+    ),
+}
+
+
+@pytest.fixture(params=["clang", pytest.param("gcc", marks=on_x86)])
+def sanitized(request, bench):
+    bench.toolchain = xray("--link", version=19) if request.param == "clang" else gcc("--link")
+    return bench
+
+
+@pytest.mark.parametrize("sanitizer", SANITIZERS)
+@pytest.mark.parametrize(
+    "case", ["05_exception_escapes", "06_longjmp", "12_many_threads", "19_dlopen"]
+)
+def test_no_report_is_our_doing(sanitized, sanitizer, case):
+    # The sanitizers' own dlopen does not look in $ORIGIN.
+    environment = {"LD_LIBRARY_PATH": "."}
+    report = check_case(sanitized, case, [f"-fsanitize={sanitizer}", "-w"], env=environment)
+    assert "Sanitizer" not in report.process.stderr
+    assert "runtime error" not in report.process.stderr
+
+
+@pytest.mark.parametrize("sanitizer", SANITIZERS)
+def test_a_true_report_still_comes(sanitized, sanitizer):
+    code, words = FAULTS[sanitizer]
+    source = f"FN void faulty() {{ {code} }}\nFN void root() {{ faulty(); GO_ON; }}\nint main() {{ root(); }}"
+    report = sanitized.profile("env", sanitized.build(source, f"-fsanitize={sanitizer}"))
+    assert words in report.process.stderr
+    assert report.paths["root;faulty"] == 1
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_the_link_flags_suit_every_clang_in_one_step_or_two(bench, version):
+    compiler, sleds, link = bench.toolchain = xray("--link", version=version)
+    source = "LEAF(root)\nint main() { root(); }"
+    assert bench.profile(bench.build(source, "-Werror", "-fsanitize=address")).paths == {"root": 1}
+    bench.build(source, "-c", name="main.o", compiler=compiler, sleds=sleds)
+    assert bench.run(compiler, "-Werror", "main.o", *link, "-o", "two").returncode == 0
+    assert bench.profile("./two").paths == {"root": 1}
+    assert "__xray_init" not in bench.run("nm", "two", "program").stdout
+
+
+@on_x86
+def test_events_link_without_xrays_runtime(bench):
+    bench.toolchain = xray("--link", version=19)
+    bench.profile(bench.build(TALKER, "-fsanitize=address"))
+    assert (bench.folder / PROFILE).exists()
+    assert said(timelines(bench)[0])[: len(SAID)] == SAID

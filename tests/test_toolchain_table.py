@@ -1,0 +1,126 @@
+"""Each cell of the table in docs/toolchains.md that says yes."""
+
+import re
+
+import pytest
+from harness import DEEPPROF, PROFILE, TOP, Workbench, clang, installed
+from toolchains import FOREIGN, Emulated, Toolchain, flags, gcc, xray
+
+import deepprof
+
+CXX = """
+#include <sys/prctl.h>
+LEAF(leaf)
+FN void root() { leaf(); leaf(); }
+int main(int count, char **) {
+  prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+  puts("ready"), fflush(stdout);
+  for (int i = 0; i < 3 || count > 1; i++) root(), usleep(1000);
+}"""
+RUST = """
+extern "C" { fn prctl(option: i32, ...) -> i32; }
+#[no_mangle] #[inline(never)] pub fn leaf() { std::hint::black_box(()); }
+#[no_mangle] #[inline(never)] pub fn root() { leaf(); leaf(); }
+fn main() {
+    unsafe { prctl(0x59616d61, -1i64) };
+    println!("ready");
+    for _ in 0..if std::env::args().count() > 1 { u64::MAX } else { 3 } {
+        root();
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+}"""
+TOOLCHAINS = {
+    "clang": lambda: xray("--link"),
+    "gcc": lambda: gcc("--link"),
+    "`-finstrument-functions`": lambda: Toolchain("g++", ["-finstrument-functions"]),
+    "`-fpatchable-function-entry`": lambda: Toolchain("g++", ["-fpatchable-function-entry=5"]),
+    "static, clang": lambda: xray("--link", "--static"),
+    "static, gcc": lambda: gcc("--link", "--static"),
+    "ASan": lambda: Toolchain(clang(), [*flags(), "-fsanitize=address"], flags("--link")),
+    "UBSan": lambda: Toolchain(clang(), [*flags(), "-fsanitize=undefined"], flags("--link")),
+    "TSan": lambda: Toolchain(clang(), [*flags(), "-fsanitize=thread"], flags("--link")),
+    "no flags": lambda: Toolchain("g++", []),
+    "AArch64, clang": lambda: None,
+}
+
+
+def cells():
+    text = (TOP / "docs" / "toolchains.md").read_text()
+    table = re.search(r"(?m)^\| build \|.*\n(\|.*\n)+", text)[0].splitlines()
+    heading, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table)
+    return [
+        (row[0], feature)
+        for row in rows
+        for feature, cell in zip(heading, row, strict=True)
+        if cell.startswith("yes") and (FOREIGN == "aarch64" or row[0] == "AArch64, clang")
+    ]
+
+
+def build(bench, row):
+    if row != "Rust":
+        bench.toolchain = TOOLCHAINS[row]()
+        return bench.build(CXX)
+    (bench.folder / "program.rs").write_text(RUST)
+    words = [installed("rustc"), "-O", *flags("--compiler", "rustc"), "program.rs"]
+    assert bench.run(*words, env={"RUSTC_BOOTSTRAP": "1"}).returncode == 0
+    return "./program"
+
+
+def hits(bench, program, *statements):
+    options = [word for statement in statements for word in ("--instrument", statement)]
+    bench.profile(program, roots=[], options=options)
+    return len(deepprof.sql("select * from trace_log", bench.folder / PROFILE))
+
+
+def trees(bench, program):
+    assert bench.profile(program).paths == {"root": 3, "root;leaf": 6}
+
+
+def entry_points(bench, program):
+    assert hits(bench, program, "ADD 'leaf' LOG ENTRY 'in'") == 6
+
+
+def exit_points(bench, program):
+    assert hits(bench, program, "ADD 'leaf' LOG EXIT 'out'", "ADD 'root' LOG EXIT 'out'") == 9
+
+
+def coverage(bench, program):
+    only = ["--module", "program*", "--only", "leaf", "--only", "root"]
+    assert bench.coverage(program, options=only)["leaf"].state == "hit"
+    covered = bench.coverage(program, options=["--counts", *only])
+    assert (covered["root"].calls, covered["leaf"].calls) == (3, 6)
+
+
+def attach(bench, program):
+    """Twice, and then for counts: a second recording finds what the first has left."""
+    server = bench.start(program, "forever")
+    assert server.stdout.readline() == "ready\n"
+    for _ in range(
+        2 * ("trees" in bench.deepprof("doctor", program).stdout.partition("for trees")[0])
+    ):
+        done = bench.run(DEEPPROF, "attach", "-p", server.pid, "--root", "root", "--count", 5)
+        assert bench.report().paths == {"root": 5, "root;leaf": 10}, done.stderr
+    while True:
+        done = bench.deepprof(
+            "coverage", "-p", server.pid, "--counts", "--only", "leaf", "--duration=0.1s"
+        )
+        assert (done.returncode, bench.covered()["leaf"].reason) == (0, ""), done.stderr
+        if bench.covered()["leaf"].calls:
+            break
+    assert server.poll() is None
+
+
+CHECKS = {
+    "trees": trees,
+    "ENTRY points": entry_points,
+    "other points": exit_points,
+    "coverage, counts": coverage,
+    "attach": attach,
+}
+
+
+@pytest.mark.parametrize(("row", "feature"), cells())
+def test_yes(tmp_path, row, feature):
+    emulated = row.startswith("AArch64") and FOREIGN == "aarch64"
+    with (Emulated if emulated else Workbench)(tmp_path) as bench:
+        CHECKS[feature](bench, build(bench, row))
