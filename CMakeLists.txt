@@ -37,7 +37,7 @@ endforeach()
 include(CheckIPOSupported)
 check_ipo_supported(RESULT CAN_INLINE_ACROSS_FILES LANGUAGES C)
 set_target_properties(deepprof PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${CAN_INLINE_ACROSS_FILES})
-target_link_options(deepprof PRIVATE "LINKER:-z,initfirst,-z,now,-z,nodelete,-z,defs,--as-needed")
+target_link_options(deepprof PRIVATE "LINKER:-z,initfirst,-z,now,-z,nodelete,-z,defs,--no-as-needed")
 
 file(WRITE ${CMAKE_BINARY_DIR}/old_glibc.map "GLIBC_${FIRST_GLIBC} { global: *; };\n")
 foreach(OLD IN ITEMS "pthread;0;LIBPTHREAD" "dl;2;LIBDL")

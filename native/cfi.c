@@ -10,6 +10,8 @@
 #define TABLE_OF_OFFSETS 0x3b /* DW_EH_PE_datarel | DW_EH_PE_sdata4: what every linker writes */
 #define NO_REGISTER 0xffff
 #define DEEPEST_REMEMBERED 8
+#define OP_DEREF 0x06
+#define OP_FRAME_POINTER_PLUS (0x70 + DWARF_FRAME_POINTER) /* DW_OP_breg */
 
 enum operation {
   CFA_NOP,
@@ -46,6 +48,8 @@ struct row {
   int32_t frame_pointer_offset;
   int32_t return_offset;
   bool outermost;
+  bool cfa_is_stored;    /* at the frame pointer plus `cfa_offset` */
+  bool frame_is_chained; /* the frame pointer points to the caller's */
   bool lost; /* the return address or the frame pointer is kept in a way we do not follow */
 };
 
@@ -97,8 +101,10 @@ static void set_lost(struct row *row, int64_t which) {
 }
 
 static void set_restored(struct row *row, int64_t which) {
-  if (which == DWARF_FRAME_POINTER)
+  if (which == DWARF_FRAME_POINTER) {
     row->frame_pointer_offset = 0;
+    row->frame_is_chained = false;
+  }
   if (which == DWARF_RETURN_ADDRESS)
     row->return_offset = -CALL_PUSHES;
 }
@@ -115,6 +121,25 @@ static bool step_cfa(struct machine *machine, uint8_t operation) {
   else if (operation != CFA_DEF_CFA_REGISTER)
     return false;
   return true;
+}
+
+/* Only the two that describe a realigned frame are followed. */
+static void step_expression(struct machine *machine, uint8_t operation) {
+  struct row *row = &machine->row;
+  int64_t which = operation == CFA_EXPRESSION ? leb128(&machine->at, false) : 0;
+  int64_t length = leb128(&machine->at, false);
+  const uint8_t *at = machine->at, *end = machine->at += length;
+  bool from_frame = length > 1 && *at++ == OP_FRAME_POINTER_PLUS;
+  int64_t offset = from_frame ? leb128(&at, true) : 0;
+  if (operation == CFA_DEF_CFA_EXPRESSION) {
+    row->cfa_register = NO_REGISTER;
+    row->cfa_is_stored = from_frame && at + 1 == end && *at == OP_DEREF;
+    row->cfa_offset = (int32_t)offset;
+  } else if (which == DWARF_FRAME_POINTER && from_frame && at == end && !offset) {
+    row->frame_is_chained = true;
+  } else {
+    set_lost(row, which);
+  }
 }
 
 static bool step(struct machine *machine) {
@@ -159,12 +184,7 @@ static bool step(struct machine *machine) {
     return true;
   case CFA_EXPRESSION:
   case CFA_DEF_CFA_EXPRESSION:
-    if (operation == CFA_EXPRESSION)
-      set_lost(row, leb128(at, false));
-    else
-      row->cfa_register = NO_REGISTER;
-    operand = leb128(at, false);
-    *at += operand;
+    step_expression(machine, operation);
     return true;
   case CFA_REMEMBER_STATE:
     if (machine->remembered_count == DEEPEST_REMEMBERED)
@@ -285,7 +305,10 @@ struct rule cfi_rule(const uint8_t *table, uintptr_t pc) {
   if (row->outermost)
     return (struct rule){.kind = RULE_OUTERMOST};
   bool from_stack_pointer = row->cfa_register == DWARF_STACK_POINTER;
-  if (row->lost || (!from_stack_pointer && row->cfa_register != DWARF_FRAME_POINTER))
+  if (!row->lost && row->cfa_register == NO_REGISTER && row->cfa_is_stored && row->frame_is_chained)
+    return arch_rule(RULE_REALIGNED, row->cfa_offset, 0, row->return_offset);
+  if (row->lost || row->frame_is_chained ||
+      (!from_stack_pointer && row->cfa_register != DWARF_FRAME_POINTER))
     return rule;
   return arch_rule(from_stack_pointer ? RULE_STACK_POINTER : RULE_FRAME_POINTER, row->cfa_offset,
                    row->frame_pointer_offset, row->return_offset);

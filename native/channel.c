@@ -96,7 +96,9 @@ __attribute__((visibility("default"))) uint64_t deepprof_reserve(struct dp_heade
 }
 
 static void *map_by_path(uint64_t at, size_t bytes) {
-  long file = channel_abandoned() ? -EBADF : SYSTEM(SYS_openat, AT_FDCWD, path_to_reopen, O_RDWR | O_CLOEXEC);
+  long file = channel_abandoned()
+                  ? -EBADF
+                  : SYSTEM(SYS_openat, AT_FDCWD, path_to_reopen, O_RDWR | O_CLOEXEC);
   long copy = SYSTEM(SYS_mmap, 0, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, at);
   SYSTEM(SYS_close, file);
   if (copy < 0)

@@ -156,7 +156,8 @@ void points_fired(const struct registers *registers, uintptr_t in_sled) {
   if (!enter(&firing, true))
     return;
   const struct module *module = module_at(in_sled);
-  const struct dp_sled *sled = module_sled_before(module, in_sled);
+  /* A short sled's call returns past its end, where the next sled may begin. */
+  const struct dp_sled *sled = module_sled_before(module, in_sled - 1);
   if (sled) {
     firing.sled = *sled;
     firing.entry_sled = module->base + (sled->kind == DP_SLED_ENTRY ? sled->offset : sled->extent);

@@ -177,6 +177,18 @@ static bool is_preloaded(char **environment) {
   return false;
 }
 
+/* NOLINTBEGIN(bugprone-reserved-identifier): the sanitizers' names */
+__attribute__((weak, visibility("default"))) void __asan_init(void), __tsan_init(void);
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+/* They stand in for libc functions that are called here, before the program would start them. */
+static void start_sanitizers(void) {
+  if (__asan_init)
+    __asan_init();
+  if (__tsan_init)
+    __tsan_init();
+}
+
 static void start(int count, char **arguments, char **environment) {
   (void)count, (void)arguments;
   /* A thread that deepprof has started is loading it, and will go on to serve. */
@@ -186,7 +198,9 @@ static void start(int count, char **arguments, char **environment) {
   if (getauxval(AT_PAGESZ) != DP_PAGE || (LINKED_STATICALLY && getauxval(AT_BASE)))
     return;
   const char *path = variable(environment, CHANNEL_VARIABLE);
-  if (!path && (LINKED_STATICALLY || is_preloaded(environment)))
+  start_sanitizers();
+  /* TSan ends the child of a program with two threads as soon as that child starts one. */
+  if (!path && !__tsan_init && (LINKED_STATICALLY || is_preloaded(environment)))
     control_lie_dormant();
   if (!path || !channel_open(path))
     return;

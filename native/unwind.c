@@ -100,6 +100,10 @@ bool walk_step(struct walk *walk) {
     if (!find_return(walk, rule, &outer) ||
         (rule.frame_pointer_offset && saved >= at.cfa && !load(walk, saved, &outer.frame_pointer)))
       return false;
+  } else if (rule.kind == RULE_REALIGNED) {
+    if (!load(walk, at.frame_pointer + (uintptr_t)(intptr_t)rule.cfa_offset, &outer.cfa) ||
+        !load(walk, at.frame_pointer, &outer.frame_pointer) || !find_return(walk, rule, &outer))
+      return false;
   } else {
     walk->complete = rule.kind == RULE_OUTERMOST;
     return false;

@@ -59,7 +59,7 @@ def without_helpers(paths):
     return dict(kept)
 
 
-def check_case(bench, case, flags=(), version=None, helpers=False, rename=str, **keywords):
+def check_case(bench, case, flags=(), version=None, helpers=False, **keywords):
     file = f"cases/{case}.cpp"
     source = (TESTS / file).read_text()
     for plugin in header(source, "plugin"):
@@ -68,10 +68,7 @@ def check_case(bench, case, flags=(), version=None, helpers=False, rename=str, *
     own = " ".join(header(source, "flags")).split()
     report = bench.profile(bench.build(file, *own, *flags, version=version), **keywords)
 
-    paths, expected = (
-        {rename(path): n for path, n in report.paths.items()},
-        counts(source, "expect"),
-    )
+    paths, expected = report.paths, counts(source, "expect")
     if helpers:
         paths = without_helpers(paths)
     if header(source, "other-paths"):

@@ -2,16 +2,18 @@
 
 import os
 import re
+import shutil
+from pathlib import Path
 
 import pytest
-from harness import installed
+from harness import TESTS, installed
 from random_programs import Program
-from test_cases import CASES, check_case
+from test_cases import CASES, check_case, counts
 from toolchains import gcc, on_x86
 
 pytestmark = on_x86
 
-CLANG_ONLY = {"21_odd_conventions"}
+CLANG_ONLY = {"18_coroutines", "21_odd_conventions"}
 BUILDS = [
     "-O3 -fno-pie -no-pie",
     "-Os -fcf-protection",
@@ -32,7 +34,7 @@ def bench(bench):
 def test_case(bench, case, other_build):
     options = BUILDS[CASES.index(case) % len(BUILDS)].split() * other_build
     if "-fuse-ld=lld" in options:
-        options.append(f"-B{os.path.dirname(os.path.realpath(installed('ld.lld-19')))}")
+        options.append(f"-B{Path(shutil.which(installed('ld.lld-19'))).resolve().parent}")
     bench.toolchain = gcc("--link") if CASES.index(case) % 2 == other_build else gcc()
     check_case(bench, case, ["-w", *options])
 
@@ -42,6 +44,35 @@ def test_tree_equals_simulation(bench, seed):
     program = Program(seed)
     built = bench.build(program.source(), "-w", *BUILDS[seed % 4].split())
     assert bench.profile(built, options=["--linger", "0"] * (seed % 2)).paths == program.simulate()
+
+
+def test_a_coroutine_that_is_not_extern_c(bench):
+    source = (TESTS / "cases" / "18_coroutines.cpp").read_text().replace("FN Task", "KEEP Task")
+    built = bench.build(source.replace("#define FN", "//"), "-std=c++20")
+    expected = counts(source.replace(".resume", ".actor"), "expect")
+    # gcc starts it by a call of its body, which suspends at once.
+    paths = bench.profile(built).paths
+    assert paths.pop("root;gen;gen.actor", 1) == 1
+    assert paths == expected
+
+
+def test_frames_that_gcc_realigns_are_unwound(bench):
+    program = bench.build("""
+        static jmp_buf back;
+        FN void jumper() { __builtin_longjmp((void **)back, 1); }
+        LEAF(after)
+        NO_SLEDS void realigned(int n) {
+          alignas(64) volatile char fixed[64] = {};
+          volatile char *varying = (char *)__builtin_alloca(n);
+          if (!__builtin_setjmp((void **)back)) jumper();
+          after();
+          *varying = *fixed;
+        }
+        FN void root() { realigned(4000); GO_ON; }
+        int main() { root(); }
+    """)
+    assert "DW_OP_deref" in bench.run("readelf", "--debug-dump=frames", program).stdout
+    assert bench.profile(program).paths == {"root": 1, "root;jumper": 1, "root;after": 1}
 
 
 @pytest.mark.parametrize("link", [(), ("--link",)])
@@ -81,7 +112,7 @@ def test_switching_while_other_threads_run_the_sleds(bench):
         int main() {
           pthread_t threads[3];
           for (auto &thread : threads)
-            pthread_create(&thread, 0, [](void *) -> void * { while (!done) middle(); return 0; }, 0);
+            pthread_create(&thread, 0, [](void *no) { while (!done) middle(); return no; }, 0);
           for (int i = 0; i < 200; i++) root();
           done = true;
           for (auto thread : threads) pthread_join(thread, 0);

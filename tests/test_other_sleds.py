@@ -9,7 +9,10 @@ pytestmark = on_x86
 
 # Inlined calls are seen too. A coroutine's parts all give one name.
 UNSUITED = {"18_coroutines", "21_odd_conventions"}
-SIMPLE = "LEAF(leaf)\nINLINE void folded() { leaf(); }\nFN void root() { folded(); }\nint main() { root(); }"
+SIMPLE = """LEAF(leaf)
+INLINE void folded() { leaf(); }
+FN void root() { folded(); }
+int main() { root(); }"""
 POINT = "--instrument"
 
 

@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from harness import PROFILE, VERSIONS
 from test_cases import check_case
@@ -6,7 +8,7 @@ from toolchains import gcc, on_x86, xray
 
 SANITIZERS = ["address", "undefined", "thread"]
 FAULTS = {
-    "address": ("char *volatile p = (char *)malloc(4); p[4] = 1;", "heap-buffer-overflow"),
+    "address": ("volatile char *volatile p = (char *)malloc(4); p[4] = 1;", "heap-buffer-overflow"),
     "undefined": ("volatile int n = 1 << 30; n = n * 4;", "signed integer overflow"),
     "thread": (
         "static volatile int n; pthread_t t; static int stage;"
@@ -39,10 +41,38 @@ def test_no_report_is_our_doing(sanitized, sanitizer, case):
 @pytest.mark.parametrize("sanitizer", SANITIZERS)
 def test_a_true_report_still_comes(sanitized, sanitizer):
     code, words = FAULTS[sanitizer]
-    source = f"FN void faulty() {{ {code} }}\nFN void root() {{ faulty(); GO_ON; }}\nint main() {{ root(); }}"
+    source = f"""FN void faulty() {{ {code} }}
+        FN void root() {{ faulty(); GO_ON; }}
+        int main() {{ root(); }}"""
     report = sanitized.profile("env", sanitized.build(source, f"-fsanitize={sanitizer}"))
     assert words in report.process.stderr
     assert report.paths["root;faulty"] == 1
+
+
+@pytest.mark.parametrize("sanitizer", ["address", "thread"])
+def test_attaching_to_threads_that_never_sleep(sanitized, sanitizer):
+    source = """
+        #include <sys/prctl.h>
+        static bool done;
+        FN void leaf() { void *volatile p = malloc(9); free(p); }
+        FN void root() { leaf(); for (int i = 0; i < 999; i++) GO_ON; }
+        void *work(void *no) { while (!__atomic_load_n(&done, 2)) root(); return no; }
+        int main() {
+          prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+          signal(SIGUSR1, [](int) { __atomic_store_n(&done, true, 3); });
+          pthread_t other;
+          pthread_create(&other, 0, work, 0);
+          puts("ready"), fflush(stdout);
+          work(0), pthread_join(other, 0);
+        }"""
+    server = sanitized.start(sanitized.build(source, f"-fsanitize={sanitizer}"))
+    assert server.stdout.readline() == "ready\n"
+    for _ in range(2):
+        done = sanitized.deepprof("attach", "-p", server.pid, "--root", "root", "--count", 50)
+        assert done.returncode == 0, done.stderr
+        assert sanitized.report().root["invocations"] == 50
+    server.send_signal(signal.SIGUSR1)
+    assert (server.communicate(timeout=60)[1], server.returncode) == ("", 0)
 
 
 @pytest.mark.parametrize("version", VERSIONS)

@@ -2,6 +2,7 @@
 
 import pytest
 from test_cases import CASES, check_case
+from test_gcc import CLANG_ONLY
 from toolchains import FOREIGN, gcc, xray
 
 # These load a plugin, or bring an allocator that clashes with libc.a's.
@@ -11,7 +12,7 @@ SIMPLE = "LEAF(leaf)\nFN void root() { leaf(); }\nint main() { root(); }"
 
 @pytest.mark.parametrize("case", [case for case in CASES if case not in UNSUITED])
 def test_case(bench, case):
-    by_gcc = CASES.index(case) % 2 and FOREIGN == "aarch64"
+    by_gcc = CASES.index(case) % 2 and FOREIGN == "aarch64" and case not in CLANG_ONLY
     bench.toolchain = gcc("--link", "--static") if by_gcc else xray("--link", "--static")
     check_case(bench, case, ["-w"])
 

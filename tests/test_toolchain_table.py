@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from harness import DEEPPROF, PROFILE, TOP, Workbench, clang, installed
+from harness import PROFILE, TOP, Workbench, clang, eventually, installed
 from toolchains import FOREIGN, Emulated, Toolchain, flags, gcc, xray
 
 import deepprof
@@ -91,22 +91,22 @@ def coverage(bench, program):
     assert (covered["root"].calls, covered["leaf"].calls) == (3, 6)
 
 
-def attach(bench, program):
+def attach(bench, program, has_trees):
     """Twice, and then for counts: a second recording finds what the first has left."""
     server = bench.start(program, "forever")
     assert server.stdout.readline() == "ready\n"
-    for _ in range(
-        2 * ("trees" in bench.deepprof("doctor", program).stdout.partition("for trees")[0])
-    ):
-        done = bench.run(DEEPPROF, "attach", "-p", server.pid, "--root", "root", "--count", 5)
-        assert bench.report().paths == {"root": 5, "root;leaf": 10}, done.stderr
-    while True:
-        done = bench.deepprof(
-            "coverage", "-p", server.pid, "--counts", "--only", "leaf", "--duration=0.1s"
-        )
+    for _ in range(2 * has_trees):
+        done = bench.deepprof("attach", "-p", server.pid, "--root", "root", "--count", 5)
+        assert done.returncode == 0, done.stderr
+        assert bench.report().paths == {"root": 5, "root;leaf": 10}
+
+    def counts_calls():
+        only = ("--counts", "--only", "leaf", "--duration=0.1s")
+        done = bench.deepprof("coverage", "-p", server.pid, *only)
         assert (done.returncode, bench.covered()["leaf"].reason) == (0, ""), done.stderr
-        if bench.covered()["leaf"].calls:
-            break
+        return bench.covered()["leaf"].calls
+
+    eventually(counts_calls, "a call is counted")
     assert server.poll() is None
 
 
@@ -115,7 +115,6 @@ CHECKS = {
     "ENTRY points": entry_points,
     "other points": exit_points,
     "coverage, counts": coverage,
-    "attach": attach,
 }
 
 
@@ -123,4 +122,7 @@ CHECKS = {
 def test_yes(tmp_path, row, feature):
     emulated = row.startswith("AArch64") and FOREIGN == "aarch64"
     with (Emulated if emulated else Workbench)(tmp_path) as bench:
-        CHECKS[feature](bench, build(bench, row))
+        if feature == "attach":
+            attach(bench, build(bench, row), (row, "trees") in cells())
+        else:
+            CHECKS[feature](bench, build(bench, row))

@@ -29,7 +29,9 @@ struct cursor arch_longjmp_target(const struct registers *registers) {
                          .frame_pointer = saved[SAVED_FRAME_POINTER]};
 }
 
-static bool fits(int32_t value, int bits) { return signed_field((uint32_t)value, 0, bits) == value; }
+static bool fits(int32_t value, int bits) {
+  return signed_field((uint32_t)value, 0, bits) == value;
+}
 
 #pragma GCC diagnostic ignored "-Wconversion" /* to the bit-fields, which is checked */
 struct rule arch_rule(enum rule_kind kind, int32_t cfa, int32_t frame_pointer,

@@ -9,7 +9,7 @@
 #include "rule_kinds.h"
 
 #define SLEDS_REACH 0x7fffffffUL /* of a call with a 32-bit displacement */
-#define JUMP_REACH SLEDS_REACH /* of a probe's jump */
+#define JUMP_REACH SLEDS_REACH   /* of a probe's jump */
 #define SLED_RETURN_OFFSET 5     /* an entry sled's call returns this far into it */
 #define JUMP_BYTES 5
 #define CALL_PUSHES 8

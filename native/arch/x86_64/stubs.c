@@ -151,4 +151,7 @@ void sleds_aim(uintptr_t function, const uint8_t *stub) {
   put_displacement(past_endbr(function) + 1, stub);
 }
 
-void sleds_divert(uintptr_t function, const uint8_t *stub) { (void)stub; *(volatile uint8_t *)past_endbr(function) = JUMP; }
+void sleds_divert(uintptr_t function, const uint8_t *stub) {
+  (void)stub;
+  *(volatile uint8_t *)past_endbr(function) = JUMP;
+}

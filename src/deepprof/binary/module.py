@@ -73,7 +73,7 @@ class Module:
 
     @cached_property
     def families(self) -> list[Family]:
-        return [Family(number) for number in np.flatnonzero(np.bincount(self.sleds["family"]))]
+        return [Family(int(number)) for number in np.flatnonzero(np.bincount(self.sleds["family"]))]
 
     def family_of(self, function: int) -> Family | None:
         first = int(np.searchsorted(self._sled_addresses, function))

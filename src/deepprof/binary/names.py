@@ -11,6 +11,8 @@ ANONYMOUS = "(anonymous namespace)"
 
 # Suffixes that mark a mere copy of a function. Others (.resume, .cold) make one of their own.
 _COPY = re.compile(r"\.(?:llvm|__uniq|isra|part|constprop|specialized|lto_priv|\d+)(?=\.|$)")
+# gcc's parts of a coroutine take a parameter whose type has a dot in its name.
+_SUFFIX = re.compile(r"(\.)(?![Ff]rame)")
 _SPECIAL = re.compile(
     r"(?:(?:non-virtual|virtual|covariant return) (thunk) to"
     r"|thread-local (initialization|wrapper) routine for) "
@@ -95,7 +97,7 @@ def demangle(symbol: str) -> Name:
         return Name(without_arguments(by_type(path)) or path, by_type(path), "", path)
     # Anything else is a C name, even if it reads as a mangled type: `f` is not `float`.
     mangled = symbol.startswith("_Z")
-    stem, dot, suffix = symbol.partition("@")[0].partition(".")
+    stem, dot, suffix = [*_SUFFIX.split(symbol.partition("@")[0], 1), "", ""][:3]
     ending = _COPY.sub("", dot + suffix)
     try:
         signature = pycxxfilt.demangle(stem) if mangled else None

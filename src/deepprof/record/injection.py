@@ -11,7 +11,7 @@ from deepprof.binary.elf import ElfFile
 from deepprof.record import denials, ptrace
 from deepprof.record.images import Image, images
 from deepprof.record.layout import RUNTIME_PATH, ffi, runtime
-from deepprof.record.safe_points import ALLOCATOR, SafePoints, candidates
+from deepprof.record.safe_points import ALLOCATOR, SANITIZED, SafePoints, candidates
 from deepprof.record.target import Target
 
 _NEEDED = ("pthread_create", "dlopen", "dlsym", "__errno_location")
@@ -30,7 +30,8 @@ class Injector:
     def __init__(self, target: Target, memory: int) -> None:
         """`memory` is a descriptor of its /proc/PID/mem."""
         self._target, self._memory = target, memory
-        loaded = list(images(memory, target.mappings(), (*_NEEDED, *ALLOCATOR, "deepprof_serve")))
+        wanted = (*_NEEDED, *SANITIZED.values(), *ALLOCATOR, "deepprof_serve")
+        loaded = list(images(memory, target.mappings(), wanted))
         glibc = [image for image in loaded if image.name.startswith(_GLIBC)]
         self._points = SafePoints(target, memory, glibc, loaded)
         self._head, self._bootstrap = self._plant(glibc, loaded)
@@ -45,7 +46,9 @@ class Injector:
             found = [image.functions[name] for image in glibc if name in image.functions]
             if not found:
                 raise denials.without_glibc(self._target, name)
-            setattr(head, name.lstrip("_"), found[0].start)
+            alias = SANITIZED.get(name, "")
+            sanitized = [image.functions[alias] for image in loaded if alias in image.functions]
+            setattr(head, name.lstrip("_"), (sanitized or found)[0].start)
         serving = [i.functions["deepprof_serve"] for i in loaded if "deepprof_serve" in i.functions]
         head.serve = serving[0].start if serving else 0
         # A program that has never had two threads may have an allocator without locks.

@@ -5,12 +5,16 @@ import os
 import random
 from collections.abc import Sequence
 
+import numpy as np
+
 from deepprof.binary.reach import reach
 from deepprof.errors import DeepprofError
 from deepprof.record.images import Image
 from deepprof.record.target import Target
 
 ALLOCATOR = ("malloc", "calloc", "realloc", "free", "memalign", "posix_memalign", "aligned_alloc")
+# A sanitizer's allocator crashes in a thread that the sanitizer has not seen start.
+SANITIZED = {name: f"__interceptor_{name}" for name in ("pthread_create", "dlopen")}
 _MOST_LOOKED_AT = 64
 # poll, select, pause, nanosleep, wait4, futex, restart_syscall, clock_nanosleep, pselect6, ppoll:
 # the kernel starts these again with what is left of their time.
@@ -59,8 +63,13 @@ class SafePoints:
 
     def _find_allocator(self, target: Target, memory: int, image: Image) -> None:
         """In an executable, the rest of whose code may be all that its threads ever run."""
-        symbols, bias = target.module(image.mapping).symbols, image.bias
-        if not symbols.stripped:
+        module, bias = target.module(image.mapping), image.bias
+        symbols = module.symbols
+        if SANITIZED["pthread_create"] in image.functions:
+            # No part of a sanitizer may be entered twice, and none has sleds.
+            own = np.column_stack([symbols.addresses + bias, symbols.sizes])[module.has_sled]
+            self._mixed += [range(start, start + size) for start, size in own.tolist()]
+        elif not symbols.stripped:
             starts = [span.start - bias for span in image.functions.values()]
             spans = reach(symbols, starts, lambda at, size: os.pread(memory, size, bias + at))
             self._allocating += [range(bias + span.start, bias + span.stop) for span in spans]

@@ -22,7 +22,8 @@ SHORT_BYTES = 5
 _HOOK = "__fentry__"
 _NOP_BEFORE_WAY_OUT = re.compile(
     rb"""\x0f\x1f\x44\x00\x00
-         (?= \xf3?\xc3 | [\xe9\xeb] | \x3e?[\x40-\x4f]?\xff[\x20-\x27\x60-\x67\xa0-\xa7\xe0-\xe7])""",
+         (?= \xf3?\xc3 | [\xe9\xeb]
+           | \x3e?[\x40-\x4f]?\xff[\x20-\x27\x60-\x67\xa0-\xa7\xe0-\xe7])""",
     re.VERBOSE,
 )
 _MOVABS = re.compile(rb"[\x48\x49][\xb8-\xbf]")

@@ -54,7 +54,7 @@ def watched(subject: Subject) -> Records:
 def jump_targets(after: Addresses, code: NDArray[np.uint8]) -> Addresses:
     """`code` holds the instruction at each address. 0 where that is no direct jump."""
     near, short = after + 5 + words_in(code, 1), after + 2 + code[:, 1].view("i1")
-    return np.select([code[:, 0] == 0xE9, code[:, 0] == 0xEB], [near, short], 0)
+    return np.asarray(np.select([code[:, 0] == 0xE9, code[:, 0] == 0xEB], [near, short], 0))
 
 
 def tails(
