@@ -66,7 +66,7 @@ class Injector:
             if thread is None or thread.registers["rip"] in self._bootstrap:
                 return None
             registers = thread.registers
-            if thread.waiting_in is None and not self._points.is_safe(registers["rip"], fussy):
+            if not self._points.is_safe(registers["rip"], fussy, thread.waiting_in is not None):
                 return None
             registers["rsp"] -= _RED_ZONE + 16
             words = registers["rip"].to_bytes(8, "little") + self._token

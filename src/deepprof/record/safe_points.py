@@ -45,15 +45,19 @@ def candidates(target: Target, fussy: bool) -> list[int]:
     return [t for t in sorted(costs, key=costs.__getitem__) if not fussy or costs[t] < _CUT_SHORT]
 
 
-class SafePoints:
-    """For a thread that is running. One that waits in a system call may be anywhere."""
+def _is_sanitizer(image: Image) -> bool:
+    return SANITIZED["pthread_create"] in image.functions
 
+
+class SafePoints:
     def __init__(
         self, target: Target, memory: int, glibc: Sequence[Image], loaded: Sequence[Image]
     ) -> None:
         allocators = [i for i in loaded if "calloc" in i.functions and i not in glibc]
         self.has_own_allocator = bool(allocators)
         self._unsafe = [span for image in (*glibc, *allocators) for span in image.code]
+        sanitizers = [image for image in loaded if _is_sanitizer(image)]
+        self._sanitizing = [span for image in sanitizers for span in image.code]
         self._mixed: list[range] = []
         self._allocating: list[range] = []
         for image in allocators:
@@ -65,7 +69,7 @@ class SafePoints:
         """In an executable, the rest of whose code may be all that its threads ever run."""
         module, bias = target.module(image.mapping), image.bias
         symbols = module.symbols
-        if SANITIZED["pthread_create"] in image.functions:
+        if _is_sanitizer(image):
             # No part of a sanitizer may be entered twice, and none has sleds.
             own = np.column_stack([symbols.addresses + bias, symbols.sizes])[module.has_sled]
             self._mixed += [range(start, start + size) for start, size in own.tolist()]
@@ -75,7 +79,11 @@ class SafePoints:
             self._allocating += [range(bias + span.start, bias + span.stop) for span in spans]
             self._mixed += image.code
 
-    def is_safe(self, address: int, fussy: bool) -> bool:
+    def is_safe(self, address: int, fussy: bool, waiting: bool) -> bool:
+        """A thread that waits in a system call may be anywhere but in a sanitizer, which has
+        threads of its own."""
+        if waiting:
+            return not any(address in span for span in self._sanitizing)
         if not fussy and any(address in span for span in self._mixed):
             return not any(address in span for span in self._allocating)
         return not any(address in span for span in self._unsafe)
