@@ -25,7 +25,7 @@ test: needs-test foreign .venv/installed-test .cache/speedscope/package.json
 	@$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n auto $(PYTEST_ARGS)
 
-test-matrix: PYTEST_ARGS = tests/test_cases.py --whole-matrix
+test-matrix: PYTEST_ARGS = -k 'test_case or our_doing' --whole-matrix
 test-matrix: test
 
 lint: needs-lint .venv/installed-lint foreign

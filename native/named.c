@@ -53,7 +53,7 @@ void named_fired(const struct registers *registers, bool at_exit) {
   struct recorder *recorder = event_recorder(may_be_root ? EVENT_ROOT_ENTRY : EVENT_ENTRY);
   const struct module *module = recorder ? module_at(function) : NULL;
   const struct dp_sled *sled = module_entry_before(module, function);
-  if (!sled || sled->form != DP_FORM_NAMED || module->base + sled->offset != function)
+  if (!module || !sled || sled->form != DP_FORM_NAMED || module->base + sled->offset != function)
     return;
 
   /* The second argument is the function's return address. Its last call may have become a jump. */

@@ -50,3 +50,8 @@ def browser():
         )
         yield chromium.new_context(viewport={"width": 1280, "height": 900}, offline=True)
         chromium.close()
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("whole_matrix"):
+        items[:] = [item for item in items if not item.get_closest_marker("matrix")]

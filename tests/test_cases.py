@@ -11,6 +11,7 @@ import itertools
 import re
 from collections import Counter
 
+import pytest
 from harness import TESTS, VERSIONS, installed
 
 CASES = sorted(path.stem for path in (TESTS / "cases").glob("*.cpp"))
@@ -39,6 +40,15 @@ def pytest_generate_tests(metafunc):
         chosen += [(case, build) for build in builds]
     names = [f"{case}-clang{version}{level}-{option}" for case, (version, level, option) in chosen]
     metafunc.parametrize(("case", "build"), chosen, ids=names)
+
+
+def in_turn(cases, *variants):
+    """Pairs each case with one variant, and with the others only in the whole matrix."""
+    return [
+        pytest.param(case, variant, marks=[pytest.mark.matrix] * bool((n - k) % len(variants)))
+        for n, case in enumerate(cases)
+        for k, variant in enumerate(variants)
+    ]
 
 
 def header(source, key):

@@ -2,11 +2,12 @@
 
 import pytest
 from random_programs import Program
-from test_cases import CASES, check_case
+from test_cases import CASES, check_case, in_turn
 from toolchains import FOREIGN, FOREIGN_BUILD, Emulated
 
 X86_OWN = {"13_avx", "21_odd_conventions", "25_tail_call_through_r11"}
 AARCH64 = FOREIGN == "aarch64"
+SUITED = [case for case in CASES if not (AARCH64 and case in X86_OWN)]
 PROTECTED = "-mbranch-protection=standard" if AARCH64 else "-fcf-protection"
 BUILDS = [(14, "-O2"), (22, f"-O2 {PROTECTED}"), (19, "-Os -fno-pie -no-pie -fomit-frame-pointer")]
 for_aarch64 = pytest.mark.skipif(not AARCH64, reason="it is this machine's own architecture")
@@ -18,10 +19,9 @@ def bench(tmp_path):
         yield workbench
 
 
-@pytest.mark.parametrize("other_build", [False, True])
-@pytest.mark.parametrize("case", [case for case in CASES if not (AARCH64 and case in X86_OWN)])
-def test_case(bench, case, other_build):
-    version, options = BUILDS[CASES.index(case) % len(BUILDS)] if other_build else (19, "")
+@pytest.mark.parametrize(("case", "way"), in_turn(SUITED, (19, ""), *BUILDS), ids=str)
+def test_case(bench, case, way):
+    version, options = way
     check_case(bench, case, options.split(), version)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from harness import TESTS, installed
 from random_programs import Program
-from test_cases import CASES, check_case, counts
+from test_cases import CASES, check_case, counts, in_turn
 from toolchains import gcc, on_x86
 
 pytestmark = on_x86
@@ -29,13 +29,12 @@ def bench(bench):
     return bench
 
 
-@pytest.mark.parametrize("other_build", [False, True])
-@pytest.mark.parametrize("case", [case for case in CASES if case not in CLANG_ONLY])
-def test_case(bench, case, other_build):
-    options = BUILDS[CASES.index(case) % len(BUILDS)].split() * other_build
+@pytest.mark.parametrize(("case", "options"), in_turn(sorted({*CASES} - CLANG_ONLY), "", *BUILDS))
+def test_case(bench, case, options):
+    options = options.split()
     if "-fuse-ld=lld" in options:
         options.append(f"-B{Path(shutil.which(installed('ld.lld-19'))).resolve().parent}")
-    bench.toolchain = gcc("--link") if CASES.index(case) % 2 == other_build else gcc()
+    bench.toolchain = gcc("--link") if CASES.index(case) % 4 < 2 else gcc()
     check_case(bench, case, ["-w", *options])
 
 

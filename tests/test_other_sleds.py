@@ -2,7 +2,7 @@
 
 import pytest
 from harness import clang
-from test_cases import CASES, check_case
+from test_cases import CASES, check_case, in_turn
 from toolchains import Toolchain, gcc, on_x86
 
 pytestmark = on_x86
@@ -20,8 +20,7 @@ def compiler(name):
     return clang(19) if name == "clang" else name
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case not in UNSUITED])
-@pytest.mark.parametrize("name", ["g++", "clang"])
+@pytest.mark.parametrize(("case", "name"), in_turn(sorted({*CASES} - UNSUITED), "g++", "clang"))
 def test_case_with_instrumented_functions(bench, case, name):
     bench.toolchain = Toolchain(compiler(name), ["-finstrument-functions", "-w"])
     check_case(bench, case, helpers=True)

@@ -2,11 +2,13 @@ import signal
 
 import pytest
 from harness import PROFILE, VERSIONS
-from test_cases import check_case
+from test_cases import check_case, in_turn
 from test_events import SAID, TALKER, said, timelines
 from toolchains import gcc, on_x86, xray
 
 SANITIZERS = ["address", "undefined", "thread"]
+CASES = ["05_exception_escapes", "06_longjmp", "12_many_threads", "19_dlopen"]
+CASES += ["01_nesting", "10_fork"]
 FAULTS = {
     "address": ("volatile char *volatile p = (char *)malloc(4); p[4] = 1;", "heap-buffer-overflow"),
     "undefined": ("volatile int n = 1 << 30; n = n * 4;", "signed integer overflow"),
@@ -26,10 +28,7 @@ def sanitized(request, bench):
     return bench
 
 
-@pytest.mark.parametrize("sanitizer", SANITIZERS)
-@pytest.mark.parametrize(
-    "case", ["05_exception_escapes", "06_longjmp", "12_many_threads", "19_dlopen"]
-)
+@pytest.mark.parametrize(("case", "sanitizer"), in_turn(CASES, *SANITIZERS))
 def test_no_report_is_our_doing(sanitized, sanitizer, case):
     # The sanitizers' own dlopen does not look in $ORIGIN.
     environment = {"LD_LIBRARY_PATH": "."}

@@ -57,11 +57,12 @@ def cells():
 
 
 def build(bench, row):
-    if row != "Rust":
+    if "Rust" not in row:
         bench.toolchain = TOOLCHAINS[row]()
         return bench.build(CXX)
     (bench.folder / "program.rs").write_text(RUST)
     words = [installed("rustc"), "-O", *flags("--compiler", "rustc"), "program.rs"]
+    words += flags("--compiler", "rustc", "--link", *["--static"] * ("static" in row))
     assert bench.run(*words, env={"RUSTC_BOOTSTRAP": "1"}).returncode == 0
     return "./program"
 

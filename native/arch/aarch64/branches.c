@@ -32,8 +32,9 @@ static uintptr_t plt_slot(const uint32_t *at) {
 }
 
 uintptr_t branch_destination(uintptr_t target) {
-  for (int hops = 0; hops < 3 && target % 4 == 0 && module_has_code(module_at(target), target, 12);
-       hops++) {
+  for (int hops = 0; hops < 3 && target && target % 4 == 0; hops++) {
+    if (!module_has_code(module_at(target), target, 12))
+      return 0;
     const uint32_t *start = past_landing_pad(target);
     uintptr_t slot = plt_slot(start);
     if (!slot || !module_at(slot))

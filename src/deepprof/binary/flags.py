@@ -14,7 +14,8 @@ RUST_FLAGS = "-Zinstrument-xray=always"
 _WITHOUT_XRAY_RUNTIME = "-Qunused-arguments -fno-xray-instrument " + " ".join(
     f"-Xclang {flag}" for flag in COMPILE_FLAGS.split()
 )
-_STATIC = "-static -pthread -Wl,--eh-frame-hdr,-u,deepprof_serve"
+_KEPT = "-Wl,--eh-frame-hdr,-u,deepprof_serve"
+_LIBC = "--start-group,-lc,-lgcc,-lgcc_eh,--end-group"
 
 
 def compile_flags(compiler: str) -> str:
@@ -24,9 +25,9 @@ def compile_flags(compiler: str) -> str:
 def link_flags(compiler: str, idle: str, archive: str | None) -> str:
     """Given the paths of deepprof_idle.o and, for a static program, of libdeepprof.a."""
     if compiler == "rustc":
-        words = f"{_STATIC} -Wl,{archive} -Wl,-lc,-lgcc".split()[1:] if archive else []
-        static = ["-Ctarget-feature=+crt-static"] * bool(archive)
-        return " ".join(static + [f"-Clink-arg={word}" for word in words])
+        # These come after rustc's own libraries, so libc has to be searched again.
+        static = f"-Ctarget-feature=+crt-static -Clink-arg={_KEPT},-Bstatic,{archive},{_LIBC}"
+        return static if archive else ""
     # As the linker's arguments, they are not taken for source after a -x.
     words = [_WITHOUT_XRAY_RUNTIME] * (compiler == "clang") + [f"-Wl,{idle}"]
-    return " ".join(words + [_STATIC, f"-Wl,{archive}"] * bool(archive))
+    return " ".join(words + [f"-static -pthread {_KEPT},{archive}"] * bool(archive))
