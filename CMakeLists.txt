@@ -69,7 +69,16 @@ add_library(idle OBJECT native/linking/idle.S)
 add_executable(calibration native/calibration/${CMAKE_SYSTEM_PROCESSOR}.S)
 target_link_options(calibration PRIVATE -nostartfiles)
 
+if(SKBUILD)
+  find_package(Python REQUIRED COMPONENTS Interpreter)
+  set(DECLARE ${CMAKE_SOURCE_DIR}/scripts/declare.py ${CMAKE_SOURCE_DIR}/native/format.h)
+  add_custom_command(OUTPUT declarations.py DEPENDS ${DECLARE}
+    COMMAND Python::Interpreter ${DECLARE} declarations.py VERBATIM)
+  add_custom_target(declarations ALL DEPENDS declarations.py)
+  install(FILES ${CMAKE_BINARY_DIR}/declarations.py DESTINATION deepprof/record)
+endif()
+
 install(TARGETS deepprof calibration DESTINATION deepprof/record)
-install(FILES native/format.h ${CMAKE_BINARY_DIR}/libdeepprof.a DESTINATION deepprof/record)
+install(FILES ${CMAKE_BINARY_DIR}/libdeepprof.a DESTINATION deepprof/record)
 install(FILES $<TARGET_OBJECTS:idle> DESTINATION deepprof/record RENAME deepprof_idle.o)
 install(FILES native/include/deepprof.h DESTINATION deepprof/record/include)

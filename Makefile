@@ -2,7 +2,7 @@
 PYTHON ?= python3
 export PYTHON
 BIN := .venv/bin
-RUNTIME := pyproject.toml CMakeLists.txt $(wildcard native/*.* native/*/*.* native/arch/*/*)
+RUNTIME := pyproject.toml CMakeLists.txt scripts/declare.py $(wildcard native/*.* native/*/*.* native/arch/*/*)
 MACHINE := $(shell uname -m)
 FOREIGN := $(if $(filter x86_64,$(MACHINE)),aarch64,x86_64)
 C_CODE = $(shell find native examples benchmarks tests -name '*.[ch]' -o -name '*.cpp')
@@ -81,6 +81,11 @@ $(BIN)/pip:
 .venv/installed-%: $(RUNTIME) | $(BIN)/pip
 	$(PIP) --editable '.[$*]'
 	@touch $@ .venv/installed
+
+# Both at once build the runtime only once.
+.venv/installed-ci: $(RUNTIME) | $(BIN)/pip
+	$(PIP) --editable '.[lint,test]'
+	@touch $@ .venv/installed .venv/installed-lint .venv/installed-test
 
 # Exports are checked against speedscope's own schema, and loaded in its viewer.
 .cache/speedscope/package.json:

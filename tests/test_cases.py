@@ -29,14 +29,15 @@ MATRIX = list(itertools.product(VERSIONS, LEVELS, OPTIONS))
 
 
 def pytest_generate_tests(metafunc):
-    """By default: each compiler at -O2, and two more builds a case, which cover every option."""
+    """By default: a build by each compiler. One is plain; the others cover every option."""
     if "build" not in metafunc.fixturenames:
         return
     chosen = []
     for number, case in enumerate(CASES):
-        builds = [(version, "-O2", "plain") for version in VERSIONS]
-        builds += [MATRIX[(2 * number + turn) * 37 % len(MATRIX)] for turn in range(2)]
-        builds = MATRIX if metafunc.config.getoption("whole_matrix") else dict.fromkeys(builds)
+        ways = [("-O2", "plain")]
+        ways += [MATRIX[(2 * number + turn) * 37 % len(MATRIX)][1:] for turn in range(2)]
+        builds = [(VERSIONS[(number + k) % len(VERSIONS)], *way) for k, way in enumerate(ways)]
+        builds = MATRIX if metafunc.config.getoption("whole_matrix") else builds
         chosen += [(case, build) for build in builds]
     names = [f"{case}-clang{version}{level}-{option}" for case, (version, level, option) in chosen]
     metafunc.parametrize(("case", "build"), chosen, ids=names)

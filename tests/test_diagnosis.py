@@ -102,7 +102,7 @@ def test_what_was_matched_is_said(programs):
         (["report", "."], 2, "not a regular file"),
         (["symbols", "/etc/passwd"], 2, "not an ELF file"),
         (["symbols", "program", "barier"], 2, "did you mean"),
-        (["flags", "--compiler", "gcc"], 2, "build with clang"),
+        (["flags", "--compiler", "icc"], 2, "invalid choice"),
         (["frobnicate"], 2, "invalid choice"),
     ],
 )

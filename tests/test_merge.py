@@ -196,8 +196,8 @@ def test_memory_does_not_grow_with_the_number_of_files(tmp_path, monkeypatch):
     assert peak(100) < 1.5 * peak(10)
 
 
-def test_a_file_that_changes_between_its_two_readings_is_named(monkeypatch):
-    saves = iter([flat("root()"), flat("root()", "f()")])
+def test_a_file_that_changes_between_its_readings_is_named(monkeypatch):
+    saves = iter([flat("root()"), flat("root()"), flat("root()", "f()")])
     monkeypatch.setattr(file, "load", lambda path: next(saves))
     with pytest.raises(DeepprofError, match="live changed while"):
         fleet.merge_files(["live"])

@@ -17,7 +17,7 @@ def call(*command, cwd=None):
     return done.stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
+@pytest.mark.parametrize("source", ["wheel", "git"])
 def test_install(bench, source):
     project, venv = bench.folder / "project", bench.folder / "with a space"
     unwanted = shutil.ignore_patterns(".*", "build", "dist", "__pycache__")
@@ -28,10 +28,8 @@ def test_install(bench, source):
         call("git", "-c", "user.name=t", "-c", "user.email=t@t", "commit", "-qm.", cwd=project)
         package = f"git+{project.as_uri()}"
     else:
-        call(sys.executable, "-m", "build", f"--{source}", cwd=project)
-        [package] = (project / "dist").iterdir()
-        assert source == "sdist" or "-py3-none-linux" in package.name
-    if source == "wheel":
+        call(sys.executable, "-m", "build", cwd=project)  # an sdist, and the wheel from that
+        [package] = (project / "dist").glob("*-py3-none-linux*.whl")
         audit = " ".join(call(sys.executable, "-m", "auditwheel", "show", package).split())
         assert int(re.search(r'platform tag: "manylinux_2_(\d+)', audit)[1]) <= 17, audit
 

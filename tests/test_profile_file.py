@@ -62,7 +62,9 @@ def works_or_is_refused_in_one_line(path):
 
 def test_the_sample_of_each_version_opens_whole():
     assert {sample.name for sample in SAMPLE.parent.iterdir()} == {
-        f"version-{version}.deepprof" for version in range(1, file.VERSION + 1)
+        f"version-{version}{kind}.deepprof"
+        for version in range(1, file.VERSION + 1)
+        for kind in ("", "-coverage")
     }
     report = Report.of(SAMPLE)
     assert report.paths == {"root": 30, "root;step": 30, "root;step;leaf": 60}

@@ -1,5 +1,6 @@
 """The entry point. A command imports what it needs only when it runs, so --help is quick."""
 
+import gc
 import io
 import os
 import signal
@@ -45,6 +46,7 @@ _COMMANDS = {
     "flags": flags,
 }
 _ERROR = 2
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def _parser() -> Parser:
@@ -66,6 +68,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     failure = run.OWN_FAILURE if words[:1] in (["run"], ["coverage"]) else _ERROR
     # numpy would start a thread for each core, which would take signals meant for the program.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # A command makes little garbage, and imports make many objects to search for it.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if sys.stdout is None and failure == _ERROR:
         say("stdout is closed: send it to a terminal, a pipe or a file")
         return _ERROR

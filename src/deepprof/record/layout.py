@@ -1,32 +1,16 @@
 """The runtime as Python sees it: its library, and the layout in format.h, read through cffi."""
 
 import functools
-import re
+import runpy
 from typing import Any
 
-import cffi
 import numpy as np
 
 from deepprof.record.shipping import shipped
 
-_LIBC_DECLARATIONS = """
-int pthread_mutexattr_init(void *);
-int pthread_mutexattr_setpshared(void *, int);
-int pthread_mutexattr_setrobust(void *, int);
-int pthread_mutex_init(void *, void *);
-int pthread_mutex_lock(void *);
-int pthread_mutex_unlock(void *);
-int fallocate(int, int, long, long);
-int mprotect(void *, size_t, int);
-long ptrace(int, int, void *, void *);
-long syscall(long, ...);
-"""
-
 RUNTIME_PATH = shipped("libdeepprof.so")
 
-ffi: Any = cffi.FFI()
-with open(shipped("format.h"), encoding="utf-8") as _header:
-    ffi.cdef(re.sub(r"(?m)^#(pragma|include).*", "", _header.read()) + _LIBC_DECLARATIONS)
+ffi: Any = runpy.run_path(shipped("declarations.py"))["ffi"]
 
 runtime: Any = ffi.dlopen(RUNTIME_PATH)
 """The runtime's exports, and the constants of format.h. It lies dormant in this process."""
