@@ -84,6 +84,12 @@ def _seconds_to_start(server: Server, *prefix: object) -> float:
         return seconds
 
 
+def _seconds_to_attach(server: Server, profile: Path) -> float:
+    with server.running(), _attached(server, "-o", profile) as seconds:
+        server.throughput()
+    return seconds
+
+
 def _warm_up(probed: Server, plain: Server) -> None:
     for server in (probed, plain) * 5:
         server.throughput()
@@ -126,10 +132,9 @@ def _mariadb(folder: Path) -> Iterator[Target]:
     yield Target("of those, hit", sum(one["hit"] is True for one in own), unit="")
     yield Target("not probed", sum(one["hit"] is None for one in own), unit="")
 
+    seconds = statistics.median(_seconds_to_attach(probed, profile) for _ in range(_STARTS))
+    yield Target("from `coverage -p` until all probes are in", seconds, 3, unit=" s")
     with probed.running():
-        with _attached(probed, "-o", profile) as seconds:
-            probed.throughput()
-        yield Target("from `coverage -p` until all probes are in", seconds, 3, unit=" s")
         _require_a_call_a_row(probed, profile, "handler::ha_write_row")
         write_debug_file(_SERVER, folder / "debug")
         os.environ[DEBUG_FOLDERS_VARIABLE] = str(folder / "debug")
