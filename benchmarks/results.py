@@ -28,7 +28,7 @@ class Target:
         verdict = "" if not wanted else "met" if met else "**missed**"
         return [
             self.what,
-            f"{self.value:,.{2 if self.value < 10 else 0}f}{self.unit}",
+            f"{self.value:,.{2 if self.value < 10 and self.unit else 0}f}{self.unit}",
             wanted,
             verdict,
         ]

@@ -124,6 +124,8 @@ static void handle(struct recorder *recorder, const struct event *event) {
     reconcile(recorder, event->cursor,
               event->kind == EVENT_CATCH || event->kind == EVENT_LONGJMP ? AT_LANDING
                                                                          : AT_ANY_EVENT);
+    if (event->kind == EVENT_CATCH || event->kind == EVENT_LONGJMP)
+      named_land(recorder, event);
     recorder->latest = recorder_now(recorder);
     if (event->kind == EVENT_END)
       frames_close(recorder, 0, ENDED_INFERRED, recorder->latest);

@@ -66,7 +66,8 @@ enum dp_sled_kind {
 enum dp_sled_form {
   DP_FORM_XRAY,
   DP_FORM_IMPORT, /* the way to a library function */
-  DP_FORM_SHORT,  /* room for one call: gcc's, and -fpatchable-function-entry's */
+  DP_FORM_SHORT,  /* one instruction, with room for one call */
+  DP_FORM_NOPS,   /* five instructions of one byte */
   DP_FORM_NAMED,  /* nothing to patch: a function that is named to DP_SLED_NAMED_ENTRY */
   DP_FORMS
 };
@@ -94,9 +95,9 @@ struct dp_sled {
   /* PLT: among the module's, below DP_MAX_PLT_SLEDS; else its function's first dp_point, or 0 */
   uint16_t ordinal;
   uint8_t form;
-  uint8_t lead;   /* a short one's instruction may begin this far before `offset` */
-  uint8_t length; /* and goes on this far from there, as compiled */
-  uint8_t unused;
+  uint8_t lead;       /* a short one's instruction may begin this far before `offset` */
+  uint8_t length;     /* and goes on this far from there, as compiled */
+  uint8_t skips_exit; /* a named one: an exception leaves it without a call of the exit hook */
 };
 
 /* Followed by its sleds, sorted by offset. */

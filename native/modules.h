@@ -23,6 +23,8 @@ struct module {
   const struct dp_plan *plan; /* NULL without sleds */
   uintptr_t base;             /* where the plan's offsets count from */
   uint8_t *stubs;
+  uintptr_t shadow; /* for sleds that cannot call the stubs themselves */
+  size_t shadow_bytes;
   const struct dp_probe_plan *probe_plan; /* for coverage, in place of `plan` */
   struct stubs *probe_stubs;              /* of this recording and earlier ones */
   enum sleds on;

@@ -92,3 +92,25 @@ void named_close(struct recorder *recorder, const struct event *exit, uint64_t k
     own--;
   frames_close(recorder, own - 1, ENDED_SEEN, when);
 }
+
+static bool is_inlined(const struct recorder *recorder, uintptr_t host_entry) {
+  const struct frame *top = recorder->top;
+  return top == recorder->frames + 1 ? top->entry != host_entry
+                                     : top[-1].cfa == top->cfa && !top[-1].tail;
+}
+
+/* A function that calls setjmp is never inlined. One that catches can be, and is then closed early:
+ * nothing tells it from one that the exception has left. */
+void named_land(struct recorder *recorder, const struct event *landing) {
+  const struct module *module = module_at(landing->cursor.pc);
+  const struct dp_sled *host = module_entry_before(module, landing->cursor.pc);
+  if (!module || !host || host->form != DP_FORM_NAMED ||
+      (landing->kind == EVENT_CATCH && !host->skips_exit))
+    return;
+  struct walk walk = walk_from(recorder, landing->cursor);
+  if (!walk_step(&walk))
+    return;
+  while (!frames_empty(recorder) && recorder->top->cfa == walk.at.cfa &&
+         is_inlined(recorder, module->base + host->offset + SLED_RETURN_OFFSET))
+    frames_close(recorder, frames_depth(recorder) - 1, ENDED_INFERRED, recorder_now(recorder));
+}

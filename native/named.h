@@ -15,5 +15,8 @@ void named_fired(const struct registers *registers, bool at_exit);
 /* Closes the frame that the exit names, unless it is among the first `keep`. */
 void named_close(struct recorder *recorder, const struct event *exit, uint64_t keep, uint64_t when);
 
+/* Where an exception or a longjmp lands: closes the calls that were inlined into that function. */
+void named_land(struct recorder *recorder, const struct event *landing);
+
 /* At the end of a recording. */
 void named_forget(void);

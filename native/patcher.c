@@ -6,7 +6,6 @@
 #include "probes.h"
 #include "sleds.h"
 #include "system.h"
-#include "threads.h"
 
 #define SMALLEST_ADDRESS 0x10000UL
 #define SLEDS_FETCHED_AHEAD 32
@@ -119,29 +118,25 @@ static bool as_planned(const struct module *module, enum sleds wanted) {
   return true;
 }
 
-static enum adapting adapt(const struct module *module, const struct dp_sled *sled,
-                           enum adapting others) {
-  enum adapting own = form(sled)->adapt ? form(sled)->adapt(module, sled) : ADAPTED;
-  return own > others ? own : others;
+static bool adapt(const struct module *module, const struct dp_sled *sled) {
+  return form(sled)->adapt && form(sled)->adapt(module, sled);
 }
 
 /* After a step for many sleds. False once there is no more to do. */
-static bool settle(enum adapting step) {
-  if (step != ADAPTED)
+static bool settle(bool step) {
+  if (step)
     patcher_synchronise_cores();
-  if (step == ADAPTING_SLOWLY)
-    threads_await_progress();
-  return step != ADAPTED;
+  return step;
 }
 
 static void prepare(struct module *module, enum sleds wanted) {
   const struct dp_sled *first = module_sleds(module), *end = first + module->plan->sled_count;
-  enum adapting step = ADAPTED;
+  bool step = false;
   do {
-    step = ADAPTED;
+    step = false;
     for (const struct dp_sled *sled = first; sled < end; sled++)
       if (unprepared(module, sled, wanted))
-        step = adapt(module, sled, step);
+        step |= adapt(module, sled);
   } while (settle(step));
   for (const struct dp_sled *sled = first; sled < end; sled++)
     if (unprepared(module, sled, wanted))
@@ -219,10 +214,10 @@ OFF_THE_CLOCK bool patcher_change(struct module *module, enum sleds wanted,
     return module->usable == SLEDS_NONE || wanted == SLEDS_NONE;
   module->torn = true;
   bool writable = patcher_protect_code(module, true);
-  for (enum adapting step = ADAPTED; writable; step = ADAPTED) {
+  for (bool step = false; writable; step = false) {
     for (const struct dp_change *change = first; change < end; change++)
       if (module_has_code(module, module->base + sleds[change->sled % plan->sled_count].offset, 1))
-        step = adapt(module, &sleds[change->sled % plan->sled_count], step);
+        step |= adapt(module, &sleds[change->sled % plan->sled_count]);
     if (!settle(step))
       break;
   }
@@ -252,6 +247,8 @@ void patcher_forget(struct module *module) {
   probes_forget(module);
   if (module->stubs)
     SYSTEM(SYS_munmap, module->stubs, DP_PAGE);
+  if (module->shadow)
+    SYSTEM(SYS_munmap, module->shadow, module->shadow_bytes);
 }
 
 bool patcher_hook_loader(const struct module *loader, uintptr_t function) {

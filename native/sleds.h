@@ -7,18 +7,13 @@
 /* Fills the page that the module's sleds call. */
 void sleds_write_stubs(const struct module *module, uint8_t *page);
 
-enum adapting {
-  ADAPTED,
-  ADAPTING,        /* the next step may follow once the cores are synchronised */
-  ADAPTING_SLOWLY, /* ... and once no thread is paused inside it */
-};
-
 /* Each step but `is_off` needs the code writable. */
 struct sled_form {
   /* Whether it is code, and as compiled or as an earlier recording has left it. */
   bool (*is_off)(const struct module *module, const struct dp_sled *sled);
-  /* Optional. One step towards a shape that can be switched, which changes nothing that it does. */
-  enum adapting (*adapt)(const struct module *module, const struct dp_sled *sled);
+  /* Optional. One step towards a shape that can be switched, which changes nothing that it does.
+   * False if none was needed. The next may follow once the cores are synchronised. */
+  bool (*adapt)(const struct module *module, const struct dp_sled *sled);
   /* Once, while it is off. Nothing that runs changes. */
   void (*write_body)(const struct module *module, const struct dp_sled *sled);
   /* After its role has changed. False if it has to be switched off for that first. */

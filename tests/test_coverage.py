@@ -190,6 +190,63 @@ def test_libraries_plugins_and_children(bench):
     assert {name: one.calls for name, one in alone.items()} == {"linked": 1, "unused": 0}
 
 
+@pytest.mark.parametrize(
+    ("second", "state"),
+    [
+        ("touch program; ./program x", HIT),
+        ("env -i ./program x", NOT_PROBED),
+        ("LD_PRELOAD= ./program x", NOT_PROBED),
+        ("env -i /bin/true; ./program", NEVER_RUN),
+    ],
+)
+def test_a_second_run_of_the_program(bench, second, state):
+    bench.build("LEAF(rare)\nint main(int n, char **) { if (n > 1) rare(); }", "-O0", **STOCK)
+    covered = bench.coverage("sh", "-c", f"./program; {second}", options=["--module", "program"])
+    profile = load(str(bench.folder / PROFILE))
+    assert (states(covered, "main", "rare"), len(profile.modules)) == ([HIT, state], 1)
+    assert any("ran without the runtime" in text for text in profile.warnings) == (state != HIT)
+
+
+@pytest.mark.parametrize("stripping", [[], ["-s", "-rdynamic"]])
+def test_a_cold_part_that_jumps_back_to_the_entry_is_no_call(bench, stripping):
+    source = """
+        volatile int left, g;
+        static __attribute__((cold, noinline)) void slow() { left--; }
+        extern "C" __attribute__((noinline)) void retry() {
+          for (;;) { g++, g++, g++, g++, g++, g++, g++, g++, g++; if (left <= 0) return; slow(); }
+        }
+        int main() { for (int i = 0; i < 10; i++) left = 4, retry(); }"""
+    retry = bench.coverage(bench.build(source, *stripping, **STOCK), options=COUNTS)["retry"]
+    assert (retry.state, retry.calls) in ((HIT, 10), (HIT, NOT_COUNTED))
+
+
+def test_what_an_ifunc_resolver_calls_is_not_taken_for_never_run(bench):
+    library = """
+        LEAF(chosen)
+        static KEEP int has_feature() { volatile int yes = 1; return yes; }
+        extern "C" { static void *pick() { return has_feature() ? (void *)chosen : 0; } }
+        static void versioned() __attribute__((ifunc("pick")));
+        FN void use() { versioned(); GO_ON; }"""
+    bench.build(library, "-shared", "-fPIC", name="lib.so", **STOCK)
+    program = bench.build('extern "C" void use();\nint main() { use(); }', "./lib.so", **STOCK)
+    assert states(bench.coverage(program), "has_feature", "chosen") == [NOT_PROBED, HIT]
+
+
+def test_the_list_of_patchable_entries_is_no_jump_table(bench):
+    source = """LEAF(leaf) void (*volatile next)() = leaf;
+        FN void dispatch() { next(); }
+        int main() { dispatch(), dispatch(); }"""
+    program = bench.build(source, "-fcf-protection", "-fpatchable-function-entry=5", **STOCK)
+    assert calls(bench.coverage(program, options=COUNTS), "dispatch") == [2]
+
+
+def test_each_function_of_a_gcc_build_has_its_file(bench):
+    source = "".join(f"LEAF(f{n})\n" for n in range(9)) + "int main() {}"
+    bench.coverage(bench.build(source, "-g", "-O0", **STOCK), options=["--module", "program"])
+    files = {f.file for f in load(str(bench.folder / PROFILE)).functions}
+    assert files == {str(bench.folder / "program.cpp")}
+
+
 def test_the_c_library_can_be_probed_too(bench):
     program = bench.build("programs/covered.cpp", **STOCK)
     covered = bench.coverage(program, options=[*COUNTS, "--module", "*"])

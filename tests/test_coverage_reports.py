@@ -104,6 +104,14 @@ def test_one_build_under_two_names_is_one_module(tmp_path):
     assert "only in NEW" in deepprof.load(paths[0]).diff_coverage(paths[2]).warnings[1]
 
 
+def test_new_code_that_no_run_reaches_stays_never_run_in_a_merge(tmp_path):
+    file.save(made_up({"old": Covered(True, 1)}, "v1"), str(tmp_path / "a"))
+    both = {"old": Covered(True, 1), "new": Covered(False, 0)}
+    file.save(made_up(both, "v2", started="2021-01-01T00:00:00+00:00"), str(tmp_path / "b"))
+    rows = deepprof.merge([tmp_path / "a", tmp_path / "b"]).coverage
+    assert {row.name: row.calls for row in rows} == {"old": 2, "new": 0}
+
+
 def test_sql_and_parquet(recorded):
     one, two = recorded.folder / "one", recorded.folder / "two"
     query = "select name, sum(calls) as calls from coverage where hit group by all order by name"
@@ -186,9 +194,13 @@ def test_merging_in_any_order_or_grouping(tmp_path_factory, runs):
         assert file.load(str(path)).coverage == profile.coverage
     deepprof.merge([c, b]).save(folder / "cb")
     whole = deepprof.merge([a, b, c]).coverage
-    assert deepprof.merge([folder / "cb", a]).coverage == whole
+    assert deepprof.merge([c, a, b]).coverage == whole
+    if len({build for _, build in runs}) == 1:
+        assert deepprof.merge([folder / "cb", a]).coverage == whole
     for row in whole:
-        parts = [functions.get(row.name) for functions, _ in runs]
+        # The other builds do not have it.
+        builds = {build for functions, build in runs if row.name in functions}
+        parts = [functions.get(row.name) for functions, build in runs if build in builds]
         assert (row.hit is True) == any(part and part.hit for part in parts)
         assert (row.hit is False) == all(part == Covered(False, 0) for part in parts)
         exact = all(part and part.calls >= 0 for part in parts)

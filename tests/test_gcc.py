@@ -6,10 +6,13 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import TESTS, installed
+from harness import PROFILE, TESTS, installed
 from random_programs import Program
 from test_cases import CASES, check_case, counts, in_turn
 from toolchains import gcc, on_x86
+
+import deepprof
+from deepprof.binary.module import Module
 
 pytestmark = on_x86
 
@@ -119,6 +122,62 @@ def test_switching_while_other_threads_run_the_sleds(bench):
     """)
     report = bench.profile(program, options=["--linger", "0"])
     assert report.paths == {"root": 200, "root;middle": 200, "root;middle;leaf": 400}
+
+
+def test_a_library_that_only_makes_tail_calls(bench):
+    shared = ("-shared", "-fPIC")
+    bench.build("\nLEAF(inner)", *shared, name="inner.so")
+    wrapper = 'extern "C" void inner();\nFN void wrap() { inner(); }'
+    bench.build(wrapper, *shared, "./inner.so", name="wrap.so")
+    source = 'extern "C" void wrap();\nFN void root() { wrap(); GO_ON; }\nint main() { root(); }'
+    paths = bench.profile(bench.build(source, "./wrap.so", "./inner.so")).paths
+    assert paths == {"root": 1, "root;wrap": 1, "root;wrap;inner": 1}
+
+
+def test_a_file_without_exit_sleds_stays_out_of_the_tree(bench):
+    wrapper = 'extern "C" void inner();\nFN void wrap() { inner(); }'
+    bench.build(wrapper, "-c", name="wrap.o", compiler="g++", sleds=["-fprofile", "-mfentry"])
+    source = """extern "C" void wrap(); LEAF(inner)
+        FN void root() { wrap(); GO_ON; }
+        int main() { root(); }"""
+    report = bench.profile(bench.build(source, "wrap.o"))
+    assert report.paths == {"root": 1, "root;inner": 1}
+    assert report.warns("1 function of program with entry sleds alone")
+
+
+def test_exits_past_the_end_of_a_symbol_are_not_its_own(bench):
+    source = "LEAF(first)\nstatic KEEP void hidden() { GO_ON; }\nFN void last() { hidden(); }"
+    options = ("-s", "-fno-toplevel-reorder", "-fno-asynchronous-unwind-tables", "-fno-exceptions")
+    module = Module(str(bench.folder / bench.build(source, "-shared", "-fPIC", *options)))
+    first = module.symbols.addresses[module.symbols.names.index("first")]
+    assert (module.sleds["function"] == first).sum() == 2
+
+
+def test_lto_in_a_link_step_of_its_own(bench):
+    compiler, sleds, link = bench.toolchain
+    source = "LEAF(root)\nint main() { root(); }"
+    bench.build(source, "-flto", "-c", name="main.o", compiler=compiler, sleds=sleds)
+    assert bench.run(compiler, "-O2", "-flto", "main.o", "-o", "two", *link).returncode == 0
+    assert bench.profile("./two").paths == {"root": 1}
+
+
+def test_a_point_is_also_on_the_copies_of_its_function(bench):
+    source = """
+        volatile int s;
+        __attribute__((noinline)) int scale(int *p, int n, int by) {
+          int sum = s; for (int i = 0; i < n; i++) sum += p[i] / by; return sum;
+        }
+        int main() {
+          for (int i = 0; i < 100; i++) {
+            int a[8] = {i, s};
+            s = scale(a, 8, 3) & scale(a, 2, s + 2) & 1;
+          }
+        }"""
+    program = bench.build(source, "-O3")
+    assert ".constprop" in bench.run("nm", program).stdout
+    point = "ADD 'scale(int*, int, int)' LOG ENTRY 'x'"
+    bench.profile(program, roots=[], options=["--instrument", point])
+    assert len(deepprof.sql("select * from trace_log", bench.folder / PROFILE)) == 200
 
 
 def test_a_tail_call_into_libc_is_timed_to_its_end(bench):

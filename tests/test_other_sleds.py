@@ -2,7 +2,7 @@
 
 import pytest
 from harness import clang
-from test_cases import CASES, check_case, in_turn
+from test_cases import CASES, check_case, in_turn, without_helpers
 from toolchains import Toolchain, gcc, on_x86
 
 pytestmark = on_x86
@@ -35,6 +35,44 @@ def test_instrumented_functions_show_inlined_calls_and_take_no_points(bench, nam
     assert (report.paths, report["warnings"]) == ({"folded": 1, "folded;leaf": 1}, [])
     said = bench.refusal("run", POINT, "ADD 'leaf' LOG ENTRY 'x'", "--", program)
     assert "allow only trees, coverage and counts" in said
+
+
+@pytest.mark.parametrize("name", ["g++", "clang"])
+@pytest.mark.parametrize(
+    "leaving",
+    ["try { folded(i, [] { throw 1; }); } catch (int) {}", "if (!setjmp(back)) folded(i, jump);"],
+)
+def test_an_inlined_call_that_is_left_without_its_exit(bench, name, leaving):
+    bench.toolchain = Toolchain(compiler(name), ["-finstrument-functions"])
+    program = bench.build(f"""
+        static jmp_buf back;
+        NO_SLEDS void jump() {{ longjmp(back, 1); }}
+        LEAF(after)
+        INLINE void folded(int i, void (*leave)()) {{ if (i % 2) leave(); }}
+        FN void root() {{ for (volatile int i = 0; i < 50; i = i + 1) {{ {leaving} after(); }} }}
+        int main() {{ root(); }}""")
+    paths = without_helpers(bench.profile(program).paths)
+    assert paths == {"root": 1, "root;folded": 50, "root;after": 50}
+    assert bench.profile(program, roots=["folded"]).root["invocations"] == 50
+
+
+@pytest.mark.parametrize("options", [[], ["-fno-pie", "-no-pie"]])
+def test_a_point_comes_while_threads_are_paused_among_the_nops(bench, options):
+    bench.toolchain = Toolchain("g++", ["-fpatchable-function-entry=5"])
+    source = """
+        #include <sys/prctl.h>
+        FN long next(long n) { return n + 1; }
+        int main() {
+          prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+          puts("ready"), fflush(stdout);
+          while (*(volatile unsigned char *)next == 0x90) usleep(1000);
+          // As if each had been paused there since before the point came.
+          for (int i = 0; i < 5; i++) printf("%ld", ((long (*)(long))((char *)next + i))(i));
+        }"""
+    server = bench.start(bench.build(source, *options))
+    assert server.stdout.readline() == "ready\n"
+    bench.deepprof("instrument", "-p", server.pid, "ADD 'next' SLEEP ENTRY 0", "--duration", "60s")
+    assert (server.communicate(timeout=60)[0], server.returncode) == ("12345", 0)
 
 
 def test_instrumented_functions_without_a_plt_are_refused(bench):
@@ -71,4 +109,4 @@ def test_entry_sleds_alone(bench, name, options):
 
 def test_too_few_nops_are_no_sled(bench):
     bench.toolchain = Toolchain("g++", ["-fpatchable-function-entry=6,2"])
-    assert "has no sleds" in bench.refusal("run", "--root", "root", "--", bench.build(SIMPLE))
+    assert "N - M >= 5" in bench.refusal("run", "--root", "root", "--", bench.build(SIMPLE))

@@ -68,6 +68,7 @@ def test_the_example_by_the_documented_cargo_line(bench):
             ["<a::Cache<K> as core::fmt::Debug>::fmt"],
         ),
         (legacy("b", "_$LT$impl$u20$c..Trait$u20$for$u20$a..Id$GT$", "run"), "a::Id::run", []),
+        (legacy("a", "gr$uf6$$udf$e"), "a::größe", []),
         ("_RINvCs1234_1a5parsehEB2_", "a::parse", ["parse::<u8>", "a::parse<u8>"]),
         ("_RNvMCs1234_1aNtB2_5Cache3get", "a::Cache::get", ["Cache::get"]),
     ],

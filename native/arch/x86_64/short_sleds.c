@@ -9,7 +9,6 @@
  *   0f 1f 44 .. ..   a nop               -> 3d
  *   e8 <rel32>       call __fentry__     -> 3d
  *   ff 15 <disp32>   the same, by GOT    -> 85 15 (test) -> 85 3d -> 67 3d
- *   90 90 90 90 90   five nops           -> 3d 90 90 90 90, then a wait for threads among them
  *   a longer nop                         -> a jump over it -> nops under that -> 3d 90 ... */
 #include "memory.h"
 #include "stubs.h"
@@ -36,8 +35,8 @@ static bool is_off(const struct module *module, const struct dp_sled *sled) {
     return false;
   if (sled->lead && at[-1] != PREFIX)
     return (at[-1] == BY_GOT || at[-1] == TEST) && (at[0] == 0x15 || at[0] == COMPARE);
-  return at[0] == COMPARE || at[0] == NOP || at[0] == 0x0f || at[0] == 0x66 || at[0] == 0x2e ||
-         at[0] == SKIP || (at[0] == CALL && !is_on(module, at));
+  return at[0] == COMPARE || at[0] == 0x0f || at[0] == 0x66 || at[0] == 0x2e || at[0] == SKIP ||
+         (at[0] == CALL && !is_on(module, at));
 }
 
 static void adapt_long_nop(uint8_t *at, size_t length) {
@@ -50,11 +49,11 @@ static void adapt_long_nop(uint8_t *at, size_t length) {
       ((volatile uint8_t *)at)[i] = NOP;
 }
 
-static enum adapting adapt(const struct module *module, const struct dp_sled *sled) {
+static bool adapt(const struct module *module, const struct dp_sled *sled) {
   uint8_t *at = sled_address(module, sled), first = at[0];
   volatile uint8_t *bytes = at;
   if (is_adapted(at, sled) || !is_off(module, sled))
-    return ADAPTED;
+    return false;
   if (sled->lead && at[-1] == BY_GOT)
     bytes[-1] = TEST;
   else if (first == COMPARE)
@@ -63,7 +62,7 @@ static enum adapting adapt(const struct module *module, const struct dp_sled *sl
     adapt_long_nop(at, sled->length);
   else
     bytes[0] = COMPARE;
-  return first == NOP ? ADAPTING_SLOWLY : ADAPTING;
+  return true;
 }
 
 static void write_body(const struct module *module, const struct dp_sled *sled) {

@@ -15,10 +15,8 @@ extern hook hook_entry, hook_entry_adaptive, hook_exit_adaptive, hook_entry_slow
     hook_named_entry, hook_named_exit, hook_tail_library_short;
 
 const struct sled_form *const sled_forms[DP_FORMS] = {
-    [DP_FORM_XRAY] = &xray_form,
-    [DP_FORM_IMPORT] = &import_form,
-    [DP_FORM_SHORT] = &short_form,
-    [DP_FORM_NAMED] = &named_form,
+    [DP_FORM_XRAY] = &xray_form, [DP_FORM_IMPORT] = &import_form, [DP_FORM_SHORT] = &short_form,
+    [DP_FORM_NOPS] = &nops_form, [DP_FORM_NAMED] = &named_form,
 };
 
 bool arch_has_xsave;

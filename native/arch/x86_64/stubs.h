@@ -24,7 +24,7 @@
 _Static_assert(DP_SLED_KINDS <= ROOT_STUB && DP_SLED_ENTRY == 0, "the stubs do not overlap");
 _Static_assert(THUNKS + DP_MAX_PLT_SLEDS * THUNK_BYTES <= DP_PAGE, "the stubs fit in a page");
 
-extern const struct sled_form xray_form, import_form, short_form;
+extern const struct sled_form xray_form, import_form, short_form, nops_form;
 
 /* Where its call goes; for an exit of XRay's, its jump. */
 const uint8_t *stubs_for(const struct module *module, const struct dp_sled *sled);

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from deepprof.binary.families import Family
 from deepprof.binary.finding.x86_named import ENTER
 from deepprof.binary.flags import COMPILE_FLAGS, GCC_FLAGS, RUST_FLAGS
+from deepprof.binary.image import PATCHABLE_SECTION
 from deepprof.binary.inlining import inlined_into
 from deepprof.binary.matching import Match, every_match, find, other_forms, suggest
 from deepprof.binary.module import Module
@@ -24,7 +25,7 @@ _RECIPES = [
     f"RUSTC_BOOTSTRAP=1 rustc {RUST_FLAGS}",
 ]
 REBUILD = "\n    ".join(["build it with one of", *_RECIPES])
-LINK_STATICALLY = "link it with $(deepprof flags --link --static), which adds libdeepprof.a"
+LINK_STATICALLY = "link it with $(deepprof flags --link --static), and --compiler if not clang"
 KEEP_OUT_OF_LINE = (
     "mark it __attribute__((noinline)) or #[inline(never)], or take a caller as the root"
 )
@@ -84,6 +85,13 @@ def no_sleds(module: Module) -> DeepprofError:
                 f"build it without -fno-plt, -static and its own {ENTER}, or else",
                 REBUILD,
             )
+        with module.open() as elf:
+            if module.machine == "x86_64" and elf.section(PATCHABLE_SECTION):
+                return DeepprofError(
+                    f"{module.path} has no sleds: -fpatchable-function-entry=N,M needs N - M >= 5",
+                    f"that allows only {Family.ENTRY_ONLY.allows}; for more,",
+                    REBUILD,
+                )
     return DeepprofError(f"{module.path} has no sleds", REBUILD)
 
 

@@ -28,6 +28,7 @@ def link_flags(compiler: str, idle: str, archive: str | None) -> str:
         # These come after rustc's own libraries, so libc has to be searched again.
         static = f"-Ctarget-feature=+crt-static -Clink-arg={_KEPT},-Bstatic,{archive},{_LIBC}"
         return static if archive else ""
+    # With LTO, gcc makes the code as it links.
     # As the linker's arguments, they are not taken for source after a -x.
-    words = [_WITHOUT_XRAY_RUNTIME] * (compiler == "clang") + [f"-Wl,{idle}"]
+    words = [_WITHOUT_XRAY_RUNTIME if compiler == "clang" else GCC_FLAGS, f"-Wl,{idle}"]
     return " ".join(words + [f"-static -pthread {_KEPT},{archive}"] * bool(archive))

@@ -1,6 +1,7 @@
 """A file's bytes by the addresses that they are loaded at, and where its functions begin."""
 
 import bisect
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -14,10 +15,13 @@ from deepprof.binary.symbols import Symbols
 
 Addresses = NDArray[np.int64]
 
+PATCHABLE_SECTION = "__patchable_function_entries"
+
 _DT_TEXTREL, _DT_FLAGS, _DF_TEXTREL = 22, 30, 4
 _IRELATIVE = (37, 1032)  # on x86-64 and AArch64
 _USUAL_UNWIND_TABLE = b"\x01\x1b\x03\x3b"
 _MOST_SEGMENTS = 64
+_NEAR_JUMP = re.compile(rb"(?=(?:\xe9|\x0f[\x80-\x8f])(....))", re.DOTALL)  # on x86-64
 
 
 def distinct(addresses: Addresses) -> Addresses:
@@ -93,14 +97,41 @@ class Image:
         return np.concatenate([np.zeros(0, formats.RELOCATION), *found])
 
     def pointers(self) -> Addresses:
-        """All that its data may hold."""
-        found = [self.relocations["addend"]]
+        """All that its data may hold, apart from the list of patchable entries."""
+        places, found = [self.relocations["address"].astype(np.int64)], [self.relocations["addend"]]
         for address, data, flags in self.pieces:
             # Where the addresses are not fixed, a pointer is relocated, and so writable at first.
             if flags & formats.PF_W or not self._elf.is_relocatable:
                 aligned = data[-address % 8 :]
                 found.append(np.frombuffer(aligned, "<i8", len(aligned) // 8))
-        return np.concatenate(found)
+                places.append(np.arange(len(found[-1])) * 8 + address + -address % 8)
+        pointers, at = np.concatenate(found), np.concatenate(places).view(np.uint64)
+        for section in self._elf.sections:
+            if section.name == PATCHABLE_SECTION:
+                pointers[at - np.uint64(section.address) < section.size] = 0
+        return pointers
+
+    def may_be_part_of(self, function: range, address: int) -> bool:
+        """Whether the address can be in the function's `.cold` part, which may have no symbol."""
+        after = int(np.searchsorted(self.starts, address, "right"))
+        part = range(
+            int(self.starts[after - 1]), int(np.append(self.starts[after : after + 1], 2**62)[0])
+        )
+        own, other = (self._name_at(start) for start in (function.start, part.start))
+        if other and not (own and ".cold" in other):
+            return False
+        if other.startswith(f"{own}.cold"):
+            return True
+        code = self.code_at(function.start, len(function))
+        return any(
+            function.start + jump.end(1) + int.from_bytes(jump[1], "little", signed=True) in part
+            for jump in _NEAR_JUMP.finditer(code)
+        )
+
+    def _name_at(self, address: int) -> str:
+        index = int(np.searchsorted(self._symbols.addresses, address))
+        found = self._symbols.addresses[index : index + 1].tolist() == [address]
+        return self._symbols.names[index] if found else ""
 
     def resolvers(self) -> set[int]:
         """The functions that the loader calls to choose among versions of another."""

@@ -38,7 +38,11 @@ class Module:
             self.build_id = elf.build_id
             self.tag_section = elf.section("deepprof_tag")
             """What deepprof.h leaves, if it was included."""
-            self.is_rust = b"rustc version" in elf.contents(elf.section(".comment"))
+            compilers = elf.contents(elf.section(".comment"))
+            self.is_rust, self.by_clang = (
+                b"rustc version" in compilers,
+                b"clang version" in compilers,
+            )
             self.holds_runtime = bool(elf.section(RUNTIME_SECTION))
             subject = Subject(elf)
             self.sleds, self.sites = find_sleds(subject)

@@ -103,6 +103,7 @@ class Pattern:
             return ""
         scope = re.split(r"\boperator\b|[.\['$]", self._literal.short)[0]
         words = [word for word in _WORD.findall(scope) if not _ABBREVIATED.fullmatch(word)]
+        words = [word for word in words if word.isascii()]  # Rust encodes the others
         return words[-1] if words else ""
 
     def _literal_fit(self, name: Name, wanted: Name) -> Fit:

@@ -29,6 +29,7 @@ class Form(enum.IntEnum):
     XRAY = 0
     IMPORT = enum.auto()
     SHORT = enum.auto()
+    NOPS = enum.auto()
     NAMED = enum.auto()
 
 

@@ -7,7 +7,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -45,9 +45,16 @@ def _ask(command: list[str], addresses: Iterable[int]) -> list[str]:
             timeout=_PATIENCE_SECONDS,
             check=False,
         ).stdout
-    except (OSError, subprocess.TimeoutExpired):
+    except subprocess.TimeoutExpired as late:
+        said = (late.stdout or b"").rpartition(b"\n")[0]
+    except OSError:
         return []
     return said.decode(errors="replace").split("\n")
+
+
+def _own_file(scope: dict[str, Any]) -> str:
+    """Version 14 cannot read the first from some of gcc's DWARF 5."""
+    return str(scope["StartFileName"] or scope["FileName"])
 
 
 def _declared(tool: str, path: str, sizes: Mapping[int, int]) -> Iterator[tuple[int, Place]]:
@@ -55,11 +62,8 @@ def _declared(tool: str, path: str, sizes: Mapping[int, int]) -> Iterator[tuple[
         with contextlib.suppress(ValueError, LookupError):
             answer = orjson.loads(text)
             outermost = answer["Symbol"][-1]
-            if outermost["StartLine"]:
-                yield (
-                    int(answer["Address"], 16),
-                    (outermost["StartFileName"], outermost["StartLine"]),
-                )
+            if outermost["StartLine"] and (file := _own_file(outermost)):
+                yield int(answer["Address"], 16), (file, outermost["StartLine"])
 
 
 def _first_statements(path: str, sizes: Mapping[int, int]) -> Iterator[tuple[int, Place]]:
@@ -94,8 +98,12 @@ def _llvm_scopes(tool: str, path: str, addresses: Sequence[int]) -> Iterator[tup
             answer = orjson.loads(text)
             for one in answer["Symbol"]:
                 # A sled has no line, and stands for its function's first.
-                keys = ("FileName", "Line") if one["Line"] else ("StartFileName", "StartLine")
-                yield int(answer["Address"], 16), Scope(one["FunctionName"], *map(one.get, keys))
+                place = (
+                    (one["FileName"], one["Line"])
+                    if one["Line"]
+                    else (_own_file(one), one["StartLine"])
+                )
+                yield int(answer["Address"], 16), Scope(one["FunctionName"], *place)
 
 
 def _binutils_scopes(path: str, addresses: Sequence[int]) -> Iterator[tuple[int, Scope]]:

@@ -1,5 +1,6 @@
 """Coverage as an lcov tracefile. A function is its first line: the others are not known."""
 
+import os
 from collections import defaultdict
 from typing import BinaryIO
 
@@ -20,7 +21,12 @@ def left_out(profile: Profile) -> list[str]:
         "without debug information": sum(not _has_place(row) for row in rows),
         "not probed": sum(_has_place(row) and row.hit is None for row in rows),
     }
-    return [f"left out {counted(n, 'function')} {why}" for why, n in counts.items() if n]
+    notes = [f"left out {counted(n, 'function')} {why}" for why, n in counts.items() if n]
+    files = {row.file for row in rows if _has_place(row) and row.hit is not None}
+    if absent := sum(not os.path.exists(file) for file in files):
+        where = f"{counted(absent, 'source file')} not on this machine"
+        notes.append(f"{where}: run genhtml with --ignore-errors source")
+    return notes
 
 
 def write(profile: Profile, stream: BinaryIO) -> None:

@@ -22,6 +22,8 @@ from deepprof.text import listing, printable
 _ID_BITS = 24
 _NOTHING = Ability(0)
 _SCOPING = Ability.TREES | Ability.ENTRY_POINTS
+_SUFFIXES = r"(?:\.(?:constprop|isra|specialized|lto_priv|llvm)\.\d+)+"
+_COPY = re.compile(rf"(?:{_SUFFIXES}| \({_SUFFIXES}\))$")
 # Only the last alternative is a bracket.
 _ANGLES = re.compile(
     r"\boperator ?(?:<=>|<<=|<<(?=[(<\[ ]|$)|<=?|>>?=?)|->| (?:<<?=?|>>?=?) (?!>)|([<>])"
@@ -61,7 +63,9 @@ def _each_once(functions: Sequence[Function]) -> list[Function]:
 
 
 def is_exact(text: str, function: Function) -> bool:
-    return text in (function.symbol.symbol_demangled, function.symbol.symbol)
+    """A compiler's copy of a function takes some of its calls, and so has its signature too."""
+    names = (function.symbol.symbol_demangled, function.symbol.symbol)
+    return text in names or ("." in names[1] and text in (_COPY.sub("", name) for name in names))
 
 
 def named(text: str, functions: Sequence[Function], needs: Ability = _NOTHING) -> list[Function]:

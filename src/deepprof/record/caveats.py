@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from deepprof.binary import diagnosis
+from deepprof.binary.families import Ability, Family
 from deepprof.binary.finding.x86_events import FIRST_SOUND_CLANG, is_event
 from deepprof.binary.module import Module
 from deepprof.binary.sites import EVENTS
@@ -140,6 +141,12 @@ def unread(modules: Sequence[Module], options: Options) -> Iterator[str]:
                 f"{counted(int(left_off), 'event sled')} of {module.file_name} stayed off: clang "
                 f"before {FIRST_SOUND_CLANG} makes ones that overwrite the program's data, and any "
                 "version some that mix up their arguments"
+            )
+        if options.roots and Family.ENTRY_ONLY in module.families:
+            number = counted(len(module.functions_without(Ability.TREES)), "function")
+            yield (
+                f"left out of trees: {number} of {module.file_name} with entry sleds alone\n"
+                f"  to see them, {diagnosis.REBUILD}"
             )
     if options.tag and not any(module.tag_section for module in modules):
         yield "no invocation can match --tag, since the program does not include deepprof.h"

@@ -54,6 +54,8 @@ class Collector:
     ) -> None:
         self.functions = FunctionTable(loaded)
         self.any_process = False
+        self.starts: list[tuple[int, int]] = []
+        """The pid and the ticks of each process that the runtime has been in."""
         self.waits: Waits | None = None
         self.only_pid = 0
         """Of the one process, if it was attached to: it may know itself by another number."""
@@ -78,6 +80,7 @@ class Collector:
             self._done.tally["corrupt"] += 1
         self._newest = newest
         self.any_process |= bool(arrivals)
+        self.starts += [(process.pid, process.started) for process in arrivals]
         running = {process.pid: process for process in self._followed if not process.ended}
         for process in reversed(arrivals):
             if before := running.get(process.pid):

@@ -30,6 +30,7 @@ class Flag(enum.IntFlag):
     INHERIT = 1 << 1
     EXCLUDE_KERNEL = 1 << 5
     EXCLUDE_HYPERVISOR = 1 << 6
+    COMM = 1 << 9
     SAMPLE_ID_ALL = 1 << 18
     USE_CLOCK = 1 << 25
     CONTEXT_SWITCH = 1 << 26

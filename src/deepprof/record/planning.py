@@ -91,6 +91,7 @@ def planned_sleds(module: Module, wishes: Wishes, root_alone: bool) -> Records:
         sites["lead"],
         sites["length"],
     )
+    sleds["skips_exit"] = module.by_clang
     sleds["role"] = _roles(module, wishes, root_alone)
     sleds["ordinal"] = _looked_up(sites["function"], wishes.first_points)
     in_plt = sites["function"] == 0

@@ -54,14 +54,17 @@ def merge_coverage(paths: Sequence[str]) -> Profile:
     everywhere = [module for path in paths for module in _load(path).modules]
     identities, warnings, runs, counts = Identities(everywhere), Warnings(), list[Run](), True
     merged: dict[Key, tuple[Function, Covered]] = {}
-    with_module, with_function = Counter[str](), Counter[Key]()
+    # A function is missed only in runs of a build that is known to have it.
+    with_build, with_function = Counter[tuple[str, str]](), Counter[tuple[Key, str]]()
     for profile in map(_load, paths):
         runs += fleet_runs.runs_of(profile)
         warnings.add(profile.warnings, len(fleet_runs.runs_of(profile)))
         counts &= bool(profile.coverage and profile.coverage.counts)
-        with_module.update(identities.names(profile))
+        builds = [(identities.name(module), module.build_id) for module in profile.modules]
+        with_build.update(set(builds))
+        owners = (builds[f.module][1] if f.module >= 0 else "" for f in profile.functions)
+        with_function.update(set(zip(identities.keys(profile), owners, strict=True)))
         for key, (function, covered) in by_key(profile, identities).items():
-            with_function[key] += 1
             known, before = merged.get(key, (function, Covered(False, 0)))
             merged[key] = (min(known, function, key=_preference), joined(before, covered))
 
@@ -75,8 +78,9 @@ def merge_coverage(paths: Sequence[str]) -> Profile:
         )
     numbers = {name: number for number, name in enumerate(sorted(modules))}
     functions, outcomes = [], []
+    missed = {key for (key, build), n in with_function.items() if n < with_build[key[0], build]}
     for key, (function, covered) in sorted(merged.items()):
-        one = joined(covered, _LEFT_OUT) if with_function[key] < with_module[key[0]] else covered
+        one = joined(covered, _LEFT_OUT) if key in missed else covered
         functions.append(replace(function, module=numbers.get(key[0], -1)))
         outcomes.append(one if counts else Covered(one.hit, reason=one.reason * (not one.hit)))
     runs.sort(key=fleet_runs.identity)

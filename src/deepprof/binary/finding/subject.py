@@ -56,10 +56,17 @@ class Subject:
         return f"{name}\0".encode() in self._dynamic_symbols[1] and name in self.slots.values()
 
     def holders(self, addresses: Addresses) -> tuple[Addresses, Addresses]:
-        """Where the function that holds each address starts and ends; 0 before the first."""
+        """Where the function that holds each address starts and ends; from 0 if none does."""
         starts = np.concatenate([[0], self.image.starts, [2**62]])
         after = np.searchsorted(starts[1:-1], addresses, "right") + 1
-        return starts[after - 1], starts[after]
+        begins, symbols = starts[after - 1], self.symbols
+        # Without unwind tables, a stripped file's other functions lie between its symbols.
+        first = np.searchsorted(symbols.addresses, begins)
+        sizes = np.append(symbols.sizes, 0)[first] * (
+            np.append(symbols.addresses, -1)[first] == begins
+        )
+        ends = np.where(sizes > 0, np.minimum(begins + sizes, starts[after]), starts[after])
+        return begins * (addresses < ends), ends
 
 
 class Found(NamedTuple):

@@ -55,13 +55,31 @@ def _entries(subject: Subject) -> Records:
     return np.asarray(sites[led | plain])
 
 
+def _decoded(code: bytes, start: int) -> list[tuple[int, int, str, str]]:
+    """Each instruction's address, size, name and operands."""
+    import capstone
+
+    return list(capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64).disasm_lite(code, start))
+
+
+def _leaves_unseen(image: Image, start: int, end: int, sleds: set[int]) -> bool:
+    """Whether it returns, or jumps out, with no sled before that."""
+    code = image.code_at(start, min(end - start, _LONGEST_FUNCTION))
+    return any(
+        address - SHORT_BYTES not in sleds
+        and (
+            name.endswith("ret")
+            or (name == "jmp" and operand[:2] == "0x" and not start <= int(operand, 16) < end)
+        )
+        for address, _, name, operand in _decoded(code, start)
+    )
+
+
 def _is_sled(image: Image, nop: int, start: int, end: int, may_be_padding: bool) -> bool:
     """Padding leads up to a label, and a sled never does. A label that only a table names cannot
     be seen; the runtime sorts those out, unless its call would overwrite the function's data."""
-    import capstone
-
     code = image.code_at(start, min(end - start, _LONGEST_FUNCTION))
-    decoded = list(capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64).disasm_lite(code, start))
+    decoded = _decoded(code, start)
     if not any(address == nop for address, _, _, _ in decoded):
         return False
     label = hex(nop + SHORT_BYTES)
@@ -107,7 +125,17 @@ def find(subject: Subject) -> Found:
     if not len(entries):
         return NOTHING
     exits = _exits(subject, entries["function"])
-    # Some functions never return. But without the flag, only a little padding looks like an exit.
-    if not (exits["kind"] == SiteKind.EXIT).any() or 4 * len(exits) < len(entries):
+    # Without the flag, only a little padding looks like an exit.
+    certain = (exits["kind"] == SiteKind.EXIT) | (exits["kind"] == SiteKind.TAIL_SLEDDED)
+    certain |= (exits["address"] + SHORT_BYTES) % _PADDING_ENDS_AT != 0
+    if not certain.any():
         return Found.of_sites(entries, Family.ENTRY_ONLY)
-    return Found.of_sites(np.concatenate([entries, exits]), Family.GCC)
+    # The others never return, or come from a file that was compiled without the flag.
+    others = entries["function"][~np.isin(entries["function"], exits["function"][certain])]
+    spans = zip(others.tolist(), subject.holders(others)[1].tolist(), strict=True)
+    sleds = set(exits["address"].tolist())
+    bare = [start for start, end in spans if _leaves_unseen(subject.image, start, end, sleds)]
+    exits = exits[~np.isin(exits["function"], bare)]
+    found = Found.of_sites(np.concatenate([entries, exits]), Family.GCC)
+    found.sleds["family"][np.isin(found.sleds["function"], bare)] = Family.ENTRY_ONLY
+    return found

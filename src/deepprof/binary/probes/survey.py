@@ -7,6 +7,7 @@ from deepprof.binary.module import Module
 from deepprof.binary.probes.entries import Entry
 from deepprof.binary.probes.machines import MACHINES
 from deepprof.binary.probes.placement import Placement, Wanted
+from deepprof.binary.reach import reach
 from deepprof.binary.sites import SiteKind
 from deepprof.errors import DeepprofError
 
@@ -35,6 +36,8 @@ def survey(module: Module, entries: Sequence[Entry], wanted: Wanted) -> list[Pla
         sleds = module.sites[module.sites["kind"] == SiteKind.ENTRY]
         placements = MACHINES[module.machine].place(image, entries, sleds, wanted)
         resolvers = image.resolvers()
+        if resolvers and module.machine == "x86_64":
+            resolvers |= {span.start for span in reach(module.symbols, resolvers, image.code_at)}
     exceptions = (_exception(module, entry, resolvers) for entry in entries)
     return [
         Placement(reason=reason) if reason else placement

@@ -58,7 +58,9 @@ def _immovable(run: Run) -> str:
     return "" if run.is_padded else _BRANCHED_INTO
 
 
-def _place(opening: _Opening, arrivals: Arrivals, decoder: Decoder, wanted: Wanted) -> Placement:
+def _place(
+    opening: _Opening, image: Image, arrivals: Arrivals, decoder: Decoder, wanted: Wanted
+) -> Placement:
     (start, _, _), end, site, run = opening
     under = range(site + 1, site + JUMP_BYTES)
 
@@ -88,7 +90,16 @@ def _place(opening: _Opening, arrivals: Arrivals, decoder: Decoder, wanted: Want
     if not wanted.counts:
         return Placement(site, "", run.original, run.pauses)
     reason = hazard or _immovable(run)
-    if not reason and is_reached(range(start, site + 1), from_inside=True):
+    first = range(start, site + 1)
+    if not reason and (
+        is_reached(first, from_inside=True)
+        or any(
+            image.may_be_part_of(range(start, end), source - 1)
+            and decoder.may_branch(source, address)
+            for address in first
+            for source in arrivals.branches.get(address, ())
+        )
+    ):
         reason = "it jumps back to its first instruction, which would count as a call"
     moved = None if reason else partial(x86_stubs.moved, run.live, site)
     return Placement(site, reason, run.original, run.pauses, moved)
@@ -125,5 +136,5 @@ def place(
         spans = [range(one.entry.address, one.site + JUMP_BYTES) for one in openings]
         arrivals = Arrivals(image, np.fromiter(itertools.chain.from_iterable(spans), np.int64))
         for one in openings:
-            placements[one.entry.address] = _place(one, arrivals, decoder, wanted)
+            placements[one.entry.address] = _place(one, image, arrivals, decoder, wanted)
     return [placements[entry.address] for entry in entries]

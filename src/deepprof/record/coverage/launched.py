@@ -4,7 +4,7 @@ import platform
 import signal
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 from deepprof.binary import diagnosis
 from deepprof.binary.elf import NotElfError
@@ -16,6 +16,7 @@ from deepprof.record.awaiting import AWAITED, await_descendants, await_program, 
 from deepprof.record.channel import open_channel
 from deepprof.record.clock import Clock
 from deepprof.record.collector import Collector
+from deepprof.record.coverage.executions import Executions
 from deepprof.record.coverage.scope import Scope
 from deepprof.record.coverage.tally import Tally
 from deepprof.record.launch import allowing_asan, launch
@@ -63,18 +64,20 @@ def cover_command(
     for module in scope.chosen:
         tally.designs.of(module, running=False)
 
-    with open_channel(options, clock, Costs()) as channel:
+    with open_channel(options, clock, Costs()) as channel, ExitStack() as held:
         server = tally.serve(channel)
         processes = Collector(channel, options, clock, Costs(), server.modules)
 
         def free_ended() -> None:
             with lock:
+                executions.drain()
                 processes.survey()
                 processes.harvest_ended()
 
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, AWAITED)
         clock.start_run()
         program = launch(path, command, allowing_asan(environment, scope.modules), channel, mask)
+        executions = held.enter_context(closing(Executions(program.pid, clock)))
         with ExitStack() as running:
             relay = Relay()
             running.callback(relay.close)
@@ -86,6 +89,8 @@ def cover_command(
             if options.follow_children and not told_to_stop:
                 await_descendants(processes, lock, channel, clock, say)
         free_ended()
+        if options.follow_children:
+            tally.note_unfollowed(executions.unfollowed(processes.starts))
         if not processes.any_process or scope.is_empty:
             reason = str(scope.why_empty()) if processes.any_process else caveats.NEVER_STARTED
             error = DeepprofError(reason, *tally.problems(), "no profile was written")

@@ -1,5 +1,6 @@
 """The profile that a coverage recording amounts to so far, and saving that."""
 
+import os
 import platform
 import threading
 import time
@@ -15,12 +16,14 @@ from deepprof.record import caveats
 from deepprof.record.autosave import LARGEST_SHARE, SAVE_SECONDS
 from deepprof.record.channel import Channel
 from deepprof.record.clock import Clock
+from deepprof.record.coverage.executions import NAME_BYTES
 from deepprof.record.coverage.scope import Scope
 from deepprof.record.coverage.server import Designs, ProbeServer, Reading
 from deepprof.record.recording import STILL_RUNNING, Ending
-from deepprof.text import printable
+from deepprof.text import listing, printable
 
 _NEVER_ASKED = Reading(0, "the runtime never saw its module")
+_ESCAPED = Reading(0, "some process ran it without the runtime")
 # Saving competes with the program, and most of what there is to know comes early.
 _SLOWING, _LONGEST_PAUSE_SECONDS = 1.5, 60
 
@@ -39,6 +42,7 @@ class Tally:
         self._command, self._scope, self._clock, self._output = command, scope, clock, output
         self._served: list[tuple[Channel, ProbeServer]] = []
         self._named: dict[tuple[Module, bool], list[Function]] = {}
+        self._unfollowed: set[bytes] = set()
         self._saved = False
 
     def serve(self, channel: Channel) -> ProbeServer:
@@ -66,18 +70,39 @@ class Tally:
         ]
         return list(dict.fromkeys(found))
 
+    def note_unfollowed(self, names: set[bytes]) -> None:
+        self._unfollowed = names
+        if shown := sorted(name.decode(errors="backslashreplace") for name in names):
+            heading = "these programs ran without the runtime, so their calls are not here"
+            advice = "  they are static, or lost LD_PRELOAD or DEEPPROF_CHANNEL, or changed user"
+            self.notes.append("\n".join([heading, *listing("", shown, 5), advice]))
+
+    def _escaped(self, modules: Sequence[Module]) -> list[Module]:
+        """The programs that also ran without their probes, and then any library."""
+        programs = [m for m in modules if os.fsencode(m.file_name)[:NAME_BYTES] in self._unfollowed]
+        return programs + [module for module in modules if programs and not module.interpreter]
+
     def profile(self, ending: Ending | None = None) -> Profile:
+        chosen = {
+            module: entries for module, entries in list(self._scope.chosen.items()) if entries
+        }
+        # A file that is touched or copied meanwhile is still the same module.
+        builds: dict[object, Module] = {}
+        first = {m: builds.setdefault((m.build_id or m, len(chosen[m])), m) for m in chosen}
         readings: dict[Module, list[list[Reading]]] = {}
         for _, server in list(self._served):
             for module, own in server.readings():
-                readings.setdefault(module, []).append(own)
+                readings.setdefault(first.get(module, module), []).append(own)
+        for module in self._escaped(list(chosen)):
+            readings.setdefault(first[module], []).append([_ESCAPED] * len(chosen[module]))
         modules, functions, covered = list[ModuleInfo](), [], list[Covered]()
-        for module, entries in list(self._scope.chosen.items()):
-            if entries:
-                functions += self._functions(module, len(modules), bool(ending))
-                modules.append(ModuleInfo(printable(module.path), module.build_id))
-                columns = zip(*readings.get(module, [[_NEVER_ASKED] * len(entries)]), strict=True)
-                covered += (_covered(column, self._scope.counts) for column in columns)
+        for module in builds.values():
+            functions += self._functions(module, len(modules), bool(ending))
+            modules.append(ModuleInfo(printable(module.path), module.build_id))
+            columns = zip(
+                *readings.get(module, [[_NEVER_ASKED] * len(chosen[module])]), strict=True
+            )
+            covered += (_covered(column, self._scope.counts) for column in columns)
         warnings = [*self.problems(), *self.notes, *self._scope.warnings()]
         warnings += [STILL_RUNNING] * (not ending)
         clock = self._clock
