@@ -20,6 +20,13 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_configure():
+    """Started with `&` or nohup, we ignore these, and so would the programs that tests signal."""
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup():
     """ClickHouse's engine leaves SIGPIPE blocked, and later tests' programs would inherit that."""
