@@ -2,9 +2,7 @@
 
 import argparse
 import compileall
-import os
 import re
-from pathlib import Path
 
 from benchmarks import results, scale, truth
 from benchmarks.side_by_side import Comparison
@@ -12,10 +10,9 @@ from benchmarks.workshop import TOP, clang, run
 
 
 def _compare() -> None:
-    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
     compiler = re.search(r"clang version [\d.]+", run(clang(), "--version").stdout)[0]
     uftrace = run("uftrace", "--version").stdout.partition(" (")[0]
-    machine = f"{processor}, {os.cpu_count()} cores, {compiler}, {uftrace}"
+    machine = f"{results.machine()}, {compiler}, {uftrace}"
     results.write_section("machine", f"The figures are from `make bench` on: {machine}.")
     comparison = Comparison()
     results.write_table("peers", comparison.table())

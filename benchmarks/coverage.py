@@ -8,7 +8,7 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from benchmarks.workshop import DEEPPROF, TOP, calls_of, compile_program, report
 from deepprof.binary.symbols import DEBUG_FOLDERS_VARIABLE
 
 _SERVER = "/usr/sbin/mariadbd"
-_STARTS, _PAIRS, _TRANSACTIONS = 5, 100, 400
+_STARTS, _LIVES, _PAIRS, _TRANSACTIONS = 5, 12, 80, 100
 
 
 class Server:
@@ -91,10 +91,20 @@ def _seconds_to_attach(server: Server, profile: Path) -> float:
 
 
 def _warm_up(probed: Server, plain: Server) -> None:
-    for server in (probed, plain) * 5:
+    for server in (probed, plain) * 10:
         server.throughput()
     while psutil.Process(probed.pid).cpu_percent(1) > 5:
         continue
+
+
+def _throughput_ratio(probed: Server, plain: Server, coverage: Sequence[object]) -> float:
+    ratios = []
+    with probed.running(*coverage, "--"), plain.running():
+        _warm_up(probed, plain)
+        for pair in range(_PAIRS):
+            rates = {s: s.throughput() for s in (probed, plain)[:: 1 if pair % 2 else -1]}
+            ratios.append(rates[probed] / rates[plain])
+    return statistics.median(ratios)
 
 
 def _require_a_call_a_row(server: Server, profile: Path, function: str) -> None:
@@ -117,16 +127,14 @@ def _mariadb(folder: Path) -> Iterator[Target]:
     ]
     yield Target("added to the server's start", statistics.median(delays), 3, unit=" s")
 
-    with probed.running(*coverage, "--"), plain.running():
-        _warm_up(probed, plain)
-        ratios = []
-        for pair in range(_PAIRS):
-            rates = {s: s.throughput() for s in (probed, plain)[:: 1 if pair % 2 else -1]}
-            ratios.append(rates[probed] / rates[plain])
+    # Two servers differ by their files and their memory, so they start anew and change places.
+    ratios = [
+        _throughput_ratio(*(probed, plain)[:: 1 if life % 2 else -1], coverage)
+        for life in range(_LIVES)
+    ]
     functions = report(profile)["functions"]
     yield Target("throughput against an unprobed server", statistics.median(ratios), least=0.98)
-    error = 1.25 * statistics.stdev(ratios) / _PAIRS**0.5
-    yield Target("its standard error", error)
+    yield results.error_of_median(ratios)
     own = [one for one in functions if one["module"].endswith("mariadbd")]
     yield Target("functions of mariadbd", len(own), unit="")
     yield Target("of those, hit", sum(one["hit"] is True for one in own), unit="")

@@ -10,7 +10,7 @@ from benchmarks.results import Target
 from benchmarks.tools import Tool, Workload, attempt, best_of, in_turn
 from benchmarks.workshop import DEEPPROF, TOP, calls_of, require, run
 
-_ROUNDS = 15
+_ROUNDS = 60
 _MOST = 1.3
 
 
@@ -24,9 +24,13 @@ DORMANT = Tool("sleds off", [*UNLINKED.flags, *_flags("--link")])
 RECORDING = tools.deepprof(flags=DORMANT.flags)
 
 
-def _ratio(own: list[Any], reference: list[Any]) -> float:
-    pairs = zip(own, reference, strict=True)
-    return statistics.median(one["seconds"] / other["seconds"] for one, other in pairs)
+def _ratios(own: list[Any], reference: list[Any]) -> list[float]:
+    return [one["seconds"] / other["seconds"] for one, other in zip(own, reference, strict=True)]
+
+
+def _calls(workload: Workload, tool: Tool) -> int:
+    profile = attempt(workload, tool, after=tools.profile_in)["left"]
+    return sum(function["calls"] for function in profile["functions"])
 
 
 def _trivial() -> Iterator[Target]:
@@ -45,9 +49,14 @@ def _program(workload: Workload) -> Iterator[Target]:
     plain, dormant, own, clang, xray = in_turn(
         _ROUNDS, *(partial(attempt, workload, tool) for tool in chosen)
     )
-    slowdown = _ratio(own, plain) / _ratio(xray, clang)
-    yield Target(f"{workload.name}: slowdown when recorded, against XRay's", slowdown, _MOST)
-    yield Target(f"{workload.name}: dormant, against a plain gcc build", _ratio(dormant, plain))
+    pairs = zip(_ratios(own, plain), _ratios(xray, clang), strict=True)
+    slowdowns = [with_gcc / with_clang for with_gcc, with_clang in pairs]
+    what = f"{workload.name}: slowdown when recorded, against XRay's"
+    yield Target(what, statistics.median(slowdowns), _MOST)
+    yield results.error_of_median(slowdowns)
+    calls = _calls(workload, RECORDING) / _calls(workload, tools.ADAPTIVE)
+    yield Target("calls left after inlining, against clang's", calls)
+    yield Target("dormant, against a plain gcc build", statistics.median(_ratios(dormant, plain)))
 
 
 def _require_equal_counts() -> None:

@@ -1,6 +1,9 @@
 """Writing the figures into docs/: the tables of performance.md, and its chart."""
 
+import os
+import platform
 import re
+import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +37,15 @@ class Target:
         ]
 
 
+def machine() -> str:
+    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"{processor[1] if processor else platform.machine()}, {os.cpu_count()} cores"
+
+
+def error_of_median(ratios: Sequence[float]) -> Target:
+    return Target("its standard error", 1.25 * statistics.stdev(ratios) / len(ratios) ** 0.5)
+
+
 def write_section(name: str, text: str, page: Path = _PAGE) -> None:
     print(text, flush=True)
     marks = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -46,7 +58,8 @@ def write_table(name: str, rows: Sequence[Sequence[str]], page: Path = _PAGE) ->
 
 
 def write_targets(name: str, targets: Iterable[Target], page: Path = _PAGE) -> None:
-    write_table(name, [["", "measured", "target", ""], *(target.row() for target in targets)], page)
+    heading = ["" if page == _PAGE else f"on {machine()}", "measured", "target", ""]
+    write_table(name, [heading, *(target.row() for target in targets)], page)
 
 
 def write_chart(slowdown: Mapping[tuple[str, str], float | None]) -> None:
