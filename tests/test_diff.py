@@ -289,6 +289,20 @@ def test_only_the_outermost_of_new_vanished_and_multiplied_paths_is_listed():
     assert (count.path, count.old_calls, count.new_calls) == ("root;item", 8, 9)
 
 
+@pytest.mark.parametrize(
+    ("copies", "kind", "ns"),
+    [(96, "called less often", -32_000), (160, "called more often", 32_000)],
+)
+def test_a_changed_count_under_another_gets_only_its_own_effect(copies, kind, ns):
+    old = made(SERVER | {"root;item;copy": (32, 1000)})
+    new = made(SERVER | {"root;item": (32, 300), "root;item;copy": (copies, 1000)}, seed=1)
+    [root] = diff(old, new).roots
+    assert listed(root.causes) == [("root;item", "called more often"), ("root;item;copy", kind)]
+    expected = [24 * (300 + 4 * 1000), ns]
+    assert [cause.change_ns for cause in root.causes.largest] == pytest.approx(expected, rel=0.05)
+    assert root.change_ns == pytest.approx(sum(expected), rel=0.05)
+
+
 def test_a_path_too_rare_to_judge_is_shown_but_not_counted():
     found = diff(made(), made(SERVER | {"root;rotate": (0.002, 10**7)}, seed=1))
     [change] = found.roots[0].new_paths.largest

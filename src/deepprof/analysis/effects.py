@@ -70,13 +70,23 @@ class Effects:
         self.count_ns = sums_by(origin, added, self._count) * counts.differs
         # The same work cut into more calls is no change, even if each is not provably shorter.
         offset = sums_by(origin, unproven, self._count) * shared
-        self.count_ns += _against(self.count_ns, offset)
+        offset = _against(self.count_ns, offset)
+        kept = 1 - ratio(np.abs(offset), np.abs(self.count_ns))
+        self.count_ns += offset + self._handed_up(old_rate, origin, kept)
 
         at = np.flatnonzero(counts.differs & shared & ~counts.certain)
         callers = self.pairing.parent[at]
         growth = new.calls[at] * old.calls[callers] / (old.calls[at] * new.calls[callers])
         total_ns = subtree_sums(self.pairing.parent, old_rate * old.own_ns)
         self.count_ns[at] = (growth - 1) * total_ns[at]
+
+    def _handed_up(self, old_rate: Floats, origin: tree.Integers, kept: Floats) -> Floats:
+        """Under a changed count, part of the added time is due to a change further up."""
+        parent = self.pairing.parent
+        at = np.flatnonzero(self.counts.certain & self._shared)
+        total_ns = subtree_sums(parent, old_rate * self.old.own_ns * self._shared * kept[origin])
+        due = (ratio(self.rate, old_rate)[parent[at]] - 1) * total_ns[at]
+        return sums_by(origin[parent[at]], due, self._count) - sums_by(at, due, self._count)
 
     def _add_moves(self, unproven: Floats) -> None:
         """A function that is renamed, or no longer inlined, brings a new path but no new time."""
