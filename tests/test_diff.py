@@ -551,6 +551,18 @@ def test_runs_with_other_options_have_the_same_paths(recorded, pair):
     assert "--depth" in document["notes"][0]
 
 
+def test_only_a_profile_that_had_such_options_is_taken_to_hide_paths(recorded):
+    names = ("old", "sampled", "shallow", "excluding")
+    runs = [file.load(str(recorded.folder / name)).run for name in names]
+    assert [run.whole_tree for run in runs] == [True, True, False, False]
+
+    inlined = narrowed(made(NESTED, seed=1), 1, [])
+    found = diff(replace(inlined, run=replace(inlined.run, whole_tree=True)), made(NESTED))
+    [root] = found.roots
+    assert not any("--depth" in note for note in found.notes)
+    assert ("root;item;copy", "new") in listed(root.new_paths)
+
+
 def test_a_gate_that_passes_thanks_to_the_machine_warns(shared_bench):
     for name, slowdown in (("cool", 1), ("hot", 1.5)):
         file.save(made(slowdown=slowdown), str(shared_bench.folder / name))

@@ -94,4 +94,5 @@ def combined(runs: Sequence[Run], processes: Sequence[Process]) -> Run:
             scale_measured=all(cost.scale_measured for cost in costs),
         ),
         waits_seen=mean([run.waits_seen for run in counting]),
+        whole_tree=all(run.whole_tree for run in runs),
     )

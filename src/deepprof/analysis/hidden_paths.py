@@ -1,6 +1,6 @@
 """Paths that one profile has only because the other was recorded with --depth or --exclude.
 
-A profile does not say which options it had, so they are told from what they leave behind.
+A profile says only whether it had either, so the paths are told from what the options leave behind.
 """
 
 from dataclasses import replace
@@ -41,8 +41,8 @@ def hidden_from(
     """`labels` are those of the profile's functions, and `side` is its sample."""
     parent, has = pairing.parent, side.calls > 0
     missing = (parent >= 0) & ~has & (other.calls > 0) & has[parent]
-    if not missing.any():
-        return Hidden(missing, None)
+    if profile.run.whole_tree or not missing.any():
+        return Hidden(np.zeros_like(missing), None)
     # A function is listed if it was called, even where no path was kept for it.
     unseen = np.zeros(len(pairing.functions), np.bool_)
     unseen[labels] = True

@@ -49,4 +49,5 @@ def narrowed(profile: Profile, depth: int | None, excludes: Sequence[str]) -> Pr
     kept = tree.path_sums(parent, np.isin(nodes["function"], excluded) & (parent >= 0)) == 0
     if depth is not None:
         kept &= tree.depths(parent) <= depth
-    return replace(profile, tables=restrict(profile.tables, kept))
+    run = replace(profile.run, whole_tree=False)
+    return replace(profile, run=run, tables=restrict(profile.tables, kept))

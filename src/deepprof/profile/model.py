@@ -199,6 +199,8 @@ class Run:
     costs: Costs
     waits_seen: float = 0.0
     """The share of the invocations whose context switches are known."""
+    whole_tree: bool = False
+    """It is known to have had neither --depth nor --exclude."""
 
 
 @dataclass(frozen=True)

@@ -170,6 +170,7 @@ class Recording:
                 keep=self._options.keep,
                 costs=costs,
                 waits_seen=self.collector.waits.seen if self.collector.waits else 0.0,
+                whole_tree=self._options.depth is None and not self._options.excludes,
             ),
             modules=list(functions.modules),
             functions=functions.located() if ending else list(functions.functions),
