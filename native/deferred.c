@@ -9,34 +9,56 @@
 #include "unwind.h"
 
 #define NEAR_BYTES (8 * 1024UL)
+#define HANDLER_BYTES (32 * 1024UL) /* the kernel's signal frame, and code without sleds */
 #define QUEUE_EVENTS (512 * 1024U)
 
-/* The stack that the thread was on before any signal handlers; 0 outside an invocation. */
-static uintptr_t interrupted_stack(const struct recorder *recorder) {
-  const struct frame *frame = recorder->top;
-  while (frame > recorder->frames && (!frame->stack.id || frame->stack.kind == STACK_SIGNAL))
-    frame--;
-  return frame->stack.id;
+static bool is_on_alternate_stack(uintptr_t address) {
+  stack_t alternate = {0};
+  SYSTEM(SYS_sigaltstack, 0, &alternate);
+  return address - (uintptr_t)alternate.ss_sp < alternate.ss_size;
 }
 
-enum hook_fate deferred_fate_of_hook(struct recorder *recorder, struct cursor cursor) {
+static bool lies_under(const struct frame *frame, uintptr_t address, uintptr_t within) {
+  return frame->cfa - address < within + frame->node->frame_bytes;
+}
+
+struct whereabouts {
+  uintptr_t stack; /* that the thread was on before any signal handlers; 0 outside an invocation */
+  bool holds_hook;
+};
+
+/* Handlers' frames may be another fiber's, so they count only if they follow on that stack. */
+static struct whereabouts locate(const struct recorder *recorder, uintptr_t hook) {
+  const struct frame *frames = NULL, *frame = NULL;
+  while (frames != recorder->frames) { /* the gate is not ours, so they may move meanwhile */
+    frames = recorder->frames;
+    SIGNAL_FENCE();
+    uint64_t replayed = recorder->first_replayed;
+    frame = replayed ? frames + replayed - 1 : recorder->top;
+    SIGNAL_FENCE();
+  }
+  bool near = lies_under(frame, hook, NEAR_BYTES);
+  for (; frame > frames && (!frame->stack.id || frame->stack.kind == STACK_SIGNAL); frame--)
+    if (near && frame->stack.id && !lies_under(frame - 1, frame->cfa, HANDLER_BYTES))
+      near = is_on_alternate_stack(frame->cfa);
+  return (struct whereabouts){frame->stack.id, near};
+}
+
+enum hook_fate deferred_fate_of_hook(struct recorder *recorder, uintptr_t hook,
+                                     struct cursor cursor) {
   struct walk walk = walk_from(recorder, cursor);
   while (!walk.signal_frames && walk_step(&walk))
     continue;
   if (walk.signal_frames)
     return HOOK_INTERRUPTED;
-  uintptr_t hook = *recorder->gate, stack = walk.at.cfa, before = interrupted_stack(recorder);
-  if (!walk.complete && stack != before && !walk_ended_on_fiber(&walk)) {
+  uintptr_t stack = walk.at.cfa;
+  struct whereabouts before = locate(recorder, hook);
+  if (!walk.complete && stack != before.stack && !walk_ended_on_fiber(&walk)) {
     /* Without unwind information: a handler runs below the hook, or on the alternate stack. */
-    stack_t alternate = {0};
-    SYSTEM(SYS_sigaltstack, 0, &alternate);
-    return stack < hook || (alternate.ss_flags & SS_ONSTACK) ? HOOK_INTERRUPTED : HOOK_ABANDONED;
+    return stack < hook || is_on_alternate_stack(cursor.cfa) ? HOOK_INTERRUPTED : HOOK_ABANDONED;
   }
   /* The handler has gone elsewhere. Only if that is the hook's own stack can it not come back. */
-  uintptr_t below_top = recorder->top->cfa - hook;
-  bool hook_on_it =
-      before ? stack == before && below_top < NEAR_BYTES + recorder->top->node->frame_bytes
-             : walk.complete;
+  bool hook_on_it = before.stack ? stack == before.stack && before.holds_hook : walk.complete;
   return hook_on_it || (hook >= cursor.cfa - NEAR_BYTES && hook < stack) ? HOOK_ABANDONED
                                                                          : HOOK_SET_ASIDE;
 }
@@ -59,14 +81,17 @@ void deferred_add(struct recorder *recorder, const struct event *event) {
     signals_restore(mask);
   }
   /* Relaxed, here and below: atomic only against this thread's other handlers. */
-  uint32_t slot = __atomic_fetch_add(&recorder->deferred_count, 1, __ATOMIC_RELAXED);
+  uint32_t slot = recorder->deferred_count;
+  while (recorder->deferred && slot < QUEUE_EVENTS &&
+         !__atomic_compare_exchange_n(&recorder->deferred_count, &slot, slot + 1, false,
+                                      __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+    continue;
   if (recorder->deferred && slot < QUEUE_EVENTS) {
     recorder->deferred[slot] = *event;
     recorder->deferred[slot].registers = NULL;
     recorder->deferred[slot].ticks = clock_ticks();
     recorder->shared->queued += event->kind <= EVENT_ROOT_ENTRY;
   } else {
-    __atomic_fetch_sub(&recorder->deferred_count, 1, __ATOMIC_RELAXED);
     deferred_drop(event);
   }
 }
@@ -111,9 +136,12 @@ void deferred_discard(struct recorder *recorder) {
 
 void deferred_replay_queue(struct recorder *recorder) {
   uint64_t outside = frames_depth(recorder);
+  recorder->first_replayed = outside + 1;
   for (uint32_t next = 0, seen = 0;; seen = ++next) {
     if (__atomic_compare_exchange_n(&recorder->deferred_count, &seen, 0, false, __ATOMIC_RELAXED,
                                     __ATOMIC_RELAXED))
+      break;
+    if (next == QUEUE_EVENTS) /* a hook that was taken for abandoned has gone on after all */
       break;
     SIGNAL_FENCE();
     struct event *event = recorder->deferred ? &recorder->deferred[next] : NULL;
@@ -124,4 +152,6 @@ void deferred_replay_queue(struct recorder *recorder) {
   }
   recorder->shared->queued = 0;
   frames_close(recorder, outside, ENDED_INFERRED, frames_last_seen(recorder));
+  SIGNAL_FENCE();
+  recorder->first_replayed = 0;
 }

@@ -12,8 +12,9 @@ enum hook_fate {
   HOOK_SET_ASIDE,   /* a handler has switched to another fiber, and may switch back */
 };
 
-/* What became of the hook that has left the gate closed. */
-enum hook_fate deferred_fate_of_hook(struct recorder *recorder, struct cursor cursor);
+/* What became of the hook that has left its stack pointer in the gate. */
+enum hook_fate deferred_fate_of_hook(struct recorder *recorder, uintptr_t hook,
+                                     struct cursor cursor);
 
 /* Counts a call that cannot be recorded. */
 void deferred_drop(const struct event *event);

@@ -161,26 +161,36 @@ static void give_up(void) {
   monitor_retire();
 }
 
+/* Whether the hook that has left the gate closed will go on. If so, this deals with the event. */
+static bool yields_to(struct recorder *recorder, uintptr_t hook, const struct event *event) {
+  /* Nothing returns to a hook once the thread or the process is ending. */
+  if (event->kind == EVENT_END || event->kind == EVENT_FATAL)
+    return false;
+  enum hook_fate fate = deferred_fate_of_hook(recorder, hook, event->cursor);
+  if (fate == HOOK_INTERRUPTED)
+    deferred_add(recorder, event);
+  if (fate == HOOK_SET_ASIDE)
+    deferred_drop(event);
+  return fate != HOOK_ABANDONED;
+}
+
 void event_dispatch(struct recorder *recorder, const struct event *event) {
   volatile uintptr_t *gate = recorder->gate;
-  frames_check_top(recorder);
-  bool abandoned = *gate > GATE_OPEN;
-  /* Nothing returns to a hook once the thread or the process is ending. */
-  if (abandoned && event->kind != EVENT_END && event->kind != EVENT_FATAL) {
-    enum hook_fate fate = deferred_fate_of_hook(recorder, event->cursor);
-    if (fate == HOOK_INTERRUPTED)
-      deferred_add(recorder, event);
-    if (fate == HOOK_SET_ASIDE)
-      deferred_drop(event);
-    if (fate != HOOK_ABANDONED)
+  uintptr_t seen = 0;
+  bool abandoned = false;
+  do {
+    seen = *gate;
+    abandoned = seen > GATE_OPEN;
+    if (abandoned && yields_to(recorder, seen, event))
       return;
-  }
-  if ((*gate == GATE_FORKED || recorder->forked_in_hook) && !continue_in_child(recorder)) {
-    give_up();
-    return;
-  }
-
-  *gate = (uintptr_t)&gate;
+    if (seen == GATE_FORKED || recorder->forked_in_hook) {
+      if (!continue_in_child(recorder)) {
+        give_up();
+        return;
+      }
+      seen = *gate;
+    }
+  } while (!arch_replace(recorder->gate, seen, (uintptr_t)&gate));
   SIGNAL_FENCE();
   if (abandoned) {
     frames_repair(recorder);
@@ -195,9 +205,8 @@ void event_dispatch(struct recorder *recorder, const struct event *event) {
     SIGNAL_FENCE();
     *gate = GATE_OPEN;
     SIGNAL_FENCE();
-    if (!recorder->deferred_count)
+    if (!recorder->deferred_count || !arch_replace(recorder->gate, GATE_OPEN, (uintptr_t)&gate))
       break;
-    *gate = (uintptr_t)&gate;
     SIGNAL_FENCE();
   }
   if (recorder->failed)

@@ -11,17 +11,8 @@
 
 #define FIRST_FRAMES 64
 
-/* A fiber that was pre-empted in the exit hook pops a frame when it resumes, whatever has happened
- * meanwhile. Below frame 0 lie blank ones, which match no call, until frames_check_top sees to it.
- */
-#define BLANK_FRAMES 8
-
 static struct frame *take_frames(uint64_t count) {
-  static struct dp_node blank = {.frame_bytes = FRAME_UNMEASURED};
-  struct frame *frames = memory_take((BLANK_FRAMES + count) * sizeof *frames);
-  for (int i = 0; frames && i < BLANK_FRAMES; i++)
-    frames[i].node = &blank;
-  return frames ? frames + BLANK_FRAMES : NULL;
+  return memory_take(count * sizeof(struct frame));
 }
 
 bool frames_start(struct recorder *recorder) {
@@ -138,6 +129,7 @@ void frames_find_run(struct recorder *recorder) {
 }
 
 void frames_repair(struct recorder *recorder) {
+  recorder->first_replayed = 0;
   if (recorder->top < recorder->last_frame)
     recorder->top[1].stack.id = 0;
   frames_find_run(recorder);

@@ -44,16 +44,10 @@ static inline uint64_t frames_below_top_call(const struct recorder *recorder) {
 
 /* The first frame of the run below the one that begins at `first`, or 0.
  *
- * A signal handler that switches fibers can let two hooks overlap, so neither this nor `run` is
- * taken on trust: the tree may then be wrong, but nothing loops. */
+ * A signal handler can leave a hook half done, so neither this nor `run` is taken on trust. */
 static inline uint64_t frames_outer_run(const struct recorder *recorder, uint64_t first) {
   uint64_t outer = recorder->frames[first].outer_run;
   return outer < first ? outer : 0;
-}
-
-static inline void frames_check_top(struct recorder *recorder) {
-  if (recorder->top < recorder->frames)
-    recorder->top = recorder->frames;
 }
 
 void frames_find_run(struct recorder *recorder);

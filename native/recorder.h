@@ -35,7 +35,8 @@ struct frame {
   uint32_t saved_registers; /* at a tail call with a target */
 };
 
-/* The gate is closed while a hook works, and then holds that hook's stack pointer. */
+/* The gate is closed while a hook works, and then holds that hook's stack pointer. It is tested and
+ * closed in one step, or a signal handler that switches fibers could let two hooks in. */
 enum gate { GATE_FORKED, GATE_OPEN };
 
 #define STACK_CACHE 8
@@ -99,6 +100,7 @@ struct recorder {
 
   struct parked_fibers *parked;
   uint64_t suspended;
+  uint64_t first_replayed; /* while the queue is played back, the depth of its first frame */
   struct event *deferred;
   uintptr_t own_low, own_high; /* a part of the thread's stack that is known to be mapped */
   struct {

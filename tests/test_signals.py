@@ -139,6 +139,7 @@ def test_pre_emptive_fibers_run_to_their_end(bench, handler):
     )
     report = bench.profile(program, roots=["outer"])
     assert report.root["invocations"] == 1
+    assert report["open_calls"] == []
     assert report.warns("switched to another fiber")
 
 

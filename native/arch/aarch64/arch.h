@@ -79,6 +79,13 @@ static inline uintptr_t arch_argument(const struct registers *registers, int num
   return registers->general[number];
 }
 
+static inline bool arch_replace(uintptr_t *word, uintptr_t expected, uintptr_t wanted) {
+  uintptr_t *written = word;
+  /* Relaxed: it pairs only with this thread's signal handlers. */
+  return __atomic_compare_exchange_n(written, &expected, wanted, false, __ATOMIC_RELAXED,
+                                     __ATOMIC_RELAXED);
+}
+
 static inline const uint8_t *arch_thread_pointer(void) { return __builtin_thread_pointer(); }
 
 static inline uint32_t arch_saved_registers(const struct registers *registers) {

@@ -74,6 +74,17 @@ static inline uintptr_t arch_argument(const struct registers *registers, int num
   return registers->general[number == 0 ? 7 : number == 1 ? 6 : 2];
 }
 
+/* Compares and swaps in one instruction: atomic against this thread's signal handlers alone. */
+static inline bool arch_replace(uintptr_t *word, uintptr_t expected, uintptr_t wanted) {
+  bool equal = false;
+  uintptr_t *written = word;
+  __asm__ volatile("cmpxchg %3, %1"
+                   : "=@ccz"(equal), "+m"(*written), "+a"(expected)
+                   : "r"(wanted)
+                   : "memory");
+  return equal;
+}
+
 static inline const uint8_t *arch_thread_pointer(void) {
   const uint8_t *thread;
   __asm__("mov %%fs:0, %0" : "=r"(thread));

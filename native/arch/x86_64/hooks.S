@@ -139,10 +139,16 @@ hooks_start:
         ret
         end_function hook_point
 
-/* Opens the gate, whose address is in rdx, and leaves the hook. */
-        .macro  finish catch_up, saved:vararg
-        movq    $ASM_GATE_OPEN, (%rdx)
-        cmpl    $0, RECORDER_DEFERRED_COUNT(%rdi)
+/* Sets ZF if the gate was open, as arch_replace does. Clobbers rax. */
+        .macro  close_gate gate
+        mov     $ASM_GATE_OPEN, %eax
+        cmpxchg %rsp, (%\gate)
+        .endm
+
+/* Opens the gate, and leaves the hook. */
+        .macro  finish catch_up, gate, recorder, saved:vararg
+        movq    $ASM_GATE_OPEN, (%\gate)
+        cmpl    $0, RECORDER_DEFERRED_COUNT(%\recorder)
         .cfi_remember_state
         restore \saved
         jne     \catch_up
@@ -175,7 +181,7 @@ hooks_start:
 
 /* Ends the entry hook; then, out of line, adds the node to the invocation's list. */
         .macro  finish_entry
-        finish  catch_up_called, rsi, rdx, rcx, rdi
+        finish  catch_up_called, rdx, rdi, rsi, rdx, rcx, rdi
 2:      mov     RECORDER_TOUCHED(%rdi), %rax
         mov     %rax, NODE_NEXT_TOUCHED(%rcx)
         mov     %rcx, RECORDER_TOUCHED(%rdi)
@@ -257,14 +263,13 @@ hooks_start:
         .endif
         mov     RECORDER_TOP(%rdi), %rsi
         mov     RECORDER_GATE(%rdi), %rdx
-        mov     FRAME_NODE(%rsi), %rcx
-        cmpq    $ASM_GATE_OPEN, (%rdx)
+        mov     %rax, %rcx
+        close_gate rdx
+        mov     %rcx, %rax
         jne     .Lslow\@
-        mov     %rsp, (%rdx)
         cmp     RECORDER_TOP(%rdi), %rsi /* a signal handler may have moved the frames meanwhile */
         jne     .Lgive_up\@
-        cmp     FRAME_NODE(%rsi), %rcx
-        jne     .Lgive_up\@
+        mov     FRAME_NODE(%rsi), %rcx
         .ifc    \slow, hook_root_entry_slow
         cmpq    $0, FRAME_CFA(%rsi)
         je      .Lgive_up\@
@@ -374,40 +379,33 @@ hooks_start:
         .macro  exit_hook name, adaptive, cfa, slow, catch_up
         function \name, \cfa
         save    rcx, rdx
-        .if     \adaptive
         mov     %rax, %rdx
         mov     RECORDER_GATE(%rdx), %rcx
-        mov     RECORDER_TOP(%rdx), %rax
-        cmpq    $ASM_GATE_OPEN, (%rcx)
+        close_gate rcx
         jne     7f
+        .if     \adaptive
+        mov     RECORDER_TOP(%rdx), %rax
         lea     16 + \cfa(%rsp), %rcx
         cmp     FRAME_CFA(%rax), %rcx
-        jne     7f
+        jne     5f
         cmp     FRAME_CFA - FRAME_BYTES(%rax), %rcx
         je      5f
         cmpq    $0, FRAME_STACK(%rax)
-        jne     7f
+        jne     5f
         mov     FRAME_NODE(%rax), %rcx
         cmpq    $ASM_OPEN_UNTIMED, NODE_OPENED(%rcx)
         jne     5f
-        /* An untimed call is closed by one instruction, so the gate can stay open. */
+        sub     $FRAME_BYTES, %rax
+        mov     %rax, RECORDER_TOP(%rdx)
         movq    $0, NODE_OPENED(%rcx)
-        subq    $FRAME_BYTES, RECORDER_TOP(%rdx)
-        .cfi_remember_state
-        restore rdx, rcx, rax
-        ret
-        .cfi_restore_state
-        .else
-        mov     %rax, %rdx
+        mov     RECORDER_GATE(%rdx), %rcx
+        finish  \catch_up, rcx, rdx, rdx, rcx
         .endif
 
 5:      save    rsi, rdi
         mov     %rdx, %rdi
         lea     32 + \cfa(%rsp), %rax
         mov     RECORDER_GATE(%rdi), %rdx
-        cmpq    $ASM_GATE_OPEN, (%rdx)
-        jne     9f
-        mov     %rsp, (%rdx)
         mov     RECORDER_TOP(%rdi), %rsi
         cmp     FRAME_CFA(%rsi), %rax
         jne     8f
@@ -448,13 +446,13 @@ hooks_start:
         lea     32 + \cfa(%rsp), %rax
         cmp     FRAME_CFA(%rsi), %rax
         je      1b
-        finish  \catch_up, rdi, rsi, rdx, rcx
+        finish  \catch_up, rdx, rdi, rdi, rsi, rdx, rcx
 
 2:      mov     %rsi, RECORDER_TOP(%rdi)
         movq    $0, NODE_OPENED(%rcx)
         jmp     4b
 8:      movq    $ASM_GATE_OPEN, (%rdx)
-9:      restore rdi, rsi
+        restore rdi, rsi
 7:      restore rdx, rcx
         jmp     \slow
         end_function \name
