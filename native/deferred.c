@@ -58,9 +58,13 @@ enum hook_fate deferred_fate_of_hook(struct recorder *recorder, uintptr_t hook,
     return stack < hook || is_on_alternate_stack(cursor.cfa) ? HOOK_INTERRUPTED : HOOK_ABANDONED;
   }
   /* The handler has gone elsewhere. Only if that is the hook's own stack can it not come back. */
-  bool hook_on_it = before.stack ? stack == before.stack && before.holds_hook : walk.complete;
-  return hook_on_it || (hook >= cursor.cfa - NEAR_BYTES && hook < stack) ? HOOK_ABANDONED
-                                                                         : HOOK_SET_ASIDE;
+  uintptr_t low = cursor.cfa;
+  if (walk.complete && recorder->own_low && recorder->own_low < low)
+    low = recorder->own_low;
+  bool hook_on_it =
+      (stack == before.stack && before.holds_hook) || (hook >= low - NEAR_BYTES && hook < stack);
+  return hook_on_it || (!before.stack && is_on_alternate_stack(hook)) ? HOOK_ABANDONED
+                                                                      : HOOK_SET_ASIDE;
 }
 
 void deferred_drop(const struct event *event) {
