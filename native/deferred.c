@@ -47,10 +47,14 @@ static struct whereabouts locate(const struct recorder *recorder, uintptr_t hook
 enum hook_fate deferred_fate_of_hook(struct recorder *recorder, uintptr_t hook,
                                      struct cursor cursor) {
   struct walk walk = walk_from(recorder, cursor);
+  bool in_large_frame = false; /* which may hold a fiber's stack */
   while (!walk.signal_frames && walk_step(&walk))
-    continue;
+    in_large_frame |=
+        hook >= walk.inner_cfa && hook < walk.at.cfa && walk.at.cfa - walk.inner_cfa >= NEAR_BYTES;
   if (walk.signal_frames)
     return HOOK_INTERRUPTED;
+  if (in_large_frame)
+    return HOOK_SET_ASIDE;
   uintptr_t stack = walk.at.cfa;
   struct whereabouts before = locate(recorder, hook);
   if (!walk.complete && stack != before.stack && !walk_ended_on_fiber(&walk)) {

@@ -143,6 +143,51 @@ def test_pre_emptive_fibers_run_to_their_end(bench, handler):
     assert report.warns("switched to another fiber")
 
 
+@pytest.mark.parametrize("handler", ["FN", "NO_SLEDS"])
+@pytest.mark.parametrize("stack", ["malloc(BYTES)", "in_main[i]"])
+def test_pre_emptive_fibers_that_each_call_the_root(bench, stack, handler):
+    program = bench.build(
+        f"""{BUSY}
+        enum {{ FIBERS = 4, BYTES = 1 << 16 }};
+        static ucontext_t contexts[FIBERS];
+        static volatile bool worked;
+        static long slice = 50, running;
+        FN void deep(int levels) {{ levels ? deep(levels - 1) : leaf(); worked = true; }}
+        FN void outer() {{ for (int i = 0; i < 50; i++) deep(turns % 100); GO_ON; }}
+        FN void other() {{
+          sigset_t none = {{}};
+          sigprocmask(SIG_SETMASK, &none, 0);
+          for (;;) outer();
+        }}
+        HANDLER void handler(int) {{
+          slice = worked ? slice * 7 / 8 + 6 : slice < 10000 ? slice * 2 : slice;
+          turns = turns + worked;
+          worked = false;
+          long from = running;
+          running = (running + 1) % FIBERS;
+          after(slice, handler);
+          swapcontext(&contexts[from], &contexts[running]);
+        }}
+        int main() {{
+          char in_main[FIBERS][BYTES];
+          for (int i = 1; i < FIBERS; i++) {{
+            getcontext(&contexts[i]);
+            contexts[i].uc_stack = {{{stack}, 0, BYTES}};
+            sigaddset(&contexts[i].uc_sigmask, SIGALRM);
+            makecontext(&contexts[i], other, 0);
+          }}
+          after(50, handler);
+          while (turns < TURNS) outer();
+          signal(SIGALRM, SIG_IGN);
+        }}""",
+        "-DTURNS=5000",
+        f"-DHANDLER={handler}",
+    )
+    report = bench.profile(program, roots=["outer"])
+    assert [root["name"] for root in report["roots"]] == ["outer"]
+    assert report.warns("switched to another fiber")
+
+
 def test_the_time_of_a_handler_is_never_taken_for_the_runtimes(bench):
     program = bench.build(
         f"""{BUSY}
