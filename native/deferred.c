@@ -30,13 +30,13 @@ struct whereabouts {
 /* Handlers' frames may be another fiber's, so they count only if they follow on that stack. */
 static struct whereabouts locate(const struct recorder *recorder, uintptr_t hook) {
   const struct frame *frames = NULL, *frame = NULL;
-  while (frames != recorder->frames) { /* the gate is not ours, so they may move meanwhile */
+  do { /* the gate is not ours, so they may move meanwhile */
     frames = recorder->frames;
     SIGNAL_FENCE();
     uint64_t replayed = recorder->first_replayed;
     frame = replayed ? frames + replayed - 1 : recorder->top;
     SIGNAL_FENCE();
-  }
+  } while (frames != recorder->frames);
   bool near = lies_under(frame, hook, NEAR_BYTES);
   for (; frame > frames && (!frame->stack.id || frame->stack.kind == STACK_SIGNAL); frame--)
     if (near && frame->stack.id && !lies_under(frame - 1, frame->cfa, HANDLER_BYTES))
