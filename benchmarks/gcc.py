@@ -3,7 +3,6 @@
 import statistics
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 from benchmarks import results, tools
 from benchmarks.results import Target
@@ -22,10 +21,6 @@ PLAIN = Tool("no sleds", ["g++"])
 UNLINKED = Tool("without --link", ["g++", *_flags()])
 DORMANT = Tool("sleds off", [*UNLINKED.flags, *_flags("--link")])
 RECORDING = tools.deepprof(flags=DORMANT.flags)
-
-
-def _ratios(own: list[Any], reference: list[Any]) -> list[float]:
-    return [one["seconds"] / other["seconds"] for one, other in zip(own, reference, strict=True)]
 
 
 def _calls(workload: Workload, tool: Tool) -> int:
@@ -49,14 +44,16 @@ def _program(workload: Workload) -> Iterator[Target]:
     plain, dormant, own, clang, xray = in_turn(
         _ROUNDS, *(partial(attempt, workload, tool) for tool in chosen)
     )
-    pairs = zip(_ratios(own, plain), _ratios(xray, clang), strict=True)
+    pairs = zip(tools.ratios(own, plain), tools.ratios(xray, clang), strict=True)
     slowdowns = [with_gcc / with_clang for with_gcc, with_clang in pairs]
     what = f"{workload.name}: slowdown when recorded, against XRay's"
     yield Target(what, statistics.median(slowdowns), _MOST)
     yield results.error_of_median(slowdowns)
     calls = _calls(workload, RECORDING) / _calls(workload, tools.ADAPTIVE)
     yield Target("calls left after inlining, against clang's", calls)
-    yield Target("dormant, against a plain gcc build", statistics.median(_ratios(dormant, plain)))
+    yield Target(
+        "dormant, against a plain gcc build", statistics.median(tools.ratios(dormant, plain))
+    )
 
 
 def _require_equal_counts() -> None:

@@ -21,9 +21,7 @@ def _rounds(tool: Tool) -> int:
 
 
 def _median_ratio(results: list[Any], references: list[Any]) -> float:
-    """The machine's speed drifts, so each run is compared with the reference of its own round."""
-    pairs = zip(results, references, strict=True)
-    return statistics.median(result["seconds"] / plain["seconds"] for result, plain in pairs)
+    return statistics.median(tools.ratios(results, references))
 
 
 def slowdowns(

@@ -125,6 +125,12 @@ def in_turn(rounds: int, *runs: Callable[[], dict[str, Any] | None]) -> list[lis
     return results
 
 
+def ratios(results: list[Any], references: list[Any]) -> list[float]:
+    """The machine's speed drifts, so each run is compared with the reference of its own round."""
+    pairs = zip(results, references, strict=True)
+    return [result["seconds"] / reference["seconds"] for result, reference in pairs]
+
+
 def best_of(rounds: int, *runs: Callable[[], dict[str, Any] | None]) -> list[dict[str, Any] | None]:
     """Keeps the least of every figure: in a tight loop, noise only ever adds time."""
     results = in_turn(rounds, *runs)

@@ -102,38 +102,46 @@ def test_a_handler_that_forks(bench):
     assert (report.calls["handler"] >= 60, report.paths["outer;in_child"]) == (True, 60_000)
 
 
+PRE_EMPTIVE = f"""{BUSY}
+static ucontext_t contexts[FIBERS];
+static volatile bool worked;
+static long slice = 50, running;
+HANDLER void handler(int) {{
+  // On a slow machine a short slice is over before the fiber has reached any hook.
+  slice = worked ? slice * 7 / 8 + 6 : slice < 10000 ? slice * 2 : slice;
+  turns = turns + worked;
+  worked = false;
+  long from = running;
+  running = (running + 1) % FIBERS;
+  after(slice, handler);
+  swapcontext(&contexts[from], &contexts[running]);
+}}
+FN void work();
+FN void other() {{
+  sigset_t none = {{}};
+  sigprocmask(SIG_SETMASK, &none, 0);
+  for (;;) work();
+}}
+NO_SLEDS void make_fiber(int number, void *stack, size_t bytes) {{
+  getcontext(&contexts[number]);
+  contexts[number].uc_stack = {{stack, 0, bytes}};
+  // swapcontext sets the mask before it switches stacks.
+  sigaddset(&contexts[number].uc_sigmask, SIGALRM);
+  makecontext(&contexts[number], other, 0);
+}}
+"""
+
+
 @pytest.mark.parametrize("handler", ["FN", "NO_SLEDS"])
 def test_pre_emptive_fibers_run_to_their_end(bench, handler):
     program = bench.build(
-        f"""{BUSY}
-        static ucontext_t contexts[2];
-        static volatile bool worked;
-        static long slice = 50, running;
+        f"""{PRE_EMPTIVE}
         FN void step() {{ leaf(); worked = true; }}
         FN void first() {{ while (turns < TURNS) step(); }}
-        FN void other() {{
-          sigset_t none = {{}};
-          sigprocmask(SIG_SETMASK, &none, 0);
-          for (;;) step();
-        }}
-        HANDLER void handler(int) {{
-          // On a slow machine a short slice is over before the fiber has reached any hook.
-          slice = worked ? slice * 7 / 8 + 6 : slice < 10000 ? slice * 2 : slice;
-          turns = turns + worked;
-          worked = false;
-          running = !running;
-          after(slice, handler);
-          swapcontext(&contexts[!running], &contexts[running]);
-        }}
         FN void outer() {{ after(50, handler); first(); signal(SIGALRM, SIG_IGN); GO_ON; }}
-        int main() {{
-          getcontext(&contexts[1]);
-          contexts[1].uc_stack = {{malloc(1 << 18), 0, 1 << 18}};
-          // swapcontext sets the mask before it switches stacks.
-          sigaddset(&contexts[1].uc_sigmask, SIGALRM);
-          makecontext(&contexts[1], other, 0);
-          outer();
-        }}""",
+        int main() {{ make_fiber(1, malloc(1 << 18), 1 << 18); outer(); }}""",
+        "-DFIBERS=2",
+        "-Dwork=step",
         "-DTURNS=5000",
         f"-DHANDLER={handler}",
     )
@@ -147,39 +155,19 @@ def test_pre_emptive_fibers_run_to_their_end(bench, handler):
 @pytest.mark.parametrize("stack", ["malloc(BYTES)", "in_main[i]"])
 def test_pre_emptive_fibers_that_each_call_the_root(bench, stack, handler):
     program = bench.build(
-        f"""{BUSY}
-        enum {{ FIBERS = 4, BYTES = 1 << 16 }};
-        static ucontext_t contexts[FIBERS];
-        static volatile bool worked;
-        static long slice = 50, running;
+        f"""{PRE_EMPTIVE}
+        enum {{ BYTES = 1 << 16 }};
         FN void deep(int levels) {{ levels ? deep(levels - 1) : leaf(); worked = true; }}
         FN void outer() {{ for (int i = 0; i < 50; i++) deep(turns % 100); GO_ON; }}
-        FN void other() {{
-          sigset_t none = {{}};
-          sigprocmask(SIG_SETMASK, &none, 0);
-          for (;;) outer();
-        }}
-        HANDLER void handler(int) {{
-          slice = worked ? slice * 7 / 8 + 6 : slice < 10000 ? slice * 2 : slice;
-          turns = turns + worked;
-          worked = false;
-          long from = running;
-          running = (running + 1) % FIBERS;
-          after(slice, handler);
-          swapcontext(&contexts[from], &contexts[running]);
-        }}
         int main() {{
           char in_main[FIBERS][BYTES];
-          for (int i = 1; i < FIBERS; i++) {{
-            getcontext(&contexts[i]);
-            contexts[i].uc_stack = {{{stack}, 0, BYTES}};
-            sigaddset(&contexts[i].uc_sigmask, SIGALRM);
-            makecontext(&contexts[i], other, 0);
-          }}
+          for (int i = 1; i < FIBERS; i++) make_fiber(i, {stack}, BYTES);
           after(50, handler);
           while (turns < TURNS) outer();
           signal(SIGALRM, SIG_IGN);
         }}""",
+        "-DFIBERS=4",
+        "-Dwork=outer",
         "-DTURNS=5000",
         f"-DHANDLER={handler}",
     )
