@@ -8,8 +8,9 @@ from pathlib import Path
 
 from benchmarks import sources
 from benchmarks.workshop import DEEPPROF, SLEDS, TOP, clang, compile_program, run
-from deepprof.analysis.diff import Diff, diff
-from deepprof.profile import file, model
+from deepprof.analysis.diff.comparison import Diff, diff
+from deepprof.model import file
+from deepprof.model import profile as model
 
 _ROUNDS, _PLANT_EVERY, _LIMIT = 6, 3, 0.1
 _FACTORS = ("1.3", "1.5", "2")

@@ -15,8 +15,9 @@ from harness import TESTS, installed
 
 from deepprof.api.profile import Profile
 from deepprof.export.protobuf import field
-from deepprof.profile import model, tree
-from deepprof.profile.model import NODE, Costs, Function, Keep, Run, Tables, table
+from deepprof.model import profile as model
+from deepprof.model import tree
+from deepprof.model.profile import NODE, Costs, Function, Keep, Run, Tables, table
 
 FLAMEGRAPH = "/usr/share/perl5/Devel/NYTProf/flamegraph.pl"
 

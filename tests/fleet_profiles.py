@@ -8,9 +8,10 @@ import strategies
 from harness import TOP
 from hypothesis import strategies as st
 
-from deepprof.profile import model, tree
-from deepprof.profile.merge import added
-from deepprof.profile.model import Costs, Function, Keep, ModuleInfo, Process, Profile, Run, table
+from deepprof.model import profile as model
+from deepprof.model import tree
+from deepprof.model.merge import added
+from deepprof.model.profile import Costs, Function, Keep, ModuleInfo, Process, Profile, Run, table
 
 RUN = Run(["./app"], "host", "2026-01-02T03:04:05+00:00", 10**9, 5, "ended", "c", Keep(), Costs())
 _WARNINGS = ["plain", "two\n  lines", "1 child still running", "1,200 children still running"]

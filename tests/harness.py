@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from deepprof.profile.file import load
+from deepprof.model.file import load
 from deepprof.report.as_json import write_json
 
 TOP = Path(__file__).resolve().parent.parent

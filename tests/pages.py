@@ -5,8 +5,9 @@ import contextlib
 import numpy as np
 
 from deepprof.api.profile import Profile
-from deepprof.profile import histogram, model, tree
-from deepprof.profile.model import table
+from deepprof.model import histogram, tree
+from deepprof.model import profile as model
+from deepprof.model.profile import table
 
 
 def made_up(parent, function, names, *, own_ns=1000, text="made up"):

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from fleet_profiles import flat
 
-from deepprof.profile.instrumentation import Hit, Instrumentation, Point, Stack, Symbol
-from deepprof.profile.model import Tables
+from deepprof.model.instrumentation import Hit, Instrumentation, Point, Stack, Symbol
+from deepprof.model.profile import Tables
 
 HELD = Instrumentation(
     [Symbol(1, "_Z1fi", "f(int)", "/bin/p"), Symbol(2, "g", "g", "/bin/p")],

@@ -3,9 +3,9 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from deepprof.profile import tree
-from deepprof.profile.merge import merge
-from deepprof.profile.model import (
+from deepprof.model import tree
+from deepprof.model.merge import merge
+from deepprof.model.profile import (
     BUCKET,
     CALL,
     CELL,

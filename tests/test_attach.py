@@ -12,9 +12,9 @@ from example_server import start_example_server
 from harness import DEEPPROF, PROFILE, eventually, installed
 
 import deepprof
-from deepprof.record import denials
-from deepprof.record.layout import RUNTIME_PATH
-from deepprof.record.target import Target
+from deepprof.record.process import denials
+from deepprof.record.process.target import Target
+from deepprof.record.shared.layout import RUNTIME_PATH
 
 # Yama would keep deepprof out, since it is not the program's parent.
 START = """
@@ -107,9 +107,9 @@ def test_it_can_be_repeated_with_other_roots_and_leaks_nothing(bench, server):
 
 ROUNDS = """
 import sys
-from deepprof.profile.model import Costs
+from deepprof.model.profile import Costs
 from deepprof.record import attach
-from deepprof.record.options import Options
+from deepprof.record.shared.options import Options
 
 attach.calibrate = lambda clock: Costs()  # it would take most of the time
 for number in range(int(sys.argv[2])):

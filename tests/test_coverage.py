@@ -10,8 +10,8 @@ from harness import DEEPPROF, PROFILE, SLEDS, eventually, installed
 
 from deepprof.binary.module import Module
 from deepprof.errors import DeepprofError
-from deepprof.profile.coverage import HIT, NEVER_RUN, NOT_COUNTED, NOT_PROBED
-from deepprof.profile.file import load
+from deepprof.model.coverage import HIT, NEVER_RUN, NOT_COUNTED, NOT_PROBED
+from deepprof.model.file import load
 from deepprof.record.coverage.scope import Scope
 
 STOCK = {"compiler": "g++", "sleds": ()}

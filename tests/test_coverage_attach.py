@@ -5,8 +5,8 @@ from pathlib import Path
 
 from harness import DEEPPROF, eventually
 
-from deepprof.profile.coverage import HIT, NEVER_RUN, NOT_PROBED
-from deepprof.record.layout import RUNTIME_PATH
+from deepprof.model.coverage import HIT, NEVER_RUN, NOT_PROBED
+from deepprof.record.shared.layout import RUNTIME_PATH
 
 SERVER = """
 #include <sys/epoll.h>

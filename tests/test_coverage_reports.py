@@ -11,8 +11,9 @@ from pages import opened
 
 import deepprof
 from deepprof.analysis.coverage.summary import percent
-from deepprof.profile import file, model
-from deepprof.profile.coverage import NOT_COUNTED, Coverage, Covered
+from deepprof.model import file
+from deepprof.model import profile as model
+from deepprof.model.coverage import NOT_COUNTED, Coverage, Covered
 from deepprof.report.coverage import show_report
 from deepprof.report.screen import Screen
 

@@ -11,12 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from strategies import KEEP, profiles
 
-from deepprof.analysis.diff import diff
+from deepprof.analysis.diff.comparison import diff
 from deepprof.analysis.views import narrowed
 from deepprof.binary.names import demangle
 from deepprof.errors import DeepprofError
-from deepprof.profile import correction, file, histogram, model, tree
-from deepprof.profile.merge import by_node_and
+from deepprof.model import correction, file, histogram, tree
+from deepprof.model import profile as model
+from deepprof.model.merge import by_node_and
 from deepprof.report.diff import show_diff
 from deepprof.report.screen import Screen
 

@@ -12,8 +12,8 @@ from deepprof.binary.module import Module
 from deepprof.binary.program import Program
 from deepprof.binary.sleds import parse_map
 from deepprof.errors import DeepprofError
-from deepprof.record.planning import Wishes, as_plan, planned_sleds
-from deepprof.record.selection import Selection
+from deepprof.record.plan.module_plan import Wishes, as_plan, planned_sleds
+from deepprof.record.plan.selection import Selection
 from deepprof.report.symbols import symbol_rows
 
 sleds = st.tuples(st.integers(1, 2**40), st.integers(0, 999), st.integers(0, 5), st.integers(0, 2))

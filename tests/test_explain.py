@@ -11,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from strategies import profiles
 
-from deepprof.analysis.explain import explain
-from deepprof.analysis.explanation import Kind, Verdict
-from deepprof.profile import file, histogram
-from deepprof.profile.merge import merge
-from deepprof.profile.model import BUCKET, CELL, NODE, WAIT, Function, Keep, Tables, table
+from deepprof.analysis.explain.causes import explain
+from deepprof.analysis.explain.findings import Kind, Verdict
+from deepprof.model import file, histogram
+from deepprof.model.merge import merge
+from deepprof.model.profile import BUCKET, CELL, NODE, WAIT, Function, Keep, Tables, table
 
 # Each planted cause adds most of a second, which is far more than a busy machine's noise.
 PLANTED = """

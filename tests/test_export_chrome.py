@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from strategies import paths_of
 
 from deepprof.errors import DeepprofError
-from deepprof.profile.file import load
-from deepprof.profile.model import CALL, SWITCH, TIMELINE, Process, each_timeline, table
+from deepprof.model.file import load
+from deepprof.model.profile import CALL, SWITCH, TIMELINE, Process, each_timeline, table
 
 SLEEPERS = """
 #include <pthread.h>

@@ -18,7 +18,7 @@ from strategies import node_tables, paths_of
 from deepprof.analysis.summary import function_totals, measures
 from deepprof.errors import DeepprofError
 from deepprof.export import stacks
-from deepprof.profile.model import Function, ModuleInfo, Process, Tables
+from deepprof.model.profile import Function, ModuleInfo, Process, Tables
 
 GAP = "(frames left out past depth {})"
 

@@ -10,7 +10,7 @@ from fleet_profiles import code_in
 from harness import PROFILE, TOP
 
 import deepprof
-from deepprof.profile import file
+from deepprof.model import file
 
 HOSTS = ("one", "two", "three")
 

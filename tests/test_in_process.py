@@ -10,8 +10,8 @@ from harness import SLEDS, clang, eventually
 
 import deepprof
 from deepprof.api.keywords import options_of
-from deepprof.profile.model import Keep
-from deepprof.record.options import Options
+from deepprof.model.profile import Keep
+from deepprof.record.shared.options import Options
 
 # Declared here, so that Python's headers need not be installed. It is the stable ABI.
 EXTENSION = """

@@ -16,7 +16,7 @@ from harness import DEEPPROF, PROFILE, eventually, installed
 from deepprof.binary import source_lines
 from deepprof.instrument.feed import BURST
 from deepprof.instrument.trace_log import MOST_HITS
-from deepprof.profile.file import load
+from deepprof.model.file import load
 
 # Yama would keep deepprof out, since it is not the program's parent.
 WELCOME = """

@@ -4,8 +4,8 @@ import sys
 
 RUN = """
 import os, sys
-from deepprof.profile.model import Keep
-from deepprof.record.options import Limits, Options
+from deepprof.model.profile import Keep
+from deepprof.record.shared.options import Limits, Options
 from deepprof.record.run import run
 options = Options(["root"], "profile.deepprof", limits=Limits({}), keep=Keep({}))
 sys.exit(run(["./program"], options, os.environb, print).status)

@@ -12,10 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from strategies import paths_of
 
-from deepprof.analysis import fleet
+from deepprof.analysis.merge import profiles as merging
 from deepprof.errors import DeepprofError
-from deepprof.profile import file, model
-from deepprof.profile.model import Costs, Keep, Kept, ModuleInfo, Process, Tables, table
+from deepprof.model import file
+from deepprof.model import profile as model
+from deepprof.model.profile import Costs, Keep, Kept, ModuleInfo, Process, Tables, table
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +28,7 @@ def merged(tmp_path_factory):
         paths = [str(folder / f"{number}") for number in range(len(profiles))]
         for profile, path in zip(profiles, paths, strict=True):
             file.save(profile, path)
-        file.save(fleet.merge_files(paths), str(folder / "all"))
+        file.save(merging.merge_files(paths), str(folder / "all"))
         merge.bytes = (folder / "all").read_bytes()
         return file.load(str(folder / "all"))
 
@@ -67,7 +68,7 @@ def test_it_is_exact_and_any_order_or_grouping_gives_the_same_bytes(merged, host
 
     shuffled = [parts[index] for index in order]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fleet, "_BATCH_BYTES", 1)
+        patch.setattr(merging, "_BATCH_BYTES", 1)
         merged(*shuffled[cut:], merged(*shuffled[:cut]))
     assert merged.bytes == at_once
 
@@ -183,12 +184,12 @@ def test_memory_does_not_grow_with_the_number_of_files(tmp_path, monkeypatch):
     paths = [str(tmp_path / f"{number}") for number in range(100)]
     for path in paths:
         file.save(replace(profile, run=replace(profile.run, host=path), tables=tables), path)
-    monkeypatch.setattr(fleet, "_BATCH_BYTES", 1 << 20)
+    monkeypatch.setattr(merging, "_BATCH_BYTES", 1 << 20)
 
     def peak(count):
         tracemalloc.start()
         try:
-            assert fleet.merge_files(paths[:count]).tables.nodes["calls"] == [count]
+            assert merging.merge_files(paths[:count]).tables.nodes["calls"] == [count]
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
@@ -200,7 +201,7 @@ def test_a_file_that_changes_between_its_readings_is_named(monkeypatch):
     saves = iter([flat("root()"), flat("root()"), flat("root()", "f()")])
     monkeypatch.setattr(file, "load", lambda path: next(saves))
     with pytest.raises(DeepprofError, match="live changed while"):
-        fleet.merge_files(["live"])
+        merging.merge_files(["live"])
 
 
 def test_the_command_on_real_runs(bench):

@@ -5,7 +5,7 @@ import re
 
 from harness import TESTS, TOP, clang
 
-from deepprof.record.layout import RUNTIME_PATH
+from deepprof.record.shared.layout import RUNTIME_PATH
 
 NATIVE = TOP / "native"
 

@@ -10,15 +10,15 @@ from harness import eventually
 import deepprof
 from deepprof.binary.matching import find
 from deepprof.binary.patterns import Pattern
-from deepprof.profile.model import Costs
-from deepprof.record.channel import open_channel
-from deepprof.record.clock import Clock
-from deepprof.record.control import controlling
-from deepprof.record.options import Options
-from deepprof.record.probes import Handler, Probe
+from deepprof.model.profile import Costs
+from deepprof.record.plan.selection import Selection
+from deepprof.record.process.control import controlling
+from deepprof.record.process.target import Target
 from deepprof.record.recording import Recording
-from deepprof.record.selection import Selection
-from deepprof.record.target import Target
+from deepprof.record.shared.channel import open_channel
+from deepprof.record.shared.clock import Clock
+from deepprof.record.shared.options import Options
+from deepprof.record.shared.point_specs import Handler, Probe
 
 PROGRAM = """
 #include <sys/prctl.h>

@@ -14,8 +14,8 @@ from strategies import damage, damaged, profiles
 
 from deepprof.errors import DeepprofError
 from deepprof.export import speedscope
-from deepprof.profile import file
-from deepprof.profile.model import NODE, Tables, table
+from deepprof.model import file
+from deepprof.model.profile import NODE, Tables, table
 from deepprof.report import as_json, call_tree, terminal
 from deepprof.report.screen import Screen
 

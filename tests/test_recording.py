@@ -7,8 +7,8 @@ import pytest
 from harness import PROFILE
 from test_cases import check_case
 
-from deepprof.profile import histogram
-from deepprof.profile.file import load
+from deepprof.model import histogram
+from deepprof.model.file import load
 
 CHAIN = """
 LEAF(leaf)

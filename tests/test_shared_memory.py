@@ -9,15 +9,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from strategies import damage, damaged
 
-from deepprof.profile.model import Costs
-from deepprof.profile.validation import check_tables
-from deepprof.record.channel import CHANNEL_VARIABLE, open_channel
-from deepprof.record.clock import Clock
-from deepprof.record.collector import Collector
-from deepprof.record.layout import RUNTIME_PATH
-from deepprof.record.options import Options
-from deepprof.record.plans import PlanServer
-from deepprof.record.selection import Selection
+from deepprof.model.profile import Costs
+from deepprof.model.validation import check_tables
+from deepprof.record.collect.collector import Collector
+from deepprof.record.plan.selection import Selection
+from deepprof.record.plan.server import PlanServer
+from deepprof.record.shared.channel import CHANNEL_VARIABLE, open_channel
+from deepprof.record.shared.clock import Clock
+from deepprof.record.shared.layout import RUNTIME_PATH
+from deepprof.record.shared.options import Options
 
 COSTS = Costs(30.0, 12.0, 8.0, 30.0)
 OPTIONS = Options(["root"], "")

@@ -16,7 +16,7 @@ from playwright.sync_api import sync_playwright
 from test_speedscope import SPEEDSCOPE, time_by_path
 
 import deepprof
-from deepprof.profile.model import CALL, EVENT, EventKind
+from deepprof.model.profile import CALL, EVENT, EventKind
 
 TAG = "<b>q'1"
 EVENTS = [

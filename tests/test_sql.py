@@ -17,12 +17,12 @@ from hypothesis import given, settings
 from strategies import paths_of
 
 import deepprof
-from deepprof.analysis.sql import run_query
-from deepprof.analysis.sql_schema import TABLES
+from deepprof.analysis.sql.query import run_query
+from deepprof.analysis.sql.schema import TABLES
 from deepprof.errors import DeepprofError
 from deepprof.export import parquet
-from deepprof.profile import file
-from deepprof.profile.model import Tables
+from deepprof.model import file
+from deepprof.model.profile import Tables
 from deepprof.report.query_json import write_result
 from deepprof.report.query_table import show_result
 from deepprof.report.screen import Screen

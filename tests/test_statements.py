@@ -16,7 +16,7 @@ from deepprof.instrument.completion import StatementCompleter
 from deepprof.instrument.parser import parse, parse_arguments
 from deepprof.instrument.scripts import Script
 from deepprof.instrument.statements import Add, Flush, Remove, Select, Source
-from deepprof.record.probes import Handler
+from deepprof.record.shared.point_specs import Handler
 
 LOG, SLEEP, PROFILE = Handler.LOG, Handler.SLEEP, Handler.PROFILE
 IDS = "SELECT id FROM system.instrumentation WHERE (handler = ')')"

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 from point_profiles import HELD, with_points
 
-from deepprof.analysis.sql import run_query
-from deepprof.profile.instrumentation import Instrumentation, Symbol
+from deepprof.analysis.sql.query import run_query
+from deepprof.model.instrumentation import Instrumentation, Symbol
 
 
 def rows(query, *profiles):

@@ -12,8 +12,8 @@ import deepprof
 
 RUN = """
 import os, sys
-from deepprof.profile.model import Keep
-from deepprof.record.options import Options
+from deepprof.model.profile import Keep
+from deepprof.record.shared.options import Options
 from deepprof.record.run import run
 options = Options(["root"], "profile.deepprof", keep=Keep(all=True), tag=sys.argv[1])
 sys.exit(run(sys.argv[2:], options, os.environb, print).status)

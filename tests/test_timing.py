@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from deepprof.record.hook_samples import HookSamples
+from deepprof.record.kernel.hook_samples import HookSamples
 
 HOT = """
 static volatile long stall_at = -1;

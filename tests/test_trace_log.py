@@ -13,9 +13,8 @@ from point_profiles import HELD, with_points
 from test_export_chrome import NAMES, PARENTS, with_timelines
 
 import deepprof
-from deepprof.analysis import fleet_points
-from deepprof.profile import file
-from deepprof.profile.instrumentation import Hit
+from deepprof.model import file
+from deepprof.model.instrumentation import Hit
 
 TIMES = st.integers(0, 12)
 
@@ -153,7 +152,7 @@ def test_merging_is_exact_and_bounded_in_any_order(tmp_path_factory, runs, order
     for number, profile in enumerate(profiles):
         file.save(profile, str(folder / str(number)))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fleet_points, "MOST_HITS", most)
+        patch.setattr("deepprof.analysis.merge.points.MOST_HITS", most)
         whole, grouped = merged(0, 1, 2), merged(order[0], merged(*order[1:]))
     assert (folder / str(whole)).read_bytes() == (folder / str(grouped)).read_bytes()
 

@@ -11,8 +11,8 @@ from strategies import KEEP, node_tables, paths_of, tables
 
 from deepprof.analysis.recursion import fold_recursion
 from deepprof.analysis.summary import function_totals
-from deepprof.profile import histogram, kernels, tree
-from deepprof.profile.merge import merge, restrict
+from deepprof.model import histogram, kernels, tree
+from deepprof.model.merge import merge, restrict
 
 
 def sums(parts, name, column, key=None):
@@ -122,7 +122,7 @@ def test_percentiles_are_good_to_half_a_percent(durations, share):
 
 
 def test_the_runtime_uses_the_file_formats_buckets():
-    from deepprof.record.layout import runtime
+    from deepprof.record.shared.layout import runtime
 
     ours = (histogram.BUCKET_BITS, histogram.BAND_BUCKETS, histogram.BANDS)
     assert ours == (runtime.DP_BUCKET_BITS, runtime.DP_BAND_BUCKETS, runtime.DP_BANDS)

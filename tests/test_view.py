@@ -14,11 +14,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pages import made_up, opened
 
-from deepprof.analysis.bands import Bands
+from deepprof.analysis.explain.bands import Bands
 from deepprof.analysis.summary import function_totals
 from deepprof.api.profile import Profile, load
 from deepprof.export.html import folding, timelines
-from deepprof.profile import model, tree
+from deepprof.model import profile as model
+from deepprof.model import tree
 
 NO_SCREEN = {"DISPLAY": "", "WAYLAND_DISPLAY": "", "BROWSER": ""}
 PROGRAM = """

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import deepprof
-from deepprof.profile.model import table
-from deepprof.record.layout import runtime, struct
-from deepprof.record.placing import Marks, place
-from deepprof.record.switches import ABSENCE
+from deepprof.model.profile import table
+from deepprof.record.collect.absences import Marks, place
+from deepprof.record.kernel.switches import ABSENCE
+from deepprof.record.shared.layout import runtime, struct
 
 MS = 1_000_000
 CPU = max(os.sched_getaffinity(0))

@@ -1,5 +1,8 @@
 """The errors that a user is meant to read."""
 
+CANNOT_RUN, NOT_FOUND = 126, 127
+"""The statuses that a shell gives."""
+
 
 class DeepprofError(Exception):
     """Names a cause on its first line, and the next step on the lines after."""

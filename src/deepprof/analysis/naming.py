@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from deepprof.binary.names import ANONYMOUS
-from deepprof.profile.model import Function
+from deepprof.model.profile import Function
 
 
 def short_name(function: Function) -> str:

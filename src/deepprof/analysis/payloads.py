@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from deepprof.profile.model import LONGEST_PAYLOAD, EventKind, Table, Tables, payload_of
+from deepprof.model.profile import LONGEST_PAYLOAD, EventKind, Table, Tables, payload_of
 
 KINDS = [kind.name.lower() for kind in EventKind]
 _BINARY = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from deepprof.profile import tree
-from deepprof.profile.model import NODE, Table, table
+from deepprof.model import tree
+from deepprof.model.profile import NODE, Table, table
 
 _SHORTEST_FOLDED = 4
 _LONG_CYCLE = 6

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from deepprof.profile import histogram, tree
-from deepprof.profile.correction import band_overheads, true_ns
-from deepprof.profile.model import Function, Profile, Table, invocation_counts, table
+from deepprof.model import histogram, tree
+from deepprof.model.correction import band_overheads, true_ns
+from deepprof.model.profile import Function, Profile, Table, invocation_counts, table
 
 MEASURES = (
     "calls",

@@ -9,9 +9,9 @@ from deepprof.binary.matching import near_names
 from deepprof.binary.names import Name, demangle
 from deepprof.binary.patterns import Pattern
 from deepprof.errors import DeepprofError
-from deepprof.profile import tree
-from deepprof.profile.merge import restrict
-from deepprof.profile.model import Function, Profile
+from deepprof.model import tree
+from deepprof.model.merge import restrict
+from deepprof.model.profile import Function, Profile
 from deepprof.text import listing
 
 

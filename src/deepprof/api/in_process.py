@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING, Any, Unpack
 from deepprof.api.keywords import Keywords, options_of
 from deepprof.api.profile import Profile
 from deepprof.errors import DeepprofError
-from deepprof.record.options import Options
-from deepprof.record.own_control import start_control_thread
+from deepprof.record.process.own_control import start_control_thread
+from deepprof.record.shared.options import Options
 
 _IMPORT_FIRST = "a root's extension must be built with sleds, and imported before the block"
 _in_use: dict[int, threading.Lock] = {}

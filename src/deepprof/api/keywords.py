@@ -6,8 +6,8 @@ from fractions import Fraction
 from typing import Any, TypedDict
 
 from deepprof.errors import DeepprofError
-from deepprof.profile.model import Keep
-from deepprof.record.options import Options
+from deepprof.model.profile import Keep
+from deepprof.record.shared.options import Options
 from deepprof.text import parse_duration
 
 _MOST = {"depth": 2**31 - 1, "count": 10**15}

@@ -8,15 +8,16 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from deepprof.analysis.coverage.summary import FunctionCoverage, functions_of
-from deepprof.analysis.explain import explain
-from deepprof.analysis.explanation import Explanation
+from deepprof.analysis.explain.causes import explain
+from deepprof.analysis.explain.findings import Explanation
 from deepprof.api import formats, views
 from deepprof.errors import DeepprofError
-from deepprof.profile import atomic, correction, file, model
+from deepprof.model import atomic, correction, file
+from deepprof.model import profile as model
 
 if TYPE_CHECKING:
     from deepprof.analysis.coverage.diff import CoverageDiff
-    from deepprof.analysis.diff import Diff
+    from deepprof.analysis.diff.comparison import Diff
 
 Path = str | os.PathLike[str]
 
@@ -76,7 +77,7 @@ class Profile:
 
     def diff(self, new: "Profile | Path") -> "Diff":
         """What changed from this profile to `new`."""
-        from deepprof.analysis.diff import diff
+        from deepprof.analysis.diff.comparison import diff
 
         other = new if isinstance(new, Profile) else load(new)
         if self.data.coverage or other.data.coverage:
@@ -138,7 +139,7 @@ def load(path: Path) -> Profile:
 
 def merge(paths: Iterable[Path]) -> Profile:
     """The files are read one at a time, and their order does not matter."""
-    from deepprof.analysis.fleet import merge_files
+    from deepprof.analysis.merge.profiles import merge_files
 
     several = [paths] if isinstance(paths, str | os.PathLike) else paths
     return Profile(merge_files([_text_of(path) for path in several]))
@@ -146,7 +147,7 @@ def merge(paths: Iterable[Path]) -> Profile:
 
 def sql(query: str, *profiles: Profile | Path) -> list[dict[str, Any]]:
     """The rows of a query over the tables of all these profiles."""
-    from deepprof.analysis.sql import run_query
+    from deepprof.analysis.sql.query import run_query
 
     opened = (item if isinstance(item, Profile) else load(item) for item in profiles)
     return run_query(query, ((profile.path, profile.data) for profile in opened)).records()

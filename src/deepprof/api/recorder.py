@@ -12,7 +12,7 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from deepprof.errors import DeepprofError
-from deepprof.record.signals import STOPPING
+from deepprof.record.process.signals import STOPPING
 
 _POLL_SECONDS = 0.05
 

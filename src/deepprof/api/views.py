@@ -8,7 +8,8 @@ import numpy as np
 
 from deepprof.analysis import payloads
 from deepprof.analysis.summary import measures, root_summaries
-from deepprof.profile import model, tree
+from deepprof.model import profile as model
+from deepprof.model import tree
 from deepprof.text import decoded
 
 

@@ -22,7 +22,7 @@ def execute(arguments: argparse.Namespace) -> int:
         raise DeepprofError("that would record nothing", "give --duration or --count more than 0")
 
     from deepprof.record.attach import attach
-    from deepprof.record.target import find_pid
+    from deepprof.record.process.target import find_pid
 
     options = options_of(arguments, follow_children=False, count=arguments.count)
     with showing_progress() as progress:

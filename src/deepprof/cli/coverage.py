@@ -36,19 +36,19 @@ def execute(arguments: argparse.Namespace) -> int:
 
     gc.set_threshold(1_000_000)  # several records are made for each function, and none is garbage
     from deepprof.record.coverage.scope import Scope
-    from deepprof.record.options import Options
+    from deepprof.record.shared.options import Options
 
     scope = Scope(arguments.only, arguments.module, arguments.counts)
     children = not arguments.no_children
     options = Options([], arguments.output, follow_children=children, coverage=True)
     if arguments.process is None:
         from deepprof.record.coverage.launched import cover_command
-        from deepprof.record.launch import original_environment
+        from deepprof.record.process.launch import original_environment
 
         outcome = cover_command(command_of(arguments), scope, options, original_environment(), say)
     else:
         from deepprof.record.coverage.attached import cover_process
-        from deepprof.record.target import find_pid
+        from deepprof.record.process.target import find_pid
 
         outcome = cover_process(
             find_pid(arguments.process), scope, options, arguments.duration, say

@@ -22,7 +22,7 @@ def execute(arguments: argparse.Namespace) -> int:
     import orjson
 
     from deepprof.api.profile import load
-    from deepprof.report.explanation import show_explanation
+    from deepprof.report.explain import show_explanation
     from deepprof.report.screen import Screen
 
     profile = load(arguments.file)

@@ -31,7 +31,7 @@ def _flags(arguments: argparse.Namespace) -> str:
         raise DeepprofError("gcc leaves exit sleds only on x86-64", "build with clang or rustc")
     if not (arguments.include or arguments.preload or arguments.link or arguments.static):
         return compile_flags(arguments.compiler)
-    from deepprof.record.shipping import shipped
+    from deepprof.record.shared.shipping import shipped
 
     if arguments.include:
         return f"-I{os.path.dirname(shipped('include/deepprof.h'))}"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from deepprof.cli.arguments import say
 
 if TYPE_CHECKING:
-    from deepprof.profile.model import Profile
+    from deepprof.model.profile import Profile
 
 _FAILED_GATE = 1
 

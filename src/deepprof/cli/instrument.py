@@ -37,7 +37,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from deepprof.instrument.parser import parse_arguments
     from deepprof.instrument.scripts import Script
     from deepprof.instrument.session import Session
-    from deepprof.record.target import find_pid
+    from deepprof.record.process.target import find_pid
 
     first, path = parse_arguments(arguments.statements), arguments.file
     if path is None and not first and not os.isatty(0):

@@ -15,9 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from deepprof.analysis.fleet_warnings import about_repeats
+    from deepprof.analysis.merge.warnings import about_repeats
     from deepprof.api.profile import merge
-    from deepprof.profile import atomic, file
+    from deepprof.model import atomic, file
 
     output = arguments.output
     atomic.check_writable(output)

@@ -66,7 +66,7 @@ def execute(arguments: argparse.Namespace) -> int:
     import orjson
 
     from deepprof.record import trials
-    from deepprof.record.launch import original_environment
+    from deepprof.record.process.launch import original_environment
     from deepprof.report import overhead
     from deepprof.report.screen import Screen
 

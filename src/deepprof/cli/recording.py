@@ -20,8 +20,8 @@ from deepprof.cli.arguments import (
 )
 
 if TYPE_CHECKING:
-    from deepprof.record.options import Options
     from deepprof.record.run import Outcome
+    from deepprof.record.shared.options import Options
 
 _MOST_KEPT = 100_000
 
@@ -53,8 +53,8 @@ def add_recording(parser: argparse.ArgumentParser, needs_root: bool = True) -> N
 def options_of(
     arguments: argparse.Namespace, follow_children: bool, count: int | None = None
 ) -> "Options":
-    from deepprof.profile.model import Keep
-    from deepprof.record.options import Options
+    from deepprof.model.profile import Keep
+    from deepprof.record.shared.options import Options
 
     return Options(
         roots=arguments.root or [],

@@ -9,7 +9,7 @@ from deepprof.cli.gates import add_gate, gate_status
 from deepprof.errors import DeepprofError
 
 if TYPE_CHECKING:
-    from deepprof.profile.model import Profile
+    from deepprof.model.profile import Profile
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,8 +49,8 @@ def _report_coverage(profile: "Profile", arguments: argparse.Namespace) -> int:
 
 def execute(arguments: argparse.Namespace) -> int:
     from deepprof.analysis.views import functions_named, narrowed
-    from deepprof.profile.correction import uncorrected
-    from deepprof.profile.file import load
+    from deepprof.model.correction import uncorrected
+    from deepprof.model.file import load
     from deepprof.report import as_json, call_tree, terminal
     from deepprof.report.screen import Screen
 

@@ -50,7 +50,7 @@ def execute(arguments: argparse.Namespace) -> int:
         )
     command = command_of(arguments)
 
-    from deepprof.record.launch import original_environment
+    from deepprof.record.process.launch import original_environment
     from deepprof.record.run import run
 
     options = options_of(arguments, follow_children=not arguments.no_children)

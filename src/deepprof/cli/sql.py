@@ -27,8 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from deepprof.analysis.sql import run_query
-    from deepprof.profile.file import load
+    from deepprof.analysis.sql.query import run_query
+    from deepprof.model.file import load
     from deepprof.report.query_json import write_result
     from deepprof.report.query_table import show_result
     from deepprof.report.screen import Screen

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _default_output(file: str) -> str:
     import tempfile
 
-    from deepprof.profile.atomic import check_writable
+    from deepprof.model.atomic import check_writable
 
     beside = file.removesuffix(".deepprof") + SUFFIXES["html"]
     try:

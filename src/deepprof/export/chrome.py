@@ -14,13 +14,13 @@ from deepprof import __version__
 from deepprof.analysis.naming import distinct_names
 from deepprof.analysis.payloads import events_by_timeline
 from deepprof.errors import DeepprofError
-from deepprof.export import marks
+from deepprof.export import annotations
 from deepprof.export.nesting import Event, Nesting
 from deepprof.export.streaming import batched, require_calls
 from deepprof.export.tracks import Track, tracks
 from deepprof.export.weaving import Step, woven
-from deepprof.profile.model import Kept, Profile, Table
-from deepprof.profile.start_time import started_ns
+from deepprof.model.profile import Kept, Profile, Table
+from deepprof.model.start_time import started_ns
 from deepprof.text import decoded
 
 # Perfetto drops a slice that is nested over 512 deep, and then ends the wrong one.
@@ -106,13 +106,15 @@ class _Threads:
 
     def steps(self, track: Track, origin: int) -> Iterator[Step]:
         tables, starts, free_from = self._profile.tables, {}, 0
-        marked = list(marks.of_hits(self._profile.instrumentation, track.hits, origin))
+        marked = list(annotations.of_hits(self._profile.instrumentation, track.hits, origin))
         for index in track.timelines:
             timeline = tables.timelines[index]
             start = starts[index] = max(origin + int(timeline["start_ns"]), free_from)
             free_from = start + int(timeline["duration_ns"])
             marked += [
-                marks.of_event(event, self._names[tables.nodes["function"][event["node"]]], start)
+                annotations.of_event(
+                    event, self._names[tables.nodes["function"][event["node"]]], start
+                )
                 for event in self._events[index]
             ]
         return woven(lambda: self._calls(starts), marked) if marked else self._calls(starts)

@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from deepprof.export.stacks import Stacks
 from deepprof.export.streaming import batched
-from deepprof.profile.model import Profile
+from deepprof.model.profile import Profile
 
 # flamegraph.pl takes a line that ends in two numbers for a comparison of two profiles.
 _BEFORE_LAST_NUMBER = re.compile(r"\s(?=[\d.]+$)")

@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from deepprof.analysis.coverage.summary import FunctionCoverage, functions_of
 from deepprof.errors import DeepprofError
-from deepprof.profile.model import Profile
+from deepprof.model.profile import Profile
 from deepprof.text import counted, printable
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from deepprof.export.streaming import rows
-from deepprof.profile import tree
-from deepprof.profile.correction import true_ns
-from deepprof.profile.model import Profile
+from deepprof.model import tree
+from deepprof.model.correction import true_ns
+from deepprof.model.profile import Profile
 
 Event = tuple[bool, int, int]
 """Whether it opens a call, the call's function, and nanoseconds from the start of the root."""

@@ -10,11 +10,11 @@ from typing import BinaryIO
 import duckdb
 import orjson
 
-from deepprof.analysis.database import Database
-from deepprof.analysis.sql_schema import COVERAGE_TABLES, TABLES
+from deepprof.analysis.sql.database import Database
+from deepprof.analysis.sql.schema import COVERAGE_TABLES, TABLES
 from deepprof.errors import DeepprofError
-from deepprof.profile import atomic
-from deepprof.profile.model import Profile
+from deepprof.model import atomic
+from deepprof.model.profile import Profile
 
 
 def _tables(profile: Profile) -> Sequence[str]:

@@ -9,8 +9,8 @@ from typing import BinaryIO
 from deepprof.export.protobuf import field, message, varint
 from deepprof.export.stacks import Stacks
 from deepprof.export.streaming import batched
-from deepprof.profile.model import Profile, invocation_counts
-from deepprof.profile.start_time import started_ns
+from deepprof.model.profile import Profile, invocation_counts
+from deepprof.model.start_time import started_ns
 from deepprof.text import printable
 
 _GZIP = 16 + zlib.MAX_WBITS

@@ -17,7 +17,7 @@ from deepprof.analysis.payloads import label_of
 from deepprof.analysis.summary import root_summaries
 from deepprof.export.nesting import Event, Nesting
 from deepprof.export.streaming import batched, require_calls
-from deepprof.profile.model import Profile, kept_reasons
+from deepprof.model.profile import Profile, kept_reasons
 from deepprof.text import counted, decoded, duration, printable
 
 _SCHEMA = "https://www.speedscope.app/file-format-schema.json"

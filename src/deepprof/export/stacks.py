@@ -7,9 +7,9 @@ import numpy as np
 
 from deepprof.analysis.naming import distinct_names
 from deepprof.export.streaming import require_calls, rows
-from deepprof.profile import tree
-from deepprof.profile.correction import true_ns
-from deepprof.profile.model import Function, Profile
+from deepprof.model import tree
+from deepprof.model.correction import true_ns
+from deepprof.model.profile import Function, Profile
 from deepprof.text import printable
 
 _CUT_DEPTHS = (512, 256, 128, 64, 32)

@@ -6,7 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from deepprof.errors import DeepprofError
-from deepprof.profile.model import Profile
+from deepprof.model.profile import Profile
 
 _BATCH_ROWS = 20_000
 _BATCH_BYTES = 1 << 18

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepprof.profile.instrumentation import Hit
-from deepprof.profile.model import Profile
+from deepprof.model.instrumentation import Hit
+from deepprof.model.profile import Profile
 from deepprof.text import decoded
 
 _PAST_LINUX_IDS = 5_000_000

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from deepprof.export.marks import Mark
+from deepprof.export.annotations import Mark
 
 # Perfetto drops a slice that is nested over 512 deep, and then ends the wrong one.
 _DEEPEST = 510

@@ -15,7 +15,7 @@ from deepprof.binary.module import Module
 from deepprof.binary.patterns import Pattern
 from deepprof.binary.rust_names import rust_signature
 from deepprof.errors import DeepprofError
-from deepprof.profile.instrumentation import Symbol
+from deepprof.model.instrumentation import Symbol
 from deepprof.text import listing, printable
 
 # As XRay does for shared libraries, an id has the number of its module above these bits.

@@ -9,7 +9,7 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
 from deepprof.instrument.catalogue import Catalogue, occurs_outside_angles
-from deepprof.profile.instrumentation import Point
+from deepprof.model.instrumentation import Point
 from deepprof.text import printable
 
 _MOST_OFFERED = 200

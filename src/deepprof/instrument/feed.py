@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 
 from deepprof.instrument.stacks import Frames, Symboliser
-from deepprof.profile.instrumentation import Point, Stack
-from deepprof.record.probes import RawHit
+from deepprof.model.instrumentation import Point, Stack
+from deepprof.record.shared.point_specs import RawHit
 from deepprof.text import counted, decoded
 
 BURST, PER_SECOND = 100, 10

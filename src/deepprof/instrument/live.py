@@ -9,8 +9,8 @@ from deepprof.errors import DeepprofError
 from deepprof.instrument.scripts import Script
 from deepprof.instrument.session import Session
 from deepprof.record.attach import attached
-from deepprof.record.options import Options
 from deepprof.record.run import Outcome
+from deepprof.record.shared.options import Options
 
 Going = Callable[[], bool]
 """Whether the session should go on."""

@@ -6,7 +6,7 @@ from decimal import Decimal
 from deepprof.errors import DeepprofError
 from deepprof.instrument.statements import Add, Flush, Position, Remove, Select, Source, Statement
 from deepprof.instrument.tokens import Kind, Token, UnfinishedError, token_at
-from deepprof.record.probes import Handler
+from deepprof.record.shared.point_specs import Handler
 
 GRAMMAR = (
     "ADD 'name' LOG ENTRY|EXIT 'text'               [UNDER 'root'] [FOR QUERY 'id']",

@@ -6,7 +6,7 @@ from typing import TextIO
 
 from deepprof.errors import DeepprofError
 from deepprof.instrument.statements import Select
-from deepprof.profile.model import Profile
+from deepprof.model.profile import Profile
 from deepprof.report.screen import Screen
 from deepprof.text import printable
 
@@ -27,7 +27,7 @@ def check_syntax(select: Select) -> None:
 
 
 def show_rows(select: Select, profile: Profile, stream: TextIO, as_json: bool) -> None:
-    from deepprof.analysis.sql import run_query
+    from deepprof.analysis.sql.query import run_query
     from deepprof.report.query_json import write_result
     from deepprof.report.query_table import show_result
 
@@ -41,7 +41,7 @@ def show_rows(select: Select, profile: Profile, stream: TextIO, as_json: bool) -
 
 
 def selected_ids(select: Select, profile: Profile) -> list[int]:
-    from deepprof.analysis.sql import run_query
+    from deepprof.analysis.sql.query import run_query
 
     step = "write: REMOVE (SELECT id FROM system.instrumentation WHERE ...)"
     result = run_query(select.query, [(_LABEL, profile)])

@@ -8,10 +8,10 @@ from deepprof.binary.module import Module
 from deepprof.errors import DeepprofError
 from deepprof.instrument.catalogue import Catalogue, Function, is_exact, named
 from deepprof.instrument.statements import Add
-from deepprof.profile.instrumentation import Point
-from deepprof.record.points import MOST_POINTS
-from deepprof.record.probes import Handler, Probe
+from deepprof.model.instrumentation import Point
+from deepprof.record.collect.points import MOST_POINTS
 from deepprof.record.recording import Recording
+from deepprof.record.shared.point_specs import Handler, Probe
 from deepprof.text import listing, printable
 
 

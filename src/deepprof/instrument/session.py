@@ -14,11 +14,11 @@ from deepprof.instrument.stacks import Symboliser
 from deepprof.instrument.statements import Add, Remove, Select, Statement
 from deepprof.instrument.stopping import Stopping
 from deepprof.instrument.trace_log import TraceLog
-from deepprof.profile.instrumentation import Instrumentation, Point
-from deepprof.profile.model import Profile
-from deepprof.record.probes import RawHit
+from deepprof.model.instrumentation import Instrumentation, Point
+from deepprof.model.profile import Profile
+from deepprof.record.plan.selection import Selection
 from deepprof.record.recording import Recording
-from deepprof.record.selection import Selection
+from deepprof.record.shared.point_specs import RawHit
 from deepprof.report.points import described
 from deepprof.text import counted, listing
 

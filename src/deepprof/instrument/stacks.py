@@ -12,7 +12,7 @@ from deepprof.binary.module import Module
 from deepprof.binary.names import demangle
 from deepprof.binary.source_lines import Scope, scopes_at
 from deepprof.errors import DeepprofError
-from deepprof.profile.instrumentation import Stack
+from deepprof.model.instrumentation import Stack
 from deepprof.text import printable
 
 Frame = tuple[Module | None, int]

@@ -7,7 +7,7 @@ from rich.cells import cell_len
 
 from deepprof.binary.families import Ability
 from deepprof.errors import DeepprofError
-from deepprof.record.probes import Handler
+from deepprof.record.shared.point_specs import Handler
 from deepprof.text import printable
 
 _CONTEXT = 60

@@ -5,7 +5,7 @@ import signal
 from collections.abc import Iterator
 from types import FrameType
 
-from deepprof.record.signals import STOPPING
+from deepprof.record.process.signals import STOPPING
 
 
 class Stopping:

@@ -5,9 +5,9 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 
 from deepprof.instrument.stacks import Frames, Symboliser
-from deepprof.profile.instrumentation import Hit, Stack
-from deepprof.record.points import Points
-from deepprof.record.probes import RawHit
+from deepprof.model.instrumentation import Hit, Stack
+from deepprof.record.collect.points import Points
+from deepprof.record.shared.point_specs import RawHit
 from deepprof.text import decoded
 
 MOST_HITS = 50_000

@@ -11,19 +11,19 @@ from dataclasses import dataclass
 
 from deepprof.binary import diagnosis
 from deepprof.errors import DeepprofError
-from deepprof.profile import atomic
+from deepprof.model import atomic
 from deepprof.record.autosave import Autosave
 from deepprof.record.calibration import calibrate
-from deepprof.record.channel import open_channel
-from deepprof.record.clock import Clock
-from deepprof.record.control import Control, GoneError, controlling
 from deepprof.record.instrumenter import Instrumenter
-from deepprof.record.options import Options
+from deepprof.record.plan.selection import Selection
+from deepprof.record.process.control import Control, GoneError, controlling
+from deepprof.record.process.signals import STOPPING
+from deepprof.record.process.target import Target
 from deepprof.record.recording import Ending, Recording
 from deepprof.record.run import Outcome
-from deepprof.record.selection import Selection
-from deepprof.record.signals import STOPPING
-from deepprof.record.target import Target
+from deepprof.record.shared.channel import open_channel
+from deepprof.record.shared.clock import Clock
+from deepprof.record.shared.options import Options
 
 DETACHED = "was left running"
 _POLL_SECONDS = 0.02

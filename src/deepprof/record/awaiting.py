@@ -7,10 +7,10 @@ import threading
 import time
 from collections.abc import Callable
 
-from deepprof.record.channel import Channel
-from deepprof.record.clock import Clock
-from deepprof.record.collector import Collector
-from deepprof.record.signals import FORWARDED, STOPPING, Relay
+from deepprof.record.collect.collector import Collector
+from deepprof.record.process.signals import FORWARDED, STOPPING, Relay
+from deepprof.record.shared.channel import Channel
+from deepprof.record.shared.clock import Clock
 
 AWAITED = FORWARDED | {signal.SIGCHLD}
 # How long a child that was forked as the program ended gets to turn into one with a root.

@@ -5,15 +5,15 @@ import subprocess
 
 import numpy as np
 
-from deepprof.profile import tree
-from deepprof.profile.model import Costs, Keep, Profile
-from deepprof.record.channel import open_channel
-from deepprof.record.clock import Clock
-from deepprof.record.launch import preloading
-from deepprof.record.options import Options
+from deepprof.model import tree
+from deepprof.model.profile import Costs, Keep, Profile
+from deepprof.record.plan.selection import Selection
+from deepprof.record.process.launch import preloading
 from deepprof.record.recording import Recording
-from deepprof.record.selection import Selection
-from deepprof.record.shipping import shipped
+from deepprof.record.shared.channel import open_channel
+from deepprof.record.shared.clock import Clock
+from deepprof.record.shared.options import Options
+from deepprof.record.shared.shipping import shipped
 
 _KINDS = ("bare", "counted", "timed", "empty")
 _OPTIONS = Options(

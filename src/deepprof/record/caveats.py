@@ -12,14 +12,14 @@ from deepprof.binary.families import Ability, Family
 from deepprof.binary.finding.x86_events import FIRST_SOUND_CLANG, is_event
 from deepprof.binary.module import Module
 from deepprof.binary.sites import EVENTS
-from deepprof.profile import tree
-from deepprof.profile.correction import true_ns
-from deepprof.profile.model import Tables
-from deepprof.record.decode import PAST_DEPTH, PAST_PATHS, hidden_calls_of
-from deepprof.record.functions import FunctionTable
-from deepprof.record.layout import runtime
-from deepprof.record.options import Options
-from deepprof.record.selection import Choice, Selection
+from deepprof.model import tree
+from deepprof.model.correction import true_ns
+from deepprof.model.profile import Tables
+from deepprof.record.collect.decode import PAST_DEPTH, PAST_PATHS, hidden_calls_of
+from deepprof.record.collect.functions import FunctionTable
+from deepprof.record.plan.selection import Choice, Selection
+from deepprof.record.shared.layout import runtime
+from deepprof.record.shared.options import Options
 from deepprof.text import counted
 
 NEVER_STARTED = (

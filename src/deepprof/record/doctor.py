@@ -14,13 +14,13 @@ from deepprof.binary.module import Module
 from deepprof.binary.program import Program
 from deepprof.binary.symbols import START_UP
 from deepprof.errors import DeepprofError
-from deepprof.profile.model import Costs
-from deepprof.record.channel import open_channel
-from deepprof.record.clock import Clock
-from deepprof.record.layout import RUNTIME_PATH, ffi, libc
-from deepprof.record.options import Options
-from deepprof.record.selection import Choice, Selection
-from deepprof.record.switches import NO_SWITCHES, Switches
+from deepprof.model.profile import Costs
+from deepprof.record.kernel.switches import NO_SWITCHES, Switches
+from deepprof.record.plan.selection import Choice, Selection
+from deepprof.record.shared.channel import open_channel
+from deepprof.record.shared.clock import Clock
+from deepprof.record.shared.layout import RUNTIME_PATH, ffi, libc
+from deepprof.record.shared.options import Options
 from deepprof.text import counted
 
 _GOOD_SHARE = 0.8

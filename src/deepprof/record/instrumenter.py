@@ -4,8 +4,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Protocol
 
+from deepprof.record.plan.selection import Selection
 from deepprof.record.recording import Recording
-from deepprof.record.selection import Selection
 
 
 class Instrumenter(Protocol):

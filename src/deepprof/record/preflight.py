@@ -7,12 +7,10 @@ from collections.abc import Mapping
 from deepprof.binary import diagnosis
 from deepprof.binary.elf import NotElfError
 from deepprof.binary.program import Program
-from deepprof.errors import DeepprofError, LaunchError
-from deepprof.profile import atomic
+from deepprof.errors import CANNOT_RUN, NOT_FOUND, DeepprofError, LaunchError
+from deepprof.model import atomic
 from deepprof.record.instrumenter import Instrumenter
-from deepprof.record.selection import Selection
-
-CANNOT_RUN, NOT_FOUND = 126, 127
+from deepprof.record.plan.selection import Selection
 
 
 def find_executable(name: str, environment: Mapping[bytes, bytes]) -> str:

@@ -9,20 +9,20 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from deepprof.errors import DeepprofError
-from deepprof.profile import correction, file
-from deepprof.profile.instrumentation import Instrumentation
-from deepprof.profile.model import Costs, Profile, Run, Tables
+from deepprof.model import correction, file
+from deepprof.model.instrumentation import Instrumentation
+from deepprof.model.profile import Costs, Profile, Run, Tables
 from deepprof.record import caveats
-from deepprof.record.channel import Channel
-from deepprof.record.clock import Clock
-from deepprof.record.collector import Collector
-from deepprof.record.hook_samples import HookSamples
-from deepprof.record.options import Options
-from deepprof.record.plans import PlanServer
-from deepprof.record.points import Points
-from deepprof.record.selection import Selection
-from deepprof.record.switches import NO_SWITCHES, Switches
-from deepprof.record.waits import Waits
+from deepprof.record.collect.collector import Collector
+from deepprof.record.collect.points import Points
+from deepprof.record.collect.waits import Waits
+from deepprof.record.kernel.hook_samples import HookSamples
+from deepprof.record.kernel.switches import NO_SWITCHES, Switches
+from deepprof.record.plan.selection import Selection
+from deepprof.record.plan.server import PlanServer
+from deepprof.record.shared.channel import Channel
+from deepprof.record.shared.clock import Clock
+from deepprof.record.shared.options import Options
 from deepprof.text import printable
 
 # What a bystander pays for sleds that are on, as a share of what a recorded call does.

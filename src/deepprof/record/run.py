@@ -7,19 +7,19 @@ from dataclasses import dataclass, replace
 
 from deepprof.binary import diagnosis
 from deepprof.errors import DeepprofError
-from deepprof.profile.model import Profile
+from deepprof.model.profile import Profile
 from deepprof.record import preflight
 from deepprof.record.autosave import Autosave
 from deepprof.record.awaiting import AWAITED, await_descendants, await_program, ending_words
 from deepprof.record.calibration import calibrate
-from deepprof.record.channel import open_channel
-from deepprof.record.clock import Clock
 from deepprof.record.instrumenter import Instrumenter
-from deepprof.record.launch import allowing_asan, launch
-from deepprof.record.options import Options
+from deepprof.record.plan.selection import Selection
+from deepprof.record.process.launch import allowing_asan, launch
+from deepprof.record.process.signals import Relay
 from deepprof.record.recording import Ending, Recording
-from deepprof.record.selection import Selection
-from deepprof.record.signals import Relay
+from deepprof.record.shared.channel import open_channel
+from deepprof.record.shared.clock import Clock
+from deepprof.record.shared.options import Options
 from deepprof.text import printable
 
 

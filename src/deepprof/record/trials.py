@@ -15,8 +15,8 @@ from dataclasses import dataclass
 import psutil
 
 from deepprof.errors import DeepprofError
-from deepprof.profile.file import load
-from deepprof.profile.model import invocation_counts
+from deepprof.model.file import load
+from deepprof.model.profile import invocation_counts
 
 _REFUSALS = (125, 126, 127)
 _FIRST_LOOK_SECONDS, _LAST_LOOK_SECONDS = 0.002, 0.05

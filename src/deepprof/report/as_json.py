@@ -13,8 +13,8 @@ from deepprof.analysis.summary import (
     measures,
     root_summaries,
 )
-from deepprof.profile import histogram
-from deepprof.profile.model import Function, Profile, Table, kept_reasons
+from deepprof.model import histogram
+from deepprof.model.profile import Function, Profile, Table, kept_reasons
 from deepprof.report.measures import SORT_COLUMNS, is_mostly_overhead
 from deepprof.report.points import point_summaries
 from deepprof.text import decoded

@@ -9,8 +9,8 @@ import numpy as np
 from deepprof.analysis import summary
 from deepprof.analysis.naming import distinct_names, short_name
 from deepprof.analysis.recursion import fold_recursion, unfolded
-from deepprof.profile import tree
-from deepprof.profile.model import Profile
+from deepprof.model import tree
+from deepprof.model.profile import Profile
 from deepprof.report import measures
 from deepprof.report.screen import Piece, Screen
 from deepprof.text import counted

@@ -10,8 +10,8 @@ import orjson
 
 from deepprof.analysis.coverage import summary
 from deepprof.analysis.coverage.summary import FunctionCoverage, Grouping, percent
-from deepprof.profile.coverage import HIT, NEVER_RUN, NOT_PROBED
-from deepprof.profile.model import Profile
+from deepprof.model.coverage import HIT, NEVER_RUN, NOT_PROBED
+from deepprof.model.profile import Profile
 from deepprof.report.screen import Piece, Screen
 from deepprof.text import counted
 

@@ -3,7 +3,7 @@
 import itertools
 import os
 
-from deepprof.analysis.difference import Change, Changes, Diff, RootDiff, Verdict
+from deepprof.analysis.diff.findings import Change, Changes, Diff, RootDiff, Verdict
 from deepprof.report.screen import Piece, Screen
 from deepprof.text import counted, duration
 

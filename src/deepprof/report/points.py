@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from deepprof.profile.instrumentation import Instrumentation, Point
+from deepprof.model.instrumentation import Instrumentation, Point
 from deepprof.report.screen import Screen
 from deepprof.text import counted, duration
 

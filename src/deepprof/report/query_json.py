@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 
 import orjson
 
-from deepprof.analysis.sql import Result
+from deepprof.analysis.sql.query import Result
 
 
 def _exact(value: Any) -> Any:

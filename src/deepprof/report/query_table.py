@@ -7,7 +7,7 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from deepprof.analysis.sql import Result
+from deepprof.analysis.sql.query import Result
 from deepprof.report.query_json import as_json
 from deepprof.report.screen import Screen, shortened
 from deepprof.text import printable

@@ -7,7 +7,7 @@ import numpy as np
 
 from deepprof.analysis.naming import distinct_names, short_name
 from deepprof.analysis.summary import RootSummary, caller_totals, function_totals, root_summaries
-from deepprof.profile.model import Profile, Table
+from deepprof.model.profile import Profile, Table
 from deepprof.report import measures
 from deepprof.report.call_tree import SUMMARY, UNFOLDED, CallTree, Folding
 from deepprof.report.points import show_points

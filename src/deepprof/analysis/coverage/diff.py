@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from deepprof.analysis.coverage.identity import Identities
-from deepprof.analysis.coverage.merging import by_key
 from deepprof.analysis.coverage.summary import Totals, functions_of, totals
+from deepprof.analysis.merge.coverage import by_key
+from deepprof.analysis.merge.covered_functions import Identities
 from deepprof.errors import DeepprofError
-from deepprof.profile.coverage import HIT, NEVER_RUN, NOT_COUNTED, Covered
-from deepprof.profile.model import Profile
+from deepprof.model.coverage import HIT, NEVER_RUN, NOT_COUNTED, Covered
+from deepprof.model.profile import Profile
 from deepprof.text import counted
 
 ABSENT = "absent"

@@ -8,8 +8,8 @@ from typing import Literal
 
 from deepprof.binary.spelling import split_outside_brackets
 from deepprof.errors import DeepprofError
-from deepprof.profile.coverage import NOT_COUNTED, NOT_PROBED
-from deepprof.profile.model import Profile
+from deepprof.model.coverage import NOT_COUNTED, NOT_PROBED
+from deepprof.model.profile import Profile
 from deepprof.text import counted
 
 Grouping = Literal["module", "file", "namespace"]

@@ -6,7 +6,7 @@ from deepprof.export.html.assembly import COVERAGE, write_page
 from deepprof.export.html.contents import contents
 from deepprof.export.html.coverage import coverage_data
 from deepprof.export.html.packing import packed
-from deepprof.profile.model import Profile
+from deepprof.model.profile import Profile
 
 
 def write(profile: Profile, stream: BinaryIO) -> None:

@@ -44,8 +44,8 @@ COVERAGE = Page(
 )
 
 
-def _joined(names: Iterable[str]) -> str:
-    folder = resources.files("deepprof.export.html") / "page"
+def _joined(kind: str, names: Iterable[str]) -> str:
+    folder = resources.files("deepprof.export.html") / "page" / kind
     return "\n".join((folder / name).read_text("utf-8") for name in names)
 
 
@@ -55,13 +55,13 @@ def _allowed(source: str) -> str:
 
 def write_page(stream: BinaryIO, data: bytes, page: Page = TREES) -> None:
     """The data goes in as base64, so nothing from the profile is ever parsed as HTML."""
-    style, script = _joined(page.styles), _joined(page.scripts)
+    style, script = _joined("styles", page.styles), _joined("scripts", page.scripts)
     policy = (
         f"default-src 'none'; script-src {_allowed(script)}; style-src {_allowed(style)}; "
         "img-src data:; base-uri 'none'; form-action 'none'"
     )
     before, after = (
         Template(part).substitute(policy=policy, style=style, script=script).encode()
-        for part in _joined([page.template]).split("$data")
+        for part in _joined(".", [page.template]).split("$data")
     )
     stream.writelines((before, base64.b64encode(data), after))

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from deepprof.analysis.bands import Bands
-from deepprof.analysis.blame import SMALLEST_SHARE
-from deepprof.analysis.explain import explain
-from deepprof.analysis.explanation import Group, RootExplanation
+from deepprof.analysis.explain.bands import Bands
+from deepprof.analysis.explain.blame import SMALLEST_SHARE
+from deepprof.analysis.explain.causes import explain
+from deepprof.analysis.explain.findings import Group, RootExplanation
 from deepprof.analysis.naming import distinct_names, short_name
 from deepprof.analysis.summary import RootSummary, root_summaries
 from deepprof.export.html.packing import Columns
 from deepprof.export.html.paths import Paths
 from deepprof.export.html.timelines import timelines
-from deepprof.profile.model import Profile
+from deepprof.model.profile import Profile
 from deepprof.text import counted, duration, printable, to_the_second
 
 Facts = dict[str, Any]

@@ -6,7 +6,7 @@ import zlib
 import orjson
 
 from deepprof.analysis.coverage import summary
-from deepprof.profile.model import Profile
+from deepprof.model.profile import Profile
 from deepprof.text import counted, to_the_second
 
 _COLUMNS = ("name", "signature", "state", "reason", "namespace", "module", "file", "line")

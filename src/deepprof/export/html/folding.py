@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from deepprof.profile import histogram, tree
-from deepprof.profile.correction import true_ns
-from deepprof.profile.model import Tables
+from deepprof.model import histogram, tree
+from deepprof.model.correction import true_ns
+from deepprof.model.profile import Tables
 
 MOST_PATHS = 200_000
 MOST_CELLS = 3_000_000

@@ -7,9 +7,9 @@ import numpy as np
 from deepprof.analysis.summary import function_totals, measures
 from deepprof.export.html.folding import shown_paths
 from deepprof.export.html.packing import Columns
-from deepprof.profile import tree
-from deepprof.profile.correction import true_ns
-from deepprof.profile.model import Table, Tables
+from deepprof.model import tree
+from deepprof.model.correction import true_ns
+from deepprof.model.profile import Table, Tables
 
 
 def _marks(rows: Table) -> tree.Integers:

@@ -6,8 +6,8 @@ import numpy as np
 
 from deepprof.analysis.payloads import events_by_timeline, label_of
 from deepprof.export.html.packing import Columns
-from deepprof.profile import histogram, tree
-from deepprof.profile.model import Kept, Profile, Table, kept_reasons
+from deepprof.model import histogram, tree
+from deepprof.model.profile import Kept, Profile, Table, kept_reasons
 from deepprof.text import decoded, printable
 
 MOST_TIMELINES = 1_000

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from deepprof.binary.elf import Records
 from deepprof.binary.probes.machines import Machine
 from deepprof.binary.probes.placement import Placement
-from deepprof.record.layout import ffi, runtime, struct
+from deepprof.record.shared.layout import ffi, runtime, struct
 
 _WORD = 8
 _PAGE_COUNTERS = runtime.DP_PAGE // _WORD

@@ -11,20 +11,20 @@ from contextlib import ExitStack, closing, suppress
 import psutil
 
 from deepprof.errors import DeepprofError
-from deepprof.profile import atomic
-from deepprof.profile.model import Costs
+from deepprof.model import atomic
+from deepprof.model.profile import Costs
 from deepprof.record.attach import DETACHED
-from deepprof.record.channel import open_channel
-from deepprof.record.clock import Clock
-from deepprof.record.control import Control, GoneError, controlling
 from deepprof.record.coverage.pausing import put_in_stopped
 from deepprof.record.coverage.scope import Scope
 from deepprof.record.coverage.tally import Tally
-from deepprof.record.options import Options
+from deepprof.record.process.control import Control, GoneError, controlling
+from deepprof.record.process.signals import STOPPING
+from deepprof.record.process.target import Target
 from deepprof.record.recording import Ending
 from deepprof.record.run import Outcome
-from deepprof.record.signals import STOPPING
-from deepprof.record.target import Target
+from deepprof.record.shared.channel import open_channel
+from deepprof.record.shared.clock import Clock
+from deepprof.record.shared.options import Options
 from deepprof.text import counted, duration
 
 _POLL_SECONDS = 0.1

@@ -6,8 +6,8 @@ import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from deepprof.record.clock import Clock
-from deepprof.record.perf_rings import Event, Flag, Rings
+from deepprof.record.kernel.perf_rings import Event, Flag, Rings
+from deepprof.record.shared.clock import Clock
 
 NAME_BYTES = 15
 """The kernel keeps no more of a program's name."""

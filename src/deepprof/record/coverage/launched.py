@@ -10,20 +10,20 @@ from deepprof.binary import diagnosis
 from deepprof.binary.elf import NotElfError
 from deepprof.binary.program import Program
 from deepprof.errors import DeepprofError
-from deepprof.profile.model import Costs
+from deepprof.model.profile import Costs
 from deepprof.record import caveats, preflight
 from deepprof.record.awaiting import AWAITED, await_descendants, await_program, ending_words
-from deepprof.record.channel import open_channel
-from deepprof.record.clock import Clock
-from deepprof.record.collector import Collector
+from deepprof.record.collect.collector import Collector
 from deepprof.record.coverage.executions import Executions
 from deepprof.record.coverage.scope import Scope
 from deepprof.record.coverage.tally import Tally
-from deepprof.record.launch import allowing_asan, launch
-from deepprof.record.options import Options
+from deepprof.record.process.launch import allowing_asan, launch
+from deepprof.record.process.signals import Relay
 from deepprof.record.recording import Ending
 from deepprof.record.run import Outcome
-from deepprof.record.signals import Relay
+from deepprof.record.shared.channel import open_channel
+from deepprof.record.shared.clock import Clock
+from deepprof.record.shared.options import Options
 
 
 def _check(

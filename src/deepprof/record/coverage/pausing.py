@@ -13,9 +13,9 @@ import numpy as np
 
 from deepprof.binary.image import Addresses
 from deepprof.binary.probes.x86_decoding import JUMP_BYTES
-from deepprof.record import ptrace
 from deepprof.record.coverage.server import Probed
-from deepprof.record.target import Target
+from deepprof.record.process import ptrace
+from deepprof.record.process.target import Target
 
 _TRIES, _MOST_TRIES = 2, 30
 _DEEPEST_STACK = 8 << 20

@@ -10,10 +10,10 @@ from deepprof.binary.probes.machines import MACHINES
 from deepprof.binary.probes.placement import Placement, Wanted
 from deepprof.binary.probes.survey import survey
 from deepprof.errors import DeepprofError
-from deepprof.record.channel import Channel
 from deepprof.record.coverage.assembling import Assembled, assemble
 from deepprof.record.coverage.scope import Scope
-from deepprof.record.loading import ModuleServer
+from deepprof.record.plan.loading import ModuleServer
+from deepprof.record.shared.channel import Channel
 
 _GAP = "some process ran without its module's probes"
 _CHANGED = "its code in memory is not as in the file, as under a debugger"

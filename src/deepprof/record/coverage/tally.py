@@ -9,17 +9,17 @@ from contextlib import contextmanager
 
 from deepprof.binary.module import Module
 from deepprof.errors import DeepprofError
-from deepprof.profile import file
-from deepprof.profile.coverage import NOT_COUNTED, Coverage, Covered
-from deepprof.profile.model import Costs, Function, Keep, ModuleInfo, Profile, Run, Tables
+from deepprof.model import file
+from deepprof.model.coverage import NOT_COUNTED, Coverage, Covered
+from deepprof.model.profile import Costs, Function, Keep, ModuleInfo, Profile, Run, Tables
 from deepprof.record import caveats
 from deepprof.record.autosave import LARGEST_SHARE, SAVE_SECONDS
-from deepprof.record.channel import Channel
-from deepprof.record.clock import Clock
 from deepprof.record.coverage.executions import NAME_BYTES
 from deepprof.record.coverage.scope import Scope
 from deepprof.record.coverage.server import Designs, ProbeServer, Reading
 from deepprof.record.recording import STILL_RUNNING, Ending
+from deepprof.record.shared.channel import Channel
+from deepprof.record.shared.clock import Clock
 from deepprof.text import listing, printable
 
 _NEVER_ASKED = Reading(0, "the runtime never saw its module")

@@ -1,0 +1,81 @@
+"""Which paths are called more or less often, for each call of their caller, beyond chance."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from deepprof.analysis.diff.path_statistics import Floats, Marks, Sample, ratio, subtree_sums
+from deepprof.model import tree
+
+STANDARD_ERRORS = 3.5
+# A count that is not the same in every call may depend on timing, and so drift with the machine:
+# most of all that of a rare path, or of one that waits.
+_DRIFT, _RARE_DRIFT, _WAITING_DRIFT = 1.05, 1.5, 2.0
+_RARE, _POLLS = 0.1, 10
+# With fewer calls of the caller, a whole number of calls for each is no sign of a rule.
+_FEWEST_CALLERS = 5
+_LOG_UNIT = 2.0**-32
+
+
+class CountChanges(NamedTuple):
+    """For each path."""
+
+    differs: Marks
+    """Both sides have its caller, and they call it at different rates."""
+    certain: Marks
+    """And that is not chance."""
+    growth: Floats
+    """The factor by which the certain changes, at it and above it, multiply its calls.
+
+    For a path that only one side has, it is that of the nearest caller that both have.
+    """
+
+
+def _call_ns(parent: tree.Integers, side: Sample, own_ns: Floats, at: tree.Integers) -> Floats:
+    """A call of each path in `at`, with all under it."""
+    return ratio(subtree_sums(parent, own_ns * side.calls)[at], side.calls[at])
+
+
+def _beyond_chance(old: Sample, new: Sample, at: tree.Integers, callers: tree.Integers) -> Marks:
+    """Poisson's test, widened for calls that come in clumps."""
+    before, after = old.calls[callers], new.calls[callers]
+    pooled = (old.calls[at] + new.calls[at]) / (before + after)
+    clump = np.maximum.reduce(
+        [s.calls[at] * (s.clumping[at] - s.clumping[callers]) for s in (old, new)], initial=1
+    )
+    variance = pooled * clump * (1 / before + 1 / after)
+    gap = new.calls[at] / after - old.calls[at] / before
+    return np.asarray(gap**2 > STANDARD_ERRORS**2 * variance)
+
+
+def _certain(parent: tree.Integers, old: Sample, new: Sample, at: tree.Integers) -> Marks:
+    callers, both = parent[at], np.concatenate([at, parent[at]])
+    before, after = (side.calls[at] / side.calls[callers] for side in (old, new))
+    low, high = np.minimum(before, after), np.maximum(before, after)
+    (old_ns, old_caller_ns), (new_ns, new_caller_ns) = (
+        np.split(_call_ns(parent, side, side.own_ns + side.hooks_ns, both), 2)
+        for side in (old, new)
+    )
+    blocked_ns = sum(_call_ns(parent, side, side.blocked_ns, at) for side in (old, new))
+    drift = np.where(low < _RARE, _RARE_DRIFT, _DRIFT)
+    drift[2 * blocked_ns > old_ns + new_ns] = _WAITING_DRIFT
+
+    whole = (before % 1 == 0) & (after % 1 == 0)
+    enough = np.minimum(old.calls[callers], new.calls[callers]) >= _FEWEST_CALLERS
+    clear = (whole & (high >= _RARE_DRIFT * low)) | _beyond_chance(old, new, at, callers)
+    # A loop that polls until a deadline makes more calls on a faster machine, in the same time.
+    expected = (after - before) * old_ns
+    fills_time = (low >= _POLLS) & (2 * np.abs(new_caller_ns - old_caller_ns) < np.abs(expected))
+    return np.asarray((whole & enough) | (clear & (high > drift * low) & ~fills_time))
+
+
+def count_changes(parent: tree.Integers, old: Sample, new: Sample) -> CountChanges:
+    before, after = old.calls[parent], new.calls[parent]
+    differs = (parent >= 0) & (before > 0) & (after > 0) & (old.calls * after != new.calls * before)
+    certain, growth = np.zeros_like(differs), np.ones(len(parent))
+    if differs.any():
+        certain[differs] = _certain(parent, old, new, np.flatnonzero(differs))
+        steps = np.flatnonzero(certain & (old.calls > 0) & (new.calls > 0))
+        growth[steps] = (new.calls * before)[steps] / (old.calls * after)[steps]
+        growth = np.exp(tree.path_sums(parent, np.log(growth) / _LOG_UNIT) * _LOG_UNIT)
+    return CountChanges(differs, certain, growth)

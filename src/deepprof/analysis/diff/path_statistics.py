@@ -1,0 +1,144 @@
+"""What one profile says of each path, and how firmly: its bands are the sample."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deepprof.analysis.diff.band_forest import band_forest
+from deepprof.analysis.diff.pairing import Pairing
+from deepprof.model import tree
+from deepprof.model.profile import Tables
+
+Floats = NDArray[np.float64]
+Marks = NDArray[np.bool_]
+
+# A stall takes this many times a path's mean, and this share of all its time. So few of them
+# could prove nothing, and would only hide what the other calls show.
+_STALL_TIMES, _STALL_SHARE, _MOST_STALLS = 3, 0.02, 6
+_CALM_TIMES, _TAIL_TIMES = 1.1, 8
+
+
+class Sample(NamedTuple):
+    """For each path of a pairing, over the invocations that finished with a tree."""
+
+    invocations: Floats
+    """Those of its root."""
+    calls: Floats
+    reached: Floats
+    """The invocations that called it, at most."""
+    clumping: Floats
+    """The relative variance of `calls` that is due to some invocations making more than others."""
+    own_ns: Floats
+    """The self time of a call, without pre-emptions and stalls."""
+    blocked_ns: Floats
+    """The part of `own_ns` that is waiting."""
+    hooks_ns: Floats
+    """What the correction took from `own_ns`."""
+    variance: Floats
+    """Of `own_ns`, which is a mean."""
+    calm_ns: Floats
+    """The self time of the calls that are not clearly above the mean, as noise only adds time."""
+    scatter_ns: Floats
+    """How far those calls lie from `calm_ns`, on average."""
+    tail_ns: Floats
+    """The part of `own_ns` that is due to calls of many times `calm_ns`."""
+    preempted_ns: Floats
+    """At a root: in all its invocations, anywhere."""
+
+    @property
+    def rate(self) -> Floats:
+        return ratio(self.calls, self.invocations)
+
+
+def ratio(above: NDArray[Any], below: NDArray[Any]) -> Floats:
+    """0 where it is not defined."""
+    return np.asarray(np.divide(above, below, out=np.zeros(len(above)), where=below > 0))
+
+
+def sums_by(group: NDArray[Any], values: NDArray[Any], groups: int) -> Floats:
+    return np.asarray(np.bincount(group, values, groups), np.float64)
+
+
+def subtree_sums(parent: tree.Integers, values: Floats) -> Floats:
+    """In fixed point, as the kernels take integers."""
+    unit = max(float(np.abs(values).sum()), 1) / 2**60
+    return tree.subtree_sums(parent, values / unit).astype(np.float64) * unit
+
+
+class _Cells(NamedTuple):
+    path: tree.Integers
+    calls: Floats
+    reached: Floats
+    own_ns: Floats
+    blocked_ns: Floats
+
+
+def _stalls(cells: _Cells, mean_ns: Floats, all_calls: Floats) -> Marks:
+    """The cells of the few calls that are far longer than all others of their path."""
+    path, calls, reached, own, _ = cells
+    long = own > _STALL_TIMES * mean_ns[path] * calls
+    stalls = long & (own > _STALL_SHARE * mean_ns[path] * all_calls[path] * reached)
+    if stalls.any():
+        size = ratio(*(sums_by(path, values * stalls, 0) for values in (own, reached)))
+        alike = long & (_STALL_TIMES * own > size[path] * reached)
+        stalls &= (sums_by(path, reached * alike, 0) <= _MOST_STALLS)[path]
+    return np.asarray(stalls)
+
+
+def _add_spread(side: Sample, cells: _Cells, duration_ns: Floats) -> None:
+    """Fills in what only several cells of a path can show. `duration_ns` is each cell's band's."""
+    stays = ~_stalls(cells, side.own_ns, side.calls)
+    paths, path = np.unique(cells.path, return_inverse=True)
+    calls, own = cells.calls * stays, cells.own_ns * stays
+
+    def mean(values: Floats, over: Floats = calls) -> Floats:
+        return ratio(sums_by(path, values, 0), sums_by(path, over, 0))
+
+    side.own_ns[paths] = own_ns = mean(own)
+    side.blocked_ns[paths] = mean(cells.blocked_ns * stays)
+    off = own - own_ns[path] * calls
+    # All that a band has far above the mean may be one invocation's, which its duration bounds.
+    lump = np.where(2 * off > own, np.minimum(off, duration_ns), ratio(off, cells.reached))
+    side.variance[paths] = ratio(mean(off * lump), sums_by(path, calls, 0))
+    calm = own <= _CALM_TIMES * own_ns[path] * calls
+    side.calm_ns[paths] = calm_ns = mean(own * calm, calls * calm)
+    side.scatter_ns[paths] = mean(np.abs(own - calm_ns[path] * calls) * calm, calls * calm)
+    side.tail_ns[paths] = mean(own * (own > _TAIL_TIMES * calm_ns[path] * calls))
+
+
+def sample(tables: Tables, pairing: Pairing, place: tree.Integers, with_waits: bool) -> Sample:
+    waits, count = tables.waits if with_waits else tables.waits[:0], len(pairing.parent)
+    rows, parent, running, blocked = band_forest(tables, waits)
+    path, calls = place[rows["node"]], rows["calls"].astype(float)
+    top = tree.nearest_marked(parent, parent < 0)
+    cells = _Cells(
+        path,
+        calls,
+        np.minimum(calls, calls[top]),
+        (running + blocked).astype(float),
+        blocked.astype(float),
+    )
+    all_calls = sums_by(path, calls, count)
+    each = ratio(np.ones(count), all_calls)
+    own_ns, invocations = sums_by(path, cells.own_ns, count) * each, all_calls[pairing.root]
+    squares = sums_by(path, ratio(calls**2, cells.reached), count)
+    hooks = sums_by(path, tree.self_time(parent, rows["overhead_ns"]), count)
+    side = Sample(
+        invocations=invocations,
+        calls=all_calls,
+        reached=sums_by(path, cells.reached, count),
+        clumping=squares * each**2 - each[pairing.root],
+        own_ns=own_ns,
+        blocked_ns=sums_by(path, cells.blocked_ns, count) * each,
+        hooks_ns=np.maximum(hooks, 0) * each,
+        variance=np.zeros(count),
+        calm_ns=own_ns.copy(),
+        scatter_ns=np.zeros(count),
+        tail_ns=np.zeros(count),
+        preempted_ns=sums_by(pairing.root[place[waits["node"]]], waits["preempted_ns"], count),
+    )
+    several = np.flatnonzero(np.bincount(path)[path] > 1)
+    duration_ns = ratio(rows["total_ns"][top[several]], calls[top[several]])
+    _add_spread(side, _Cells._make(column[several] for column in cells), duration_ns)
+    return side

@@ -1,0 +1,1 @@
+"""Why slow invocations are slow."""

@@ -1,0 +1,1 @@
+"""The profiles of many processes and hosts as one."""

@@ -1,0 +1,1 @@
+"""Profiles as SQL tables."""

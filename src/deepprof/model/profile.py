@@ -1,0 +1,223 @@
+"""What a profile holds. docs/format.md describes each table and field."""
+
+import enum
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deepprof.model.coverage import Coverage
+from deepprof.model.instrumentation import Instrumentation
+
+Table = NDArray[np.void]
+
+
+def _layout(narrow: str, wide: str) -> np.dtype[np.void]:
+    return np.dtype([(n, "<i4") for n in narrow.split()] + [(n, "<i8") for n in wide.split()])
+
+
+NODE = _layout("parent function", "calls total_ns overhead_ns untimed inferred")
+CELL = _layout("node band", "calls total_ns overhead_ns")
+BUCKET = _layout("node bucket", "count recorded min_ns max_ns")
+WAIT = _layout("node band", "blocked_ns preempted_ns")
+TIMELINE = np.dtype(
+    [
+        *_layout(
+            "node pid tid kept_as cpu part",
+            "start_ns duration_ns shortest_ns sample_rank call_count switch_count "
+            "event_count events_dropped",
+        ).descr,
+        ("thread_name", "S16"),
+        ("tag", "S64"),
+    ]
+)
+CALL = _layout("node", "start_ns duration_ns")
+SWITCH = _layout("node preempted cpu", "start_ns duration_ns")
+LONGEST_PAYLOAD = 256
+EVENT = np.dtype(
+    [*_layout("node kind", "start_ns value size").descr, ("payload", f"S{LONGEST_PAYLOAD}")]
+)
+OPEN_CALL = _layout("node pid tid part", "elapsed_ns")
+
+LAYOUTS = {
+    "nodes": NODE,
+    "cells": CELL,
+    "waits": WAIT,
+    "histogram": BUCKET,
+    "timelines": TIMELINE,
+    "calls": CALL,
+    "switches": SWITCH,
+    "events": EVENT,
+    "open_calls": OPEN_CALL,
+}
+ALONG_TIMELINES = {"calls": "call_count", "switches": "switch_count", "events": "event_count"}
+"""Tables that hold each timeline's rows in turn, and the column that says how many."""
+
+
+def table(layout: np.dtype[np.void], **columns: Any) -> Table:
+    """A table as long as its first column; columns that are left out hold 0."""
+    rows = np.zeros(len(next(iter(columns.values()), ())), layout)
+    for name, values in columns.items():
+        rows[name] = values
+    return rows
+
+
+class Kept(enum.IntFlag):
+    """Why a timeline was kept."""
+
+    SLOWEST = 1
+    SAMPLE = 2
+    LAST = 4
+    ALL = 8
+
+
+def kept_reasons(kept_as: int) -> list[str]:
+    return [str(reason.name).lower() for reason in Kept if reason & kept_as]
+
+
+class EventKind(enum.IntEnum):
+    """What the program itself said inside an invocation."""
+
+    CUSTOM = 0
+    TYPED = 1
+    """Its `value` is the type."""
+    ARGUMENT = 2
+    """Its `value` is the first argument of a function with xray_log_args."""
+
+
+def payload_of(event: np.void) -> bytes:
+    """NumPy drops the NULs at its end."""
+    return bytes(event["payload"]).ljust(min(int(event["size"]), LONGEST_PAYLOAD), b"\0")
+
+
+@dataclass(frozen=True)
+class Keep:
+    """How many timelines to keep for each root."""
+
+    slowest: int = 20
+    sample: int = 20
+    last: int = 0
+    all: bool = False
+
+
+@dataclass(frozen=True)
+class Tables:
+    """The measurements."""
+
+    nodes: Table = field(default_factory=lambda: table(NODE))
+    cells: Table = field(default_factory=lambda: table(CELL))
+    waits: Table = field(default_factory=lambda: table(WAIT))
+    histogram: Table = field(default_factory=lambda: table(BUCKET))
+    timelines: Table = field(default_factory=lambda: table(TIMELINE))
+    calls: Table = field(default_factory=lambda: table(CALL))
+    switches: Table = field(default_factory=lambda: table(SWITCH))
+    events: Table = field(default_factory=lambda: table(EVENT))
+    open_calls: Table = field(default_factory=lambda: table(OPEN_CALL))
+
+    def by_name(self) -> dict[str, Table]:
+        return {item.name: getattr(self, item.name) for item in fields(self)}
+
+
+def invocation_counts(tables: Tables) -> NDArray[np.int64]:
+    """For each node that is a root: its recorded calls, and those timed at the root alone."""
+    rows = tables.histogram
+    counts = np.array(tables.nodes["calls"] * (tables.nodes["parent"] < 0), np.int64)
+    np.add.at(counts, rows["node"], rows["count"] - rows["recorded"])
+    return counts
+
+
+def each_timeline(tables: Tables) -> Iterator[tuple[np.void, Table, Table]]:
+    """With its calls and its switches."""
+    calls = switches = 0
+    for row in tables.timelines:
+        own_calls = tables.calls[calls : calls + row["call_count"]]
+        own_switches = tables.switches[switches : switches + row["switch_count"]]
+        yield row, own_calls, own_switches
+        calls, switches = calls + len(own_calls), switches + len(own_switches)
+
+
+@dataclass(frozen=True, slots=True)
+class ModuleInfo:
+    path: str
+    build_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    name: str
+    signature: str
+    symbol: str = ""
+    module: int = -1
+    """-1 for a label, under which calls past a limit are gathered."""
+    address: int = 0
+    xray_id: int = 0
+    file: str = ""
+    """Of its source; empty without debug information."""
+    line: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    pid: int
+    parent_pid: int
+    executable: str
+    threads: int
+    invocations: int
+    switchings: int
+    part: int = 0
+
+
+@dataclass(frozen=True)
+class Costs:
+    """What the hooks of one call cost in a tight loop on the machine that recorded."""
+
+    timed_ns: float = 0.0
+    timed_inside_ns: float = 0.0
+    """The part that falls between the call's two readings of the clock."""
+    counted_ns: float = 0.0
+    root_inside_ns: float = 0.0
+    scale: float = 1.0
+    """What they cost in this program, against that."""
+    scale_measured: bool = False
+
+
+@dataclass(frozen=True)
+class Run:
+    command: list[str]
+    host: str
+    started: str
+    """ISO 8601, in UTC."""
+    duration_ns: int
+    cpu_ns: int
+    """The program's, with the children that it waited for; 0 while it was still running."""
+    ending: str
+    """How the program ended, in words; empty while it was still running."""
+    clock: str
+    keep: Keep
+    costs: Costs
+    waits_seen: float = 0.0
+    """The share of the invocations whose context switches are known."""
+    whole_tree: bool = False
+    """It is known to have had neither --depth nor --exclude."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    run: Run
+    modules: list[ModuleInfo]
+    functions: list[Function]
+    roots: list[int]
+    """The functions that were roots, whether called or not."""
+    processes: list[Process]
+    warnings: list[str]
+    tables: Tables
+    parts: list[Run] = field(default_factory=list)
+    """The runs that a merged profile was made of. Rows name theirs as `part`."""
+    instrumentation: Instrumentation = field(default_factory=Instrumentation)
+    coverage: Coverage | None = None
+    """In a coverage profile, whose tables are empty."""
+
+    def run_of(self, part: int) -> Run:
+        return self.parts[part] if self.parts else self.run

@@ -1,0 +1,1 @@
+"""Reading what the runtime has recorded into the tables of a profile."""

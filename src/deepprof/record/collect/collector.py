@@ -1,0 +1,207 @@
+"""Gathering the recorders of all processes into one set of tables, at any moment."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from deepprof.binary.module import Module
+from deepprof.model.merge import merge
+from deepprof.model.profile import Costs, Process, Tables, invocation_counts
+from deepprof.record.collect.decode import Decoder, Glance, glance
+from deepprof.record.collect.functions import FunctionTable
+from deepprof.record.collect.waits import RecorderWaits, Waits
+from deepprof.record.process import liveness
+from deepprof.record.shared.arena import Arena, CorruptError
+from deepprof.record.shared.channel import Channel
+from deepprof.record.shared.clock import Clock
+from deepprof.record.shared.options import Options
+from deepprof.text import printable
+
+# Parts are folded together when they reach this many, which bounds the memory they take.
+_MOST_PARTS = 256
+
+
+@dataclass
+class Harvest:
+    parts: list[Tables] = field(default_factory=list)
+    processes: list[Process] = field(default_factory=list)
+    tally: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass
+class Followed:
+    """One program in one process: an exec starts another."""
+
+    at: int
+    pid: int
+    started: int
+    last_seen: int
+    ended: bool = False
+
+
+class Collector:
+    """What an ended process recorded is taken once and its memory freed; the rest is read anew."""
+
+    def __init__(
+        self,
+        channel: Channel,
+        options: Options,
+        clock: Clock,
+        costs: Costs,
+        loaded: Mapping[int, Module],
+    ) -> None:
+        self.functions = FunctionTable(loaded)
+        self.any_process = False
+        self.starts: list[tuple[int, int]] = []
+        """The pid and the ticks of each process that the runtime has been in."""
+        self.waits: Waits | None = None
+        self.only_pid = 0
+        """Of the one process, if it was attached to: it may know itself by another number."""
+        self._channel, self._options, self._clock, self._loaded = channel, options, clock, loaded
+        self._decoder = Decoder(clock, costs, self.functions)
+        self._followed: list[Followed] = []
+        self._newest = 0
+        self._done = Harvest()
+
+    def _arena(self) -> Arena:
+        return Arena(self._channel.read, 3 * self._options.limits.memory)
+
+    def survey(self) -> None:
+        """Finds the processes that have started, and those that have ended."""
+        newest, arrivals = int(self._channel.header.newest_process), []
+        try:
+            for at, process in self._arena().chain("dp_process", newest, until=self._newest):
+                started = int(process["started"])
+                pid = self.only_pid or int(process["pid"]) % 2**31
+                arrivals.append(Followed(at, pid, started, started))
+        except CorruptError:
+            self._done.tally["corrupt"] += 1
+        self._newest = newest
+        self.any_process |= bool(arrivals)
+        self.starts += [(process.pid, process.started) for process in arrivals]
+        running = {process.pid: process for process in self._followed if not process.ended}
+        for process in reversed(arrivals):
+            if before := running.get(process.pid):
+                before.ended, before.last_seen = True, process.started
+            running[process.pid] = process
+            self._followed.append(process)
+        for process in running.values():
+            if liveness.is_running(process.pid):
+                process.last_seen = self._clock.ticks()
+            else:
+                process.ended = True
+
+    def note_exit(self, pid: int, ticks: int) -> None:
+        """For our own child, whose end we know more exactly than by looking."""
+        self.survey()
+        for process in reversed(self._followed):
+            if process.pid == pid:
+                process.ended, process.last_seen = True, ticks
+                return
+
+    def running(self) -> list[tuple[Followed, bool]]:
+        """The processes that still run our runtime, and whether each holds a root."""
+        result = []
+        for process in self._followed:
+            if not process.ended and liveness.has_runtime(process.pid):
+                record = self._arena().record("dp_process", process.at)
+                result.append((process, bool(record["has_roots"] and not record["stopped"])))
+        return result
+
+    def runtime_bases(self) -> list[int]:
+        arena = self._arena()
+        return [int(arena.record("dp_process", p.at)["runtime_base"]) for p in self._followed]
+
+    def _recorders(self, arena: Arena) -> Iterator[tuple[int, Any]]:
+        for process in self._followed:
+            with contextlib.suppress(CorruptError):  # it is reported with the profile
+                newest = arena.record("dp_process", process.at)["newest_recorder"]
+                yield from arena.chain("dp_recorder", newest)
+
+    def _glances(self) -> Iterator[Glance]:
+        arena = self._arena()
+        with contextlib.suppress(CorruptError):
+            yield from (glance(arena, recorder) for _, recorder in self._recorders(arena))
+
+    def invocations(self) -> int:
+        done = sum(process.invocations for process in self._done.processes)
+        return done + sum(seen.invocations for seen in self._glances())
+
+    def typical_and_hooks_ns(self) -> tuple[int, float]:
+        """What the running processes' invocations would take, were each its thread's median; and
+        what their hooks took, by the calibration."""
+        glances = list(self._glances())
+        hooks_ns = sum(seen.hook_ticks for seen in glances) * self._clock.ns_per_tick
+        return sum(seen.invocations * seen.median_ns for seen in glances), hooks_ns
+
+    def any_open(self) -> bool:
+        """Whether an invocation is in progress."""
+        self.survey()
+        return any(recorder["began"] for _, recorder in self._recorders(self._arena()))
+
+    def follow_waits(self) -> None:
+        """Surveys the processes too."""
+        now, arena = self._clock.ticks(), self._arena()
+        self.survey()
+        if self.waits:
+            self.waits.catch_up(arena, now, self._recorders(arena))
+
+    def _read(self, arena: Arena, process: Followed, into: Harvest) -> Any:
+        record = arena.record("dp_process", process.at)
+        ended = int(record["stopped"]) or (process.last_seen if process.ended else None)
+        threads = invocations = 0
+        for at, recorder in arena.chain("dp_recorder", record["newest_recorder"]):
+            known = self.waits.recorders if self.waits else {}
+            waits = (known.pop if process.ended else known.get)(at, RecorderWaits())
+            try:
+                part = self._decoder.decode(arena, at, process.pid, ended, waits, into.tally)
+            except CorruptError:
+                into.tally["corrupt"] += 1
+                continue
+            threads += int(recorder["threads"]) % 2**40
+            invocations += int(invocation_counts(part).sum())
+            for counter in ("interrupted", "not_kept", "guessed", "cut_short"):
+                into.tally[counter.replace("_", " ")] += int(recorder[counter])
+            into.tally["queued"] += int(recorder["queued"]) * process.ended
+            into.parts.append(part)
+            if len(into.parts) >= _MOST_PARTS:
+                into.parts[:] = [merge(into.parts, self._options.keep)]
+        if threads:
+            module = self._loaded.get(int(record["executable"]))
+            into.processes.append(
+                Process(
+                    pid=process.pid,
+                    parent_pid=int(record["parent_pid"]),
+                    executable=printable(module.path) if module else "",
+                    threads=threads,
+                    invocations=invocations,
+                    switchings=int(record["switchings"]) % 2**63,
+                )
+            )
+        return record
+
+    def harvest_ended(self) -> None:
+        for process in [process for process in self._followed if process.ended]:
+            arena = self._arena()
+            try:
+                record = self._read(arena, process, self._done)
+                for at, slab in list(arena.chain("dp_slab", record["newest_slab"])):
+                    self._channel.free(at, int(slab["bytes"]))
+            except CorruptError:
+                self._done.tally["corrupt"] += 1
+        self._followed = [process for process in self._followed if not process.ended]
+
+    def snapshot(self) -> Harvest:
+        """Everything so far, as a single part."""
+        self.harvest_ended()
+        done, arena = self._done, self._arena()
+        whole = Harvest(list(done.parts), list(done.processes), Counter(done.tally))
+        for process in self._followed:
+            try:
+                self._read(arena, process, whole)
+            except CorruptError:
+                whole.tally["corrupt"] += 1
+        whole.parts[:] = [merge(whole.parts, self._options.keep)]
+        return whole

@@ -1,0 +1,211 @@
+"""Turning what one thread's recorder holds in shared memory into the tables of a profile."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deepprof.model import histogram, tree
+from deepprof.model.merge import restrict
+from deepprof.model.profile import BUCKET, CELL, NODE, OPEN_CALL, Costs, Table, Tables, table
+from deepprof.record.collect.estimates import estimate, estimate_cells
+from deepprof.record.collect.functions import FunctionTable
+from deepprof.record.collect.timelines import read_timelines
+from deepprof.record.collect.waits import RecorderWaits
+from deepprof.record.shared.arena import Arena, CorruptError
+from deepprof.record.shared.clock import Clock
+from deepprof.record.shared.layout import runtime
+
+PAST_DEPTH = "(past the depth limit)"
+PAST_PATHS = "(past the path limit)"
+_ALONE = np.uint64(1 << runtime.DP_ALONE_BIT)
+_MOST_CALLS = 2.0**56
+
+
+def hidden_calls_of(function: int) -> str:
+    """The key in a tally for a function's calls that --depth or --exclude left out."""
+    return f"hidden {function}"
+
+
+def _counts(values: NDArray[Any]) -> NDArray[np.int64]:
+    if values.sum(dtype=float) > _MOST_CALLS:
+        raise CorruptError
+    return values.astype(np.int64)
+
+
+class Glance(NamedTuple):
+    invocations: int
+    median_ns: int
+    hook_ticks: int
+
+
+def glance(arena: Arena, recorder: Any) -> Glance:
+    """A quick look at the finished invocations."""
+    bands = arena.items("dp_band", recorder["newest_bands"])
+    counts = _counts(bands["buckets"]).sum(axis=1)
+    median = histogram.percentile(bands["min_ns"], counts, 0.5)
+    return Glance(int(counts.sum()), median, int(recorder["hook_ticks"]))
+
+
+def _histogram(bands: Table, is_root: NDArray[np.bool_]) -> Table:
+    """A bucket's extremes are its band's, which are exact for the histogram as a whole."""
+    row, column = np.nonzero(bands["buckets"])
+    if (bands["band"] >= histogram.BANDS).any() or (bands["root"] >= len(is_root)).any():
+        raise CorruptError
+    rows = table(
+        BUCKET,
+        node=bands["root"][row],
+        bucket=bands["band"][row] * histogram.BAND_BUCKETS + column,
+        count=_counts(bands["buckets"][row, column]),
+        min_ns=np.minimum(bands["min_ns"][row], 2**62),
+        max_ns=np.minimum(bands["max_ns"][row], 2**62),
+    )
+    return np.compress(is_root[rows["node"]], rows)
+
+
+@dataclass
+class Decoder:
+    clock: Clock
+    costs: Costs
+    functions: FunctionTable
+
+    def decode(
+        self,
+        arena: Arena,
+        at: int,
+        pid: int,
+        ended: int | None,
+        waits: RecorderWaits,
+        tally: Counter[str],
+    ) -> Tables:
+        """The recorder at offset `at`.
+
+        Open calls last until `ended`, in ticks; None means until now. `tally` counts oddities.
+        """
+        recorder = arena.record("dp_recorder", at)
+        # Nodes are read last: the others may name a node only after it exists.
+        bands = arena.items("dp_band", recorder["newest_bands"])
+        pages = arena.items("dp_cells", recorder["newest_cells"])
+        along = read_timelines(arena, recorder, self.clock, pid, waits)
+        by_band = waits.by_band()
+        raw = arena.items("dp_node", arena.record("dp_recorder", at)["newest_nodes"])
+        if len(raw) < 2:
+            return Tables()
+        nodes, kept = self._nodes(raw, tally)
+        is_root = kept & (nodes["parent"] < 0)
+        if any((rows["node"] >= len(raw)).any() for rows in (*along, by_band)):
+            raise CorruptError
+
+        finished = _histogram(bands, is_root)
+        now = (self.clock.ticks() if ended is None else ended) - int(recorder["paused"])
+        open_calls = self._open_calls(raw, nodes["parent"], kept, now)
+        open_calls["pid"], open_calls["tid"] = pid, int(recorder["tid"]) % 2**31
+        nodes["total_ns"][open_calls["node"]] += open_calls["elapsed_ns"]
+        cells = self._cells(pages, len(raw))
+        waits.extrapolate(by_band, nodes, cells)
+        estimate_cells(cells, nodes["parent"], estimate(nodes, raw, self.costs, self.clock))
+
+        # A fiber's frames, or a forked child's, may have been opened again only to be found dead.
+        kept &= tree.subtree_sums(nodes["parent"], (nodes["calls"] + nodes["total_ns"]) * kept) > 0
+        unfinished = self._unfinished(nodes, finished, open_calls, is_root, tally)
+        buckets = np.concatenate([finished, unfinished])
+        # A twin is its root with no calls: merging makes them one, and adds only its histogram.
+        twin = is_root & (raw["function"] >= _ALONE)
+        kept &= tree.path_sums(nodes["parent"], twin) == twin
+        buckets["recorded"] = buckets["count"] * ~twin[buckets["node"]]
+        for column in ("calls", "total_ns", "overhead_ns", "inferred"):
+            nodes[column][twin] = 0
+        tables = Tables(
+            nodes=nodes,
+            cells=cells,
+            histogram=buckets,
+            waits=by_band,
+            open_calls=open_calls,
+            **along._asdict(),
+        )
+        return restrict(tables, kept)
+
+    def _nodes(self, raw: Table, tally: Counter[str]) -> tuple[Table, NDArray[np.bool_]]:
+        """All the nodes, and which of them to keep."""
+        parent, kind = raw["parent"].astype(np.int64), raw["kind"]
+        if (parent[1:] >= np.arange(1, len(raw))).any() or kind[0] or parent[0]:
+            raise CorruptError
+        parent[parent == 0] = -1
+        call = kind == runtime.DP_NODE_CALL
+        nodes = table(
+            NODE,
+            parent=parent,
+            calls=_counts(raw["calls"]),
+            total_ns=self.clock.ns(raw["ticks"]),
+            inferred=_counts(raw["inferred"]),
+        )
+        if nodes["total_ns"][parent < 0].sum(dtype=float) > 2.0**58:
+            raise CorruptError
+        nodes["function"][call] = self.functions.of_keys(raw["function"][call] % _ALONE)
+
+        shown = call & ((raw["timed"] != 0) | (kind[raw["parent"]] != runtime.DP_NODE_CALL))
+        shown &= (parent >= 0) | (raw["timed"] != 0)
+        for label_kind, label in (
+            (runtime.DP_NODE_PAST_DEPTH, PAST_DEPTH),
+            (runtime.DP_NODE_PAST_PATHS, PAST_PATHS),
+        ):
+            gathered = kind[raw["parent"]] == label_kind
+            if calls := int(nodes["calls"][gathered].sum()):
+                tally[label] += calls
+                labels = (kind == label_kind) & (parent >= 0)
+                nodes["function"][labels] = self.functions.label(label)
+                shown |= labels
+        kept = tree.path_sums(parent, ~shown) == 0
+        for function, count in nodes[call & ~kept][["function", "calls"]].tolist():
+            tally[hidden_calls_of(function)] += count
+        return nodes, kept
+
+    def _open_calls(
+        self, raw: Table, parent: NDArray[Any], kept: NDArray[np.bool_], now: int
+    ) -> Table:
+        is_open = kept & (raw["opened"] != 0)
+        if not is_open.any():
+            return table(OPEN_CALL)
+        nodes = np.flatnonzero(tree.path_sums(parent, ~is_open) == 0)
+        opened = raw["opened"][nodes].astype(np.float64)
+        # A call that was not being timed gets the least that it can have taken.
+        opened[opened == runtime.DP_OPEN_UNTIMED] = np.inf
+        now = int(max(now, opened[np.isfinite(opened)].max(initial=0)))
+        elapsed = self.clock.ns(now - np.minimum.accumulate(opened[::-1])[::-1])
+        return table(OPEN_CALL, node=nodes, elapsed_ns=elapsed)
+
+    def _cells(self, pages: Table, node_count: int) -> Table:
+        cells = pages["cells"]
+        page, place = np.nonzero(cells["calls"] | cells["ticks"])
+        node = pages["first_node"][page] + place
+        if (node >= node_count).any() or (pages["band"] >= histogram.BANDS).any():
+            raise CorruptError
+        return table(
+            CELL,
+            node=node,
+            band=pages["band"][page],
+            calls=_counts(cells["calls"][page, place]),
+            total_ns=self.clock.ns(cells["ticks"][page, place]),
+        )
+
+    @staticmethod
+    def _unfinished(
+        nodes: Table,
+        finished: Table,
+        open_calls: Table,
+        is_root: NDArray[np.bool_],
+        tally: Counter[str],
+    ) -> Table:
+        """An open invocation enters the histogram with what it has taken so far."""
+        counted = tree.sums_by(finished["node"], finished["count"], len(nodes))
+        missing = np.where(is_root, np.maximum(nodes["calls"] - counted, 0), 0)
+        roots = open_calls[missing[open_calls["node"]] > 0]
+        tally["unfinished"] += len(roots)
+        tally["lost track"] += int(missing.sum()) - len(roots)
+        elapsed = roots["elapsed_ns"]
+        buckets = [histogram.bucket_of(ns) for ns in elapsed.tolist()]
+        return table(
+            BUCKET, node=roots["node"], bucket=buckets, count=1, min_ns=elapsed, max_ns=elapsed
+        )

@@ -1,0 +1,97 @@
+"""Giving the runtime's functions, which are a module and an offset, their numbers and names."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deepprof.binary.matching import Match
+from deepprof.binary.module import Module
+from deepprof.model.profile import Function, ModuleInfo
+from deepprof.record.plan.module_plan import plan_base
+from deepprof.text import printable
+
+UNKNOWN = "(unknown function)"
+
+
+class FunctionTable:
+    """Only the functions that were called, or are roots, get a row."""
+
+    def __init__(self, loaded: Mapping[int, Module]) -> None:
+        self.functions: list[Function] = []
+        self.modules: list[ModuleInfo] = []
+        self._loaded = loaded
+        self._module_numbers: dict[Module, int] = {}
+        self._numbers: dict[tuple[Module, int] | str, int] = {}
+        self._by_key: dict[int, int] = {}
+
+    def located(self) -> list[Function]:
+        """With their files and lines, for the modules that have debug information."""
+        functions = list(self.functions)
+        for module, number in self._module_numbers.items():
+            own = [index for index, function in enumerate(functions) if function.module == number]
+            places = module.source_lines([functions[index].address for index in own])
+            for index in own:
+                file, line = places.get(functions[index].address, ("", 0))
+                functions[index] = replace(functions[index], file=file, line=line)
+        return functions
+
+    def label(self, text: str) -> int:
+        if text not in self._numbers:
+            self._numbers[text] = len(self.functions)
+            self.functions.append(Function(text, text))
+        return self._numbers[text]
+
+    def of_match(self, match: Match) -> int:
+        """Of several names for one function, the profile keeps the one that is asked for first."""
+        sleds = match.module.sleds
+        first = min(int(np.searchsorted(sleds["address"], match.address)), len(sleds) - 1)
+        return self._number(match.module, match.address, match.symbol, int(sleds["xray_id"][first]))
+
+    def of_keys(self, keys: NDArray[Any]) -> NDArray[np.int64]:
+        distinct, where = np.unique(keys, return_inverse=True)
+        new = np.array([key for key in distinct.tolist() if key not in self._by_key], np.uint64)
+        for index in np.unique(new >> np.uint64(32)).tolist():
+            self._learn(self._loaded.get(index), new[new >> np.uint64(32) == index])
+        return np.array([self._by_key[key] for key in distinct.tolist()], np.int64)[where]
+
+    def _learn(self, module: Module | None, keys: NDArray[np.uint64]) -> None:
+        if module is None or not len(module.sites):
+            self._by_key.update(dict.fromkeys(keys.tolist(), self.label(UNKNOWN)))
+            return
+        addresses = plan_base(module) + (keys & np.uint64(0xFFFFFFFF)).astype(np.int64)
+        found = np.searchsorted(module.sleds["address"], addresses)
+        sleds = module.sleds[np.minimum(found, len(module.sleds) - 1)]
+        for key, real, address, symbol, xray_id in zip(
+            keys.tolist(),
+            (sleds["address"] == addresses).tolist(),
+            sleds["function"].tolist(),
+            module.symbols_at(sleds["function"]).tolist(),
+            sleds["xray_id"].tolist(),
+            strict=True,
+        ):
+            self._by_key[key] = (
+                self._number(module, address, symbol, xray_id) if real else self.label(UNKNOWN)
+            )
+
+    def _number(self, module: Module, address: int, symbol: int, xray_id: int) -> int:
+        if (module, address) in self._numbers:
+            return self._numbers[module, address]
+        if module not in self._module_numbers:
+            self._module_numbers[module] = len(self.modules)
+            self.modules.append(ModuleInfo(printable(module.path), module.build_id))
+        name = module.name(symbol) if symbol >= 0 else module.unnamed(address)
+        self._numbers[module, address] = len(self.functions)
+        self.functions.append(
+            Function(
+                name=name.short,
+                signature=name.signature,
+                symbol=module.symbols.names[symbol] if symbol >= 0 else "",
+                module=self._module_numbers[module],
+                address=address,
+                xray_id=xray_id,
+            )
+        )
+        return len(self.functions) - 1

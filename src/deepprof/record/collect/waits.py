@@ -1,0 +1,183 @@
+"""Keeping up with the time that recorded invocations spend off the CPU.
+
+The kernel says when a thread left and came back; the runtime marks an invocation when it has ended.
+Both have little room, so they are read often, and an absence is held until its invocation's marks.
+"""
+
+import math
+import sys
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from deepprof.model import histogram, tree
+from deepprof.model.merge import by_node_and
+from deepprof.model.profile import WAIT, Table, table
+from deepprof.record.collect.absences import PLACED, Marks, place
+from deepprof.record.kernel.switches import ABSENCE, Switches
+from deepprof.record.shared.arena import Arena, CorruptError
+from deepprof.record.shared.channel import Channel
+from deepprof.record.shared.clock import Clock
+from deepprof.record.shared.layout import ffi, struct
+
+_MOST_HELD = 1_000_000
+_MOST_MARKS = 1 << 14
+_MOST_PIECES = 64
+_LONGEST_NS = 2.0**52
+
+
+@dataclass
+class RecorderWaits:
+    """Nodes are numbered as in the recorder."""
+
+    read: int = 0
+    unmarked: int = 0
+    sums: list[Table] = field(default_factory=lambda: [table(WAIT)])
+    of_kept: list[Table] = field(default_factory=lambda: [table(PLACED)])
+    """The absences of the invocations whose timelines were kept."""
+
+    seen: Counter[int] = field(default_factory=Counter)
+    """Invocations whose switches are known, by root * BANDS + band."""
+    missed: bool = False
+
+    def by_band(self) -> Table:
+        self.sums[:] = [by_node_and(np.concatenate(self.sums), "band")]
+        return self.sums[0].copy()
+
+    def extrapolate(self, waits: Table, nodes: Table, cells: Table) -> None:
+        """Takes the invocations that were missed to have waited as the rest of their band did."""
+        if not self.missed:
+            return
+        parent = nodes["parent"]
+        roots = cells[parent[cells["node"]] < 0][["node", "band", "calls"]].tolist()
+        every = {node * histogram.BANDS + band: calls for node, band, calls in roots}
+        keys = (
+            tree.nearest_marked(parent, parent < 0)[waits["node"]] * histogram.BANDS + waits["band"]
+        )
+        factors = [
+            max(every.get(key, 0) / (self.seen[key] or math.inf), 1) for key in keys.tolist()
+        ]
+        for column in ("blocked_ns", "preempted_ns"):
+            waits[column] = np.minimum(waits[column] * np.array(factors), _LONGEST_NS)
+
+    def along(self, opened: Table) -> Table:
+        """The absences of the timelines that are still kept. It forgets the others'."""
+        rows = np.concatenate(self.of_kept)
+        self.of_kept[:] = [rows[np.isin(rows["opened"], opened)]]
+        return self.of_kept[0]
+
+
+class Waits:
+    def __init__(self, switches: Switches, channel: Channel, clock: Clock) -> None:
+        self.recorders: dict[int, RecorderWaits] = {}
+        """By their offsets."""
+        self.fill = 0.0
+        """Of the fullest ring, at the last look."""
+        self._switches, self._channel, self._clock = switches, channel, clock
+        self._held = table(ABSENCE)
+        self._seen = self._unseen = 0
+        channel.header.wants_marks = 1
+
+    @property
+    def seen(self) -> float:
+        """The share of the long invocations whose switches are known. 0 would say that none
+        were asked for."""
+        return max(1 - self._unseen / max(self._seen + self._unseen, 1), sys.float_info.epsilon)
+
+    def _read_marks(self, arena: Arena, at: int, recorder: Any) -> Marks | None:
+        own = self.recorders.setdefault(at, RecorderWaits())
+        unmarked = int(recorder["unmarked"]) % 2**40
+        self._unseen, own.unmarked = self._unseen + max(unmarked - own.unmarked, 0), unmarked
+        own.missed |= unmarked > 0
+        if not (ring_at := int(recorder["marks_at"])):
+            return None
+        capacity, written = arena.record("dp_marks", ring_at).item()
+        if not 0 <= written - own.read <= capacity <= _MOST_MARKS:
+            raise CorruptError
+        if written == own.read:
+            return None
+        size, start = struct("dp_mark").itemsize, ring_at + struct("dp_marks").itemsize
+        first, count = own.read % capacity, written - own.read
+        data = arena.read(start + first * size, min(count, capacity - first) * size)
+        data += arena.read(start, count * size - len(data))
+        own.read, self.fill = written, max(self.fill, count / _MOST_MARKS)
+        read_at = at + ffi.offsetof("struct dp_recorder", "marks_read")
+        self._channel.write(read_at, written.to_bytes(8, "little"))
+        return Marks.of(np.frombuffer(data, struct("dp_mark")))
+
+    def _absences_of(self, marks: Marks, tids: Table) -> Table:
+        wanted = np.unique(marks.rows["tid"][marks.invocations])
+        first, end = (np.searchsorted(tids, wanted, side) for side in ("left", "right"))
+        lengths = end - first
+        places = np.arange(lengths.sum()) + np.repeat(end - np.cumsum(lengths), lengths)
+        return np.asarray(self._held[places])
+
+    def _add(self, own: RecorderWaits, marks: Marks, tids: Table) -> None:
+        unseen = np.zeros(len(marks.opened), np.bool_)
+        for start, end in self._switches.gaps:
+            unseen |= (marks.opened < end) & (marks.ended > start)
+        self._unseen += int(unseen.sum())
+        self._seen += int((~unseen).sum())
+        own.missed |= bool(unseen.any())
+        roots = marks.rows[marks.invocations[~unseen]]
+        keys = tree.integers(roots["node"]) * histogram.BANDS + roots["band"]
+        own.seen.update(dict(np.column_stack(np.unique(keys, return_counts=True)).tolist()))
+        absences = self._absences_of(marks, tids)
+        if not len(absences):
+            return
+        placed = place(marks, absences)
+        usable = (placed["band"] < histogram.BANDS) & (placed["node"] < 2**31)
+        placed = placed[usable & ~np.isin(placed["opened"], marks.opened[unseen])]
+        if not len(placed):
+            return
+        ns = self._clock.ns(placed["ticks"])
+        own.sums.append(
+            table(
+                WAIT,
+                node=placed["node"],
+                band=placed["band"],
+                blocked_ns=ns * (placed["preempted"] == 0),
+                preempted_ns=ns * placed["preempted"],
+            )
+        )
+        own.of_kept.append(placed[placed["kept"] != 0])
+        if len(own.sums) > _MOST_PIECES:
+            own.by_band()
+
+    def _let_go(self, now: int, began: dict[int, int]) -> None:
+        """Holds on to what an invocation that is open, or yet to begin, may claim."""
+        held, gaps = self._held, self._switches.gaps
+        tids, since = np.array(sorted([*began.items(), (2**32, now)]), np.int64).T
+        at = np.searchsorted(tids, held["tid"])
+        held = held[held["back"] >= np.where(tids[at] == held["tid"], since[at], now)]
+        if len(held) > _MOST_HELD:
+            gaps.append((int(held["left"].min()), int(held["left"].min()) + 1))
+            held = held[held["tid"] != held["tid"][held["left"].argmin()]]
+        self._held = held
+        gaps[:] = [gap for gap in gaps if gap[1] >= since.min()][-_MOST_PIECES:]
+
+    def catch_up(self, arena: Arena, now: int, recorders: Iterable[tuple[int, Any]]) -> None:
+        """`recorders` has all that existed at `now`, in ticks, as they were after it."""
+        marked, began, self.fill = [], {}, 0.0
+        for at, recorder in recorders:
+            if recorder["began"]:
+                began[int(recorder["tid"]) % 2**31] = min(int(recorder["began"]), now)
+            try:
+                if marks := self._read_marks(arena, at, recorder):
+                    marked.append((self.recorders[at], marks))
+            except CorruptError:
+                self._unseen += 1
+        # Read second, the kernel's records are whole for every invocation that has been marked.
+        held = np.concatenate([self._held, self._switches.drain()])
+        self._held = held[np.argsort(held["tid"], kind="stable")]
+        self.fill = max(self.fill, self._switches.fill)
+        tids = np.ascontiguousarray(self._held["tid"])
+        for own, marks in marked:
+            self._add(own, marks, tids)
+        self._let_go(now, began)
+
+    def close(self) -> None:
+        self._switches.close()

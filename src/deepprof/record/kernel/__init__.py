@@ -1,0 +1,1 @@
+"""What the kernel tells of the program, through `perf_event_open`."""

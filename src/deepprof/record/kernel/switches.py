@@ -1,0 +1,100 @@
+"""When the program's threads were off the CPU, from the kernel's context-switch records."""
+
+import os
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from deepprof.model.profile import Table, table
+from deepprof.record.kernel.perf_rings import Drained, Event, Flag, Rings, header_word
+from deepprof.record.shared.clock import Clock
+
+NO_SWITCHES = (
+    "the kernel does not give out context switches ({reason}), so waiting will look like working\n"
+    "  to tell them apart, set kernel.perf_event_paranoid to 2 or less, and allow perf_event_open"
+)
+
+# The times are ticks. An absence is from one record that is `out` to the thread's next.
+_RECORD = np.dtype([(name, "i8") for name in ("tid", "at", "out", "preempted", "cpu")])
+ABSENCE = np.dtype([(name, "i8") for name in ("tid", "left", "back", "preempted", "was_on", "cpu")])
+
+_DUMMY, _SAMPLE_TID, _SAMPLE_TIME = 9, 2, 4
+_FLAGS = Flag.CONTEXT_SWITCH | Flag.SAMPLE_ID_ALL | Flag.USE_CLOCK
+_RING_PAGES = (512, 64)  # the first may be more than a user is allowed to lock
+_OUT, _PREEMPTED = 1 << 13, 1 << 14
+_SWITCH = header_word(kind=14, misc=0, size=24)
+_EITHER_WAY = np.uint64(header_word(kind=0, misc=_OUT | _PREEMPTED, size=0))
+_FEW_CPUS = 32
+_MOST_AWAY = 100_000
+
+
+class Switches:
+    """Raises OSError where the kernel forbids it."""
+
+    def __init__(
+        self, tids: Sequence[int], clock: Clock, local_tid: Callable[[int], int] | None = None
+    ) -> None:
+        """`local_tid` is for a process in another pid namespace, which has numbers of its own."""
+        self._local_tid = local_tid
+        event = Event(_DUMMY, 0, _SAMPLE_TID | _SAMPLE_TIME, _FLAGS)
+        try:
+            self._rings = Rings(event, tids, _RING_PAGES[len(os.sched_getaffinity(0)) > _FEW_CPUS])
+        except PermissionError:
+            self._rings = Rings(event, tids, _RING_PAGES[-1])
+        self._clock = clock
+        self._undecided = table(_RECORD)
+        self._drained_at = clock.ticks()
+        self.fill = 0.0
+        """Of the fullest ring, at the last drain."""
+        self.gaps: list[tuple[int, int]] = []
+        """Spans of ticks for which the kernel had no room."""
+
+    def _records(self, drained: Drained, ticks: int, ns: int) -> Table:
+        words = drained.words
+        heads = np.flatnonzero(words[:-2] & ~_EITHER_WAY == _SWITCH)
+        misc, since = words[heads] >> np.uint64(32), words[heads + 2].astype(np.int64) - ns
+        tids = (words[heads + 1] >> np.uint64(32)).astype(np.int64)
+        if self._local_tid:
+            distinct, where = np.unique(tids, return_inverse=True)
+            tids = np.array([*map(self._local_tid, distinct.tolist())], np.int64)[where]
+        return table(
+            _RECORD,
+            tid=tids,
+            at=ticks + (since / self._clock.ns_per_tick).astype(np.int64),
+            out=misc & np.uint64(_OUT) != 0,
+            preempted=misc & np.uint64(_PREEMPTED) != 0,
+            cpu=drained.cpu,
+        )
+
+    def drain(self) -> Table:
+        """The absences that have ended since the last call, by thread and then by time."""
+        ticks, ns = self._clock.reading()
+        rings = self._rings.drain()
+        self.fill = max((ring.fill for ring in rings), default=0.0)
+        if self.fill >= 1:
+            self.gaps.append((self._drained_at, self._clock.ticks()))
+        self._drained_at = ticks
+        records = np.concatenate([self._undecided, *(self._records(r, ticks, ns) for r in rings)])
+        records = records[np.lexsort((records["at"], records["tid"]))]
+
+        # A thread that has just moved may have left its record in a ring that was read earlier.
+        late = records["at"] > ticks
+        settled = records[~late]
+        followed = np.append(settled["tid"][1:] == settled["tid"][:-1], False)[: len(settled)]
+        away = settled[(settled["out"] == 1) & ~followed]
+        away = away[np.argsort(away["at"])[-_MOST_AWAY:]]
+        self._undecided = np.concatenate([away, records[late]])
+        pairs = np.flatnonzero(followed[:-1] & (settled["out"][:-1] > settled["out"][1:]))
+        left, back = settled[pairs], settled[pairs + 1]
+        return table(
+            ABSENCE,
+            tid=left["tid"],
+            left=left["at"],
+            back=back["at"],
+            preempted=left["preempted"],
+            was_on=left["cpu"],
+            cpu=back["cpu"],
+        )
+
+    def close(self) -> None:
+        self._rings.close()

@@ -1,0 +1,1 @@
+"""Deciding which sleds the runtime patches in each file that the program loads."""

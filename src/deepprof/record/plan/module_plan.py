@@ -1,0 +1,110 @@
+"""A module's plan: its sleds as the runtime wants them, each with its kind and its role."""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deepprof.binary.elf import Records
+from deepprof.binary.families import Ability
+from deepprof.binary.module import Module
+from deepprof.binary.sites import EVENTS, EXITS, NAMING, Form, SiteKind
+from deepprof.binary.sleds import SledKind
+from deepprof.errors import DeepprofError
+from deepprof.record.shared.layout import ffi, runtime, struct
+
+
+class Wishes(NamedTuple):
+    """Functions of one module, by their addresses."""
+
+    roots: Collection[int]
+    excluded: Collection[int]
+    first_points: Mapping[int, int]
+    at_entry: Collection[int]
+    """Those that have a handler there."""
+    at_exit: Collection[int]
+    conditional: Collection[int] = ()
+    """Roots that only a point has made so, which may not apply to every call."""
+
+
+def plan_base(module: Module) -> int:
+    return int(module.sites["address"][0])
+
+
+def _tail_callees(sites: Records, chosen: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The chosen sites, and those of every function that their tail calls lead to."""
+    while True:
+        more = chosen | np.isin(sites["function"], sites["target"][chosen & (sites["target"] != 0)])
+        if more.sum() == chosen.sum():
+            return chosen
+        chosen = more
+
+
+def _looked_up(functions: NDArray[np.int64], table: Mapping[int, int]) -> NDArray[np.int64]:
+    keys, values = np.array(sorted([*table.items(), (2**62, 0)]), np.int64).T
+    places = np.minimum(np.searchsorted(keys, functions), len(keys) - 1)
+    return np.asarray(values[places] * (keys[places] == functions))
+
+
+def _roles(module: Module, wishes: Wishes, root_alone: bool) -> NDArray[np.int64]:
+    sites = module.sites
+    entry, leave = sites["kind"] == SiteKind.ENTRY, np.isin(sites["kind"], EXITS)
+    root, excluded, at_entry, at_exit = (
+        np.isin(sites["function"], list(functions)) & ~np.isin(sites["kind"], EVENTS)
+        for functions in (wishes.roots, wishes.excluded, wishes.at_entry, wishes.at_exit)
+    )
+    point = (entry & at_entry) | (leave & at_exit)
+    logging = module.sleds["address"][module.sleds["kind"] == SledKind.ENTRY_WITH_ARGUMENTS]
+    # An invocation timed at the root alone runs with the other sleds off, and must still be seen to
+    # end: in a function that it jumps to, or by an exception.
+    always = root | point | ((sites["function"] == 0) & root.any() & root_alone)
+    always |= np.isin(sites["kind"], NAMING) & (root & (sites["form"] == Form.NAMED)).any()
+    if root_alone:
+        always |= _tail_callees(sites, root) & leave
+    return np.asarray(
+        root * runtime.DP_ROLE_ROOT
+        | excluded * runtime.DP_ROLE_EXCLUDED
+        | always * runtime.DP_ROLE_ALWAYS_ON
+        | np.isin(sites["function"], list(wishes.conditional)) * runtime.DP_ROLE_CONDITIONAL
+        | point * runtime.DP_ROLE_POINT
+        | np.isin(sites["address"], logging) * runtime.DP_ROLE_ARGUMENT
+        | np.isin(sites["function"], module.functions_without(Ability.TREES))
+        * runtime.DP_ROLE_POINT_ONLY
+    )
+
+
+def planned_sleds(module: Module, wishes: Wishes, root_alone: bool) -> Records:
+    sites = module.sites
+    if int(sites["address"][-1]) - plan_base(module) >= 2**31:
+        raise DeepprofError(f"{module.path} has more than 2 GB of code, which is the limit")
+    kinds = np.zeros(max(SiteKind) + 1, np.uint8)
+    for kind in SiteKind:
+        kinds[kind] = getattr(runtime, f"DP_SLED_{kind.name}")
+    sleds = np.zeros(len(sites), struct("dp_sled"))
+    sleds["offset"] = sites["address"] - plan_base(module)
+    sleds["extent"] = sites["extent"]
+    sleds["kind"] = kinds[sites["kind"]]
+    forms = np.array([getattr(runtime, f"DP_FORM_{form.name}") for form in Form])
+    sleds["form"], sleds["lead"], sleds["length"] = (
+        forms[sites["form"]],
+        sites["lead"],
+        sites["length"],
+    )
+    sleds["skips_exit"] = module.by_clang
+    sleds["role"] = _roles(module, wishes, root_alone)
+    sleds["ordinal"] = _looked_up(sites["function"], wishes.first_points)
+    in_plt = sites["function"] == 0
+    sleds["ordinal"][in_plt] = np.unique(sites["target"][in_plt], return_inverse=True)[1]
+
+    entries, leave = np.flatnonzero(sites["kind"] == SiteKind.ENTRY), np.isin(sites["kind"], EXITS)
+    entries = entries[np.argsort(sites["function"][entries], kind="stable")]
+    own = entries[np.searchsorted(sites["function"][entries], sites["function"][leave])]
+    sleds["extent"][leave] = sleds["offset"][own]
+    return sleds
+
+
+def as_plan(module: Module, sleds: Records) -> bytes:
+    has_roots = bool((sleds["role"] & runtime.DP_ROLE_ALWAYS_ON).any())
+    head = ffi.new("struct dp_plan *", [plan_base(module), len(sleds), has_roots])
+    return bytes(ffi.buffer(head)) + sleds.tobytes()

@@ -1,0 +1,1 @@
+"""Launching a program, or attaching to a running one, and getting the runtime into it."""

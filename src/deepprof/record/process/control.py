@@ -1,0 +1,206 @@
+"""deepprof's end of the requests to the runtime's control thread in a running process."""
+
+import errno
+import fcntl
+import mmap
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from deepprof.errors import DeepprofError
+from deepprof.record.process import denials, injection
+from deepprof.record.process.target import Target
+from deepprof.record.shared.channel import futex_wait, futex_wake
+from deepprof.record.shared.layout import ffi, runtime
+
+_PATIENCE_SECONDS = 30
+_APPEARING_SECONDS = 1
+_INJECTIONS = 3
+_LOCK_TRIES = 20
+
+
+class GoneError(Exception):
+    """The control thread has ended: with its last recording, by an exec, or with the process."""
+
+
+class Control:
+    def __init__(self, target: Target, tid: int) -> None:
+        self._target, self.tid, self._stopped = target, tid, False
+        self._descriptor = self._open(runtime.DP_CONTROL_DESCRIPTOR)
+        self._mapping = mmap.mmap(self._descriptor, ffi.sizeof("struct dp_control"))
+        self._shared = ffi.from_buffer("struct dp_control *", self._mapping)
+
+    def _open(self, number: int) -> int:
+        return os.open(self._target.folder / f"task/{self.tid}/fd/{number}", os.O_RDWR)
+
+    @property
+    def is_served(self) -> bool:
+        return injection.serves(self._target, self.tid)
+
+    def take(self) -> None:
+        """One controller at a time. The thread itself holds the lock for an instant, to test it."""
+        if self._shared.version != runtime.DP_LAYOUT_VERSION:
+            raise DeepprofError(
+                f"process {self._target.pid} holds the runtime of another release of deepprof",
+                "use that release, or restart the program",
+            )
+        for _ in range(_LOCK_TRIES):
+            with suppress(BlockingIOError):
+                fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                self._shared.controller_pid = os.getpid()
+                return
+            time.sleep(0.005)
+        raise _taken(self._target, f"deepprof attach (pid {self._shared.controller_pid})")
+
+    def _await_answer(self) -> None:
+        shared, deadline = self._shared, time.monotonic() + _PATIENCE_SECONDS
+        while (answered := shared.answered) != shared.asked:
+            if not self.is_served and shared.answered != shared.asked:
+                raise GoneError
+            if time.monotonic() > deadline:
+                raise DeepprofError(
+                    f"process {self._target.pid} has not answered for {_PATIENCE_SECONDS} s",
+                    "it may be stopped, or have a thread that holds the loader's lock: try again",
+                )
+            futex_wait(ffi.addressof(shared[0], "answered"), answered, 0.05)
+
+    def _ask(self, request: int) -> int:
+        self._await_answer()  # to a controller that was killed
+        self._shared.request = request
+        self._shared.asked = (self._shared.asked + 1) % 2**32
+        futex_wake(ffi.addressof(self._shared[0], "asked"))
+        self._await_answer()
+        result, pid = int(self._shared.result), self._target.pid
+        if result == -errno.EBUSY:
+            raise _taken(self._target, _launcher(self._target))
+        if result == -errno.EAGAIN:
+            raise DeepprofError(
+                f"a thread of process {pid} is held up inside the runtime, or sleds are still on",
+                "the recording's memory is freed by the next attach that finds this over",
+            )
+        if result < 0:
+            raise DeepprofError(
+                f"the runtime cannot work in process {pid}: {os.strerror(-result)}",
+                "raise its limits on memory and files, and let it make its code writable",
+            )
+        return result
+
+    def open_memory(self) -> int:
+        """A descriptor of an empty file that the process can map."""
+        return self._open(self._ask(runtime.DP_REQUEST_OPEN))
+
+    def start(self) -> None:
+        self._ask(runtime.DP_REQUEST_START)
+
+    def repatch(self) -> None:
+        """Does nothing if the process has gone."""
+        with suppress(GoneError):
+            self._ask(runtime.DP_REQUEST_REPATCH)
+
+    def stop(self) -> None:
+        wanted, self._stopped = not self._stopped, True
+        with suppress(GoneError):
+            if wanted:
+                self._ask(runtime.DP_REQUEST_STOP)
+
+    def close(self) -> None:
+        fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+        os.close(self._descriptor)
+
+
+def _taken(target: Target, by: str) -> DeepprofError:
+    return DeepprofError(f"process {target.pid} is being recorded by {by}", "end that one first")
+
+
+def _launcher(target: Target) -> str:
+    with suppress(OSError, IndexError, ValueError):
+        channel = (target.folder / "environ").read_bytes().split(b"DEEPPROF_CHANNEL=/proc/")[1]
+        return f"deepprof run (pid {int(channel.partition(b'/')[0])})"
+    return "deepprof run"
+
+
+@contextmanager
+def _one_at_a_time(target: Target) -> Iterator[None]:
+    """Two that injected at once would each find the process traced. It is only a courtesy."""
+    folder, deadline = os.open(target.folder, os.O_RDONLY), time.monotonic() + _PATIENCE_SECONDS
+    try:
+        while time.monotonic() < deadline:
+            with suppress(BlockingIOError):
+                fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            time.sleep(0.01)
+        yield
+    finally:
+        os.close(folder)
+
+
+def _find_thread(target: Target) -> int | None:
+    """It injects one if there is none. That has to wait for any thread that is in the loader."""
+    began = last_sign = time.monotonic()
+    injected = False
+    while not target.has_ended and time.monotonic() < last_sign + _APPEARING_SECONDS:
+        threads = target.threads()
+        for tid in threads:
+            if injection.serves(target, tid):
+                return tid
+        if any(injection.supply_runtime(target, tid) for tid in threads):
+            injected, last_sign = True, time.monotonic()
+        elif not injected:
+            injection.inject(target)
+            injected, last_sign = True, time.monotonic()
+        if time.monotonic() > began + _PATIENCE_SECONDS:
+            raise DeepprofError(
+                f"a thread of process {target.pid} has held the loader's lock for "
+                f"{_PATIENCE_SECONDS} s",
+                "try again later",
+            )
+        time.sleep(0.002)
+    return None
+
+
+@contextmanager
+def controlling(target: Target) -> Iterator[tuple[Control, int]]:
+    """With a descriptor for the shared memory. All is switched off at the end of the block."""
+    if target.status(target.pid).get("State", "").startswith("T"):
+        raise DeepprofError(f"process {target.pid} is stopped", f"kill -CONT {target.pid}")
+    for _ in range(_INJECTIONS):
+        if target.has_ended:
+            break
+        with _one_at_a_time(target):
+            tid = _find_thread(target)
+        if tid is None:
+            continue
+        try:
+            control = Control(target, tid)
+        except FileNotFoundError:
+            continue
+        try:
+            control.take()
+            memory = control.open_memory()
+        except GoneError:
+            control.close()
+            continue
+        except BaseException:
+            control.close()
+            raise
+        try:
+            yield control, memory
+        finally:
+            try:
+                control.stop()
+            finally:
+                control.close()
+        return
+    if target.has_ended:
+        raise DeepprofError(
+            f"process {target.pid} ended while deepprof was attaching to it",
+            "if it crashed, a seccomp filter may have killed it; use deepprof run,",
+            denials.WAY_ROUND,
+        )
+    raise DeepprofError(
+        f"process {target.pid} could not start a thread for the runtime, or load it",
+        "that takes Linux 5.9, a /proc where the process can see it, room under its limits,",
+        "and a seccomp filter that allows close_range and memfd_create; use deepprof run,",
+        denials.WAY_ROUND,
+    )

@@ -1,0 +1,89 @@
+"""Which thread of a running process can be borrowed to call pthread_create, and where."""
+
+import contextlib
+import os
+import random
+from collections.abc import Sequence
+
+import numpy as np
+
+from deepprof.binary.reach import reach
+from deepprof.errors import DeepprofError
+from deepprof.record.process.images import Image
+from deepprof.record.process.target import Target
+
+ALLOCATOR = ("malloc", "calloc", "realloc", "free", "memalign", "posix_memalign", "aligned_alloc")
+# A sanitizer's allocator crashes in a thread that the sanitizer has not seen start.
+SANITIZED = {name: f"__interceptor_{name}" for name in ("pthread_create", "dlopen")}
+_MOST_LOOKED_AT = 64
+# poll, select, pause, nanosleep, wait4, futex, restart_syscall, clock_nanosleep, pselect6, ppoll:
+# the kernel starts these again with what is left of their time.
+_RESUMABLE = {7, 23, 34, 35, 61, 202, 219, 230, 270, 271}
+# write, writev, sendto, sendmsg: interrupted, they would return having done a part. So would
+# recvfrom and recvmsg with MSG_WAITALL among the flags, which are at these places.
+_WRITING, _FLAGS_AT, _WAIT_ALL = {1, 20, 44, 46}, {45: 4, 47: 3}, 0x100
+_FREE, _RUNNING, _TIMED_ANEW, _CUT_SHORT = range(4)
+
+
+def _cost(target: Target, tid: int) -> int:
+    with contextlib.suppress(OSError, IndexError):
+        words = (target.folder / f"task/{tid}/syscall").read_text().split()
+        if words[0].isdecimal():
+            call = int(words[0])
+            whole = call in _FLAGS_AT and int(words[_FLAGS_AT[call]], 16) & _WAIT_ALL
+            if whole or call in _WRITING:
+                return _CUT_SHORT
+            return _FREE if call in _RESUMABLE else _TIMED_ANEW
+    return _RUNNING
+
+
+def candidates(target: Target, fussy: bool) -> list[int]:
+    """Those that lose least by being interrupted come first."""
+    threads = target.threads()
+    threads = random.sample(threads, min(len(threads), _MOST_LOOKED_AT))
+    costs = {t: _cost(target, t) for t in threads if target.status(t).get("State", "Z") < "T"}
+    return [t for t in sorted(costs, key=costs.__getitem__) if not fussy or costs[t] < _CUT_SHORT]
+
+
+def _is_sanitizer(image: Image) -> bool:
+    return SANITIZED["pthread_create"] in image.functions
+
+
+class SafePoints:
+    def __init__(
+        self, target: Target, memory: int, glibc: Sequence[Image], loaded: Sequence[Image]
+    ) -> None:
+        allocators = [i for i in loaded if "calloc" in i.functions and i not in glibc]
+        self.has_own_allocator = bool(allocators)
+        self._unsafe = [span for image in (*glibc, *allocators) for span in image.code]
+        sanitizers = [image for image in loaded if _is_sanitizer(image)]
+        self._sanitizing = [span for image in sanitizers for span in image.code]
+        self._mixed: list[range] = []
+        self._allocating: list[range] = []
+        for image in allocators:
+            if ".so" not in image.name:
+                with contextlib.suppress(DeepprofError, OSError):
+                    self._find_allocator(target, memory, image)
+
+    def _find_allocator(self, target: Target, memory: int, image: Image) -> None:
+        """In an executable, the rest of whose code may be all that its threads ever run."""
+        module, bias = target.module(image.mapping), image.bias
+        symbols = module.symbols
+        if _is_sanitizer(image):
+            # No part of a sanitizer may be entered twice, and none has sleds.
+            own = np.column_stack([symbols.addresses + bias, symbols.sizes])[module.has_sled]
+            self._mixed += [range(start, start + size) for start, size in own.tolist()]
+        elif not symbols.stripped:
+            starts = [span.start - bias for span in image.functions.values()]
+            spans = reach(symbols, starts, lambda at, size: os.pread(memory, size, bias + at))
+            self._allocating += [range(bias + span.start, bias + span.stop) for span in spans]
+            self._mixed += image.code
+
+    def is_safe(self, address: int, fussy: bool, waiting: bool) -> bool:
+        """A thread that waits in a system call may be anywhere but in a sanitizer, which has
+        threads of its own."""
+        if waiting:
+            return not any(address in span for span in self._sanitizing)
+        if not fussy and any(address in span for span in self._mixed):
+            return not any(address in span for span in self._allocating)
+        return not any(address in span for span in self._unsafe)

@@ -1,0 +1,1 @@
+"""What deepprof and the runtime share: memory, its layout, the clock and the options."""
