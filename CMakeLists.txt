@@ -20,8 +20,9 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
   set(FIRST_GLIBC 2.17)
 endif()
 
-file(GLOB SOURCES CONFIGURE_DEPENDS native/*.c ${ARCH}/*.c ${ARCH}/*.S)
-set_source_files_properties(native/bytes.c PROPERTIES COMPILE_OPTIONS -fno-lto)
+file(GLOB SOURCES CONFIGURE_DEPENDS native/base/*.c native/patch/*.c native/unwind/*.c native/tree/*.c
+  native/hooks/*.c native/session/*.c ${ARCH}/*.c ${ARCH}/*.S)
+set_source_files_properties(native/base/bytes.c PROPERTIES COMPILE_OPTIONS -fno-lto)
 add_library(deepprof SHARED ${SOURCES})
 add_library(static_parts OBJECT ${SOURCES})
 foreach(RUNTIME deepprof static_parts)
@@ -71,7 +72,7 @@ target_link_options(calibration PRIVATE -nostartfiles)
 
 if(SKBUILD)
   find_package(Python REQUIRED COMPONENTS Interpreter)
-  set(DECLARE ${CMAKE_SOURCE_DIR}/scripts/declare.py ${CMAKE_SOURCE_DIR}/native/format.h)
+  set(DECLARE ${CMAKE_SOURCE_DIR}/scripts/declare.py ${CMAKE_SOURCE_DIR}/native/base/format.h)
   add_custom_command(OUTPUT declarations.py DEPENDS ${DECLARE}
     COMMAND Python::Interpreter ${DECLARE} declarations.py VERBATIM)
   add_custom_target(declarations ALL DEPENDS declarations.py)

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "monitor.h"
+#include "patch/monitor.h"
 
 #define THREADS 6
 #define VISITS 5000

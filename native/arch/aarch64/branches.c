@@ -1,6 +1,6 @@
 /* Decoding the few AArch64 branches that tell a tail call from an ordinary one. */
 #include "code.h"
-#include "sleds.h"
+#include "patch/sleds.h"
 
 #define REGISTER_MASK 0x3e0U
 #define JUMP_TO_REGISTER 0xd61f0000U

@@ -1,10 +1,10 @@
 /* Off: an entry sled's `b .+32`   On: `b stub`. One branch may replace another at any time. */
-#include "jumps.h"
+#include "patch/jumps.h"
 
-#include "channel.h"
+#include "base/channel.h"
 #include "code.h"
-#include "memo.h"
-#include "probes.h"
+#include "patch/memo.h"
+#include "patch/probes.h"
 
 #define STACK_SPACING 0x10000
 

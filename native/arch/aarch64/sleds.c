@@ -11,12 +11,12 @@
  *
  * The architecture lets only b, bl and nop replace one another while other cores run them. So the
  * body is written while the head skips it, and after that only the head and the data change. */
-#include "sleds.h"
+#include "patch/sleds.h"
 
 #include <sched.h>
 
 #include "code.h"
-#include "events.h"
+#include "hooks/events.h"
 
 #define SKIP (BRANCH | SLED_WORDS)
 #define DATA 6

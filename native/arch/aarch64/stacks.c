@@ -3,7 +3,7 @@
 #include <sys/auxv.h>
 
 #include "code.h"
-#include "system.h"
+#include "base/system.h"
 
 #define SAVED_FRAME_POINTER 10
 #define SAVED_LINK 11

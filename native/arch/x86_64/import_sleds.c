@@ -1,5 +1,5 @@
 /* A PLT entry.   Off: ff 25 <disp32>   On: ff 25 <disp32 of its thunk's slot> */
-#include "memory.h"
+#include "base/memory.h"
 #include "stubs.h"
 
 static bool is_off(const struct module *module, const struct dp_sled *sled) {

@@ -3,14 +3,14 @@
  * Inside one cache line that is one store. Across two, the site first becomes `eb fe`, a jump to
  * itself, which holds other threads while the rest is written. deepprof never picks a site whose
  * first two bytes lie in different lines. */
-#include "jumps.h"
+#include "patch/jumps.h"
 
 #include <dlfcn.h>
 #include <gnu/libc-version.h>
 
 #include "code.h"
-#include "memory.h"
-#include "patcher.h"
+#include "base/memory.h"
+#include "patch/patcher.h"
 
 #define FIRST_GLIBC_WITH_RSEQ 35
 

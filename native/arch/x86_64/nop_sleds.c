@@ -6,9 +6,9 @@
  * displacement is itself harmless code: xx is a nop, an instruction on the dead flags, or an
  * ignored prefix. That fixes the distance, and a shadow of the module's code lies there, with a
  * jump to the stub for each sled. */
-#include "channel.h"
-#include "memory.h"
-#include "patcher.h"
+#include "base/channel.h"
+#include "base/memory.h"
+#include "patch/patcher.h"
 #include "stubs.h"
 
 #define NOP 0x90

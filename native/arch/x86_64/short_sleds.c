@@ -10,7 +10,7 @@
  *   e8 <rel32>       call __fentry__     -> 3d
  *   ff 15 <disp32>   the same, by GOT    -> 85 15 (test) -> 85 3d -> 67 3d
  *   a longer nop                         -> a jump over it -> nops under that -> 3d 90 ... */
-#include "memory.h"
+#include "base/memory.h"
 #include "stubs.h"
 
 #define COMPARE 0x3d

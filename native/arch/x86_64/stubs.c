@@ -3,9 +3,9 @@
 
 #include <cpuid.h>
 
-#include "channel.h"
-#include "named.h"
-#include "recorder.h"
+#include "base/channel.h"
+#include "hooks/named.h"
+#include "tree/recorder.h"
 
 typedef void hook(void);
 extern hook hook_entry, hook_entry_adaptive, hook_exit_adaptive, hook_entry_slow, hook_root_entry,

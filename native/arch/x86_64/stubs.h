@@ -5,7 +5,7 @@
 #pragma once
 
 #include "code.h"
-#include "sleds.h"
+#include "patch/sleds.h"
 
 #define PLT_JUMP_BYTES 6
 #define SKIP 0xeb

@@ -1,0 +1,183 @@
+#include "hooks/points.h"
+
+#include "hooks/events.h"
+#include "hooks/hits.h"
+#include "patch/modules.h"
+#include "tree/notes.h"
+#include "session/runtime.h"
+#include "base/system.h"
+#include "tree/tags.h"
+
+/* A sleep looks this often whether its point, and deepprof, are still there. */
+#define LONGEST_NAP_NS (20 * NS_PER_MS)
+
+static struct dp_points *area;
+static uint32_t running;
+static uint32_t recordings_ended;
+
+struct dp_points *points_map(void) {
+  if (!area && channel_header->points_at)
+    area = channel_map(channel_header->points_at, round_up(sizeof *area, DP_PAGE));
+  return area;
+}
+
+/* Sequentially consistent, with the monitor's state: whoever retires it sees this, or is seen. */
+bool points_running(void) { return __atomic_load_n(&running, __ATOMIC_SEQ_CST); }
+
+void points_forget(void) {
+  area = NULL;
+  recordings_ended++;
+}
+
+void points_after_fork(void) { running = 0; }
+
+/* A thread needs no recorder to get here, so it announces that it is using the recording's memory.
+ * Signals are blocked meanwhile: a handler might never return. */
+struct firing {
+  uint64_t mask;
+  uint32_t recording_number;
+  struct dp_sled sled;
+  uintptr_t entry_sled;
+  uint64_t function;
+  struct cursor cursor;
+};
+
+static void leave(const struct firing *firing) {
+  __atomic_fetch_sub(&running, 1, __ATOMIC_SEQ_CST);
+  signals_restore(firing->mask);
+}
+
+static bool enter(struct firing *firing, bool first) {
+  if (!runtime_active())
+    return false;
+  firing->mask = signals_block();
+  __atomic_fetch_add(&running, 1, __ATOMIC_SEQ_CST);
+  bool going_on = !monitor_retired() && (first || firing->recording_number == recordings_ended);
+  firing->recording_number = recordings_ended;
+  if (!going_on)
+    leave(firing);
+  return going_on;
+}
+
+/* Places only rise along a chain, so it ends whatever the shared memory holds. */
+static uint16_t following(uint16_t place) {
+  uint16_t next = __atomic_load_n(&area->points[place].next, __ATOMIC_RELAXED);
+  return next > place ? next : 0;
+}
+
+static bool is_under(uint16_t scope) {
+  const struct recorder *recorder = recording;
+  if (!recorder)
+    return false;
+  for (const struct frame *frame = recorder->frames + 1; frame <= recorder->top; frame++) {
+    const struct dp_sled *entry = module_entry_before(module_at(frame->entry), frame->entry);
+    for (uint16_t place = entry ? entry->ordinal : 0; place; place = following(place))
+      if (area->points[place].handler == DP_HANDLER_SCOPE && area->points[place].scope == scope)
+        return true;
+  }
+  return false;
+}
+
+static bool has_both_ends(const struct dp_point *point) {
+  return point->handler == DP_HANDLER_PROFILE || point->handler == DP_HANDLER_DESCENDANTS;
+}
+
+static bool applies(const struct dp_point *point, bool at_exit) {
+  return point->live && point->handler != DP_HANDLER_SCOPE &&
+         (has_both_ends(point) || point->at_exit == at_exit) &&
+         (!point->has_query || tags_equal(point->query, tags_current())) &&
+         (!point->scope || is_under(point->scope));
+}
+
+static bool wants_descendants(const struct dp_sled *entry) {
+  for (uint16_t place = area ? entry->ordinal : 0; place; place = following(place))
+    if (area->points[place].handler == DP_HANDLER_DESCENDANTS &&
+        applies(&area->points[place], false))
+      return true;
+  return false;
+}
+
+/* False if the recording has ended meanwhile, in which case the thread has left. */
+static bool sleep_for(struct firing *firing, uint16_t place) {
+  const struct dp_point *point = &area->points[place];
+  uint64_t random = arch_counter() * 0x9e3779b97f4a7c15;
+  random = (random ^ random >> 32) * 0xbf58476d1ce4e5b9;
+  uint64_t left =
+      point->least_ns + (uint64_t)((__uint128_t)random * (point->most_ns - point->least_ns) >> 64);
+  for (uint64_t now = monotonic_ns(), until = now + left; now < until && point->live;
+       now = monotonic_ns()) {
+    struct timespec nap = {0, until - now < LONGEST_NAP_NS ? (long)(until - now) : LONGEST_NAP_NS};
+    leave(firing);
+    SYSTEM(SYS_nanosleep, &nap);
+    if (!enter(firing, false))
+      return false;
+  }
+  return true;
+}
+
+static void run_handlers(struct firing *firing) {
+  bool at_exit = firing->sled.kind != DP_SLED_ENTRY;
+  if (!enter(firing, false))
+    return;
+  for (uint16_t place = area ? firing->sled.ordinal : 0; place; place = following(place)) {
+    if (!applies(&area->points[place], at_exit)) {
+      if (has_both_ends(&area->points[place]))
+        hits_skip(place);
+      continue;
+    }
+    uint64_t began = clock_ticks();
+    hits_add(area, place, at_exit, firing->entry_sled, firing->cursor);
+    if (recording && *recording->gate == GATE_OPEN)
+      recorder_discount(recording, began);
+    if (area->points[place].handler == DP_HANDLER_SLEEP && !sleep_for(firing, place))
+      return;
+  }
+  leave(firing);
+}
+
+/* As the sled's usual stub and hook would. The tail call stays a jump. */
+static void record(const struct firing *firing, const struct registers *registers,
+                   uintptr_t in_sled) {
+  enum dp_sled_kind kind = firing->sled.kind;
+  bool root = firing->sled.role & DP_ROLE_ROOT;
+  if ((firing->sled.role & DP_ROLE_POINT_ONLY) ||
+      (!root && arch_stub_stack(firing->cursor.cfa) < lowest_watched))
+    return;
+  enum event_kind event = kind == DP_SLED_EXIT           ? EVENT_EXIT
+                          : kind == DP_SLED_TAIL_SLEDDED ? EVENT_TAIL_SLEDDED
+                          : kind != DP_SLED_ENTRY        ? EVENT_TAIL
+                          : root                         ? EVENT_ROOT_ENTRY
+                                                         : EVENT_ENTRY;
+  event_fired(registers, event, in_sled, firing->function);
+}
+
+void points_fired(const struct registers *registers, uintptr_t in_sled) {
+  struct firing firing = {.cursor = arch_cursor(registers)};
+  if (!enter(&firing, true))
+    return;
+  const struct module *module = module_at(in_sled);
+  /* A short sled's call returns past its end, where the next sled may begin. */
+  const struct dp_sled *sled = module_sled_before(module, in_sled - 1);
+  if (sled) {
+    firing.sled = *sled;
+    firing.entry_sled = module->base + (sled->kind == DP_SLED_ENTRY ? sled->offset : sled->extent);
+    if (sled->kind == DP_SLED_ENTRY && (sled->role & DP_ROLE_CONDITIONAL) &&
+        !wants_descendants(sled))
+      firing.sled.role &= (uint8_t)~DP_ROLE_ROOT;
+    firing.function = module_function(module, firing.entry_sled);
+  }
+  leave(&firing);
+  if (!sled)
+    return;
+
+  /* Either way the handlers run inside the call. */
+  bool at_entry = firing.sled.kind == DP_SLED_ENTRY;
+  if (at_entry)
+    record(&firing, registers, in_sled);
+  if (firing.sled.role & DP_ROLE_ARGUMENT)
+    notes_add(DP_NOTE_ARGUMENT, arch_argument(registers, 0), 0, 0);
+  if (firing.sled.role & DP_ROLE_POINT)
+    run_handlers(&firing);
+  if (!at_entry)
+    record(&firing, registers, in_sled);
+}

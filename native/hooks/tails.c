@@ -1,0 +1,115 @@
+#include "hooks/tails.h"
+
+#include "unwind/cfi.h"
+#include "tree/frames.h"
+#include "patch/memo.h"
+#include "patch/sleds.h"
+
+#define MOST_FUNCTIONS_FOLLOWED 32
+
+enum reach { REACH_NEVER, REACH_INDIRECTLY, REACH_DIRECTLY };
+
+static struct span function_at(uintptr_t pc) {
+  const struct module *module = module_at(pc);
+  struct span span = module ? cfi_function(module->unwind_table, pc) : (struct span){0};
+  return module_has_code(module, span.start, span.end - span.start) ? span : (struct span){0};
+}
+
+/* A tail call is made with the function's own stack frame gone. */
+static bool frame_is_gone(uintptr_t pc) {
+  struct rule rule = cfi_rule(module_at(pc)->unwind_table, pc);
+  return rule.kind == RULE_STACK_POINTER && rule.cfa_offset == CALL_PUSHES;
+}
+
+/* Follows jumps from one function without sleds to the next. Every byte is tried as the start of an
+ * instruction, so a jump may be found that is not there, but none is missed. */
+static enum reach search(uintptr_t from, uintptr_t to) {
+  uintptr_t functions[MOST_FUNCTIONS_FOLLOWED] = {from};
+  enum reach reach = REACH_NEVER;
+  for (int next = 0, count = 1; next < count; next++) {
+    struct span span = function_at(functions[next]);
+    if (!span.end)
+      reach = REACH_INDIRECTLY;
+    for (uintptr_t pc = span.start; pc < span.end; pc++) {
+      uintptr_t target = 0;
+      if (!branch_at(pc, span.start, span.end, &target) ||
+          (target >= span.start && target < span.end) || !frame_is_gone(pc))
+        continue;
+      if (!target || count == MOST_FUNCTIONS_FOLLOWED)
+        reach = REACH_INDIRECTLY;
+      target = branch_destination(target);
+      if (target == to)
+        return REACH_DIRECTLY;
+      bool is_new = target && branch_destination(function_at(target).start) == target;
+      for (int i = 0; i < count; i++)
+        is_new &= functions[i] != target;
+      if (is_new && count < MOST_FUNCTIONS_FOLLOWED && !module_has_entry_sled(target))
+        functions[count++] = target;
+    }
+  }
+  return reach;
+}
+
+/* Can the jump to `target` lead on, by jumps alone, to the function that holds `pc`? */
+static enum reach reach(uintptr_t target, uintptr_t pc, bool *at_once) {
+  static struct memo memo;
+  uint64_t key = target * HASH_FACTOR ^ pc, known = 0;
+  if (!memo_get(&memo, key, &known)) {
+    uintptr_t from = branch_destination(target), to = pc;
+    if (!module_has_entry_sled(pc))
+      to = branch_destination(function_at(pc).start);
+    known = from && from == to ? REACH_DIRECTLY + 1
+            : from && to       ? search(from, to)
+                               : REACH_INDIRECTLY;
+    memo_put(&memo, key, known);
+  }
+  *at_once = known > REACH_DIRECTLY;
+  return *at_once ? REACH_DIRECTLY : (enum reach)known;
+}
+
+/* Whether the call site names the function that began this chain of tail calls. If it ran again,
+ * that function's entry would have been seen. */
+static bool site_calls_chain(const struct frame *frame) {
+  while (frame[-1].cfa == frame->cfa)
+    frame--;
+  return branch_called_before(frame->returns_to) == frame->entry - SLED_RETURN_OFFSET;
+}
+
+static bool guess(struct recorder *recorder, bool answer) {
+  recorder->shared->guessed++;
+  return answer;
+}
+
+bool tails_continue_into(struct recorder *recorder, const struct event *entry) {
+  const struct frame *top = recorder->top;
+  uintptr_t sled = entry->entry - SLED_RETURN_OFFSET, site = entry->cursor.pc;
+  if (top->returns_to != site || top->tail == TAIL_NONE || top->tail == TAIL_LIBRARY)
+    return false;
+  bool at_once = top->tail == sled || top->tail == TAIL_SLEDDED || top->tail == TAIL_UNKNOWN;
+  enum reach onward = at_once ? REACH_DIRECTLY : reach(top->tail, sled, &at_once);
+  if (at_once)
+    return true;
+  /* A chain of tail calls hands on the caller's saved registers unchanged. */
+  if (onward == REACH_NEVER || top->saved_registers != entry->saved_registers)
+    return false;
+  uintptr_t called = branch_called_before(site);
+  if (called && called != sled && site_calls_chain(top))
+    return true;
+  if (!called && entry->registers)
+    called = branch_would_call(site, entry->registers);
+  bool leads_here = called == sled || (called && !module_has_entry_sled(called) &&
+                                       reach(called, sled, &at_once) == REACH_DIRECTLY);
+  return leads_here ? guess(recorder, onward == REACH_DIRECTLY) : true;
+}
+
+bool tails_led_to(struct recorder *recorder, const struct frame *frame, uintptr_t pc) {
+  if (frame->tail == TAIL_LIBRARY)
+    return sleds_in_hook(pc);
+  if (frame->tail <= TAIL_UNKNOWN)
+    return frame->tail == TAIL_UNKNOWN || site_calls_chain(frame);
+  bool at_once = false;
+  enum reach onward = reach(frame->tail, pc, &at_once);
+  if (at_once || site_calls_chain(frame))
+    return true;
+  return onward != REACH_NEVER && guess(recorder, onward == REACH_DIRECTLY);
+}

@@ -1,0 +1,15 @@
+/* What became of a frame that jumped to code without sleds.
+ *
+ * That code returns unseen. If something then turns up at the frame's place on the stack, with the
+ * frame's return address, either the code has jumped on to it, or it has returned and the same call
+ * site has run again. The stack looks the same both ways, so the machine code has to tell. */
+#pragma once
+
+#include "hooks/events.h"
+
+/* Given an entry with the top frame's cfa: is it that frame's tail callee? */
+bool tails_continue_into(struct recorder *recorder, const struct event *entry);
+
+/* Whether the function without sleds that is running at `pc`, in the place of this frame, is what
+ * the frame's tail call has led to. */
+bool tails_led_to(struct recorder *recorder, const struct frame *frame, uintptr_t pc);

@@ -1,0 +1,365 @@
+#include "patch/modules.h"
+
+#include "base/channel.h"
+#include "patch/patcher.h"
+#include "patch/plans.h"
+#include "hooks/points.h"
+#include "patch/probes.h"
+#include "session/runtime.h"
+#include "tree/sampling.h"
+#include "base/system.h"
+#include "tree/tags.h"
+
+uint32_t modules_generation;
+
+/* Changed only under both `loader_lock` and the monitor's. */
+static struct module modules[DP_MAX_MODULES];
+static uint32_t slots_used;
+static bool started, hooked;
+static bool starting; /* a recording has yet to look at what was loaded before it */
+/* The loader calls its hook under its own lock, but the control thread cannot take that. */
+static uint32_t loader_lock;
+
+const struct module *module_at(uintptr_t address) {
+  /* Acquire: these pair with the stores in add_module. `end` is read again in case the slot was
+   * freed and filled in between. */
+  uint32_t count = __atomic_load_n(&slots_used, __ATOMIC_ACQUIRE);
+  for (const struct module *module = modules; module < modules + count; module++) {
+    uintptr_t end = __atomic_load_n(&module->end, __ATOMIC_ACQUIRE);
+    if (address < end && address >= __atomic_load_n(&module->start, __ATOMIC_ACQUIRE) &&
+        end == __atomic_load_n(&module->end, __ATOMIC_ACQUIRE))
+      return module;
+  }
+  return NULL;
+}
+
+static bool in_segment(const struct module *module, uint32_t type, uint32_t flags, uintptr_t start,
+                       size_t bytes) {
+  for (uint32_t i = 0; module && i < module->segment_count; i++) {
+    const ElfW(Phdr) *segment = &module->segments[i];
+    uintptr_t offset = start - module->bias - segment->p_vaddr;
+    if (segment->p_type == type && (segment->p_flags & flags) == flags &&
+        offset < segment->p_memsz && bytes <= segment->p_memsz - offset)
+      return true;
+  }
+  return false;
+}
+
+bool module_has_code(const struct module *module, uintptr_t start, size_t bytes) {
+  return in_segment(module, PT_LOAD, PF_X, start, bytes);
+}
+
+bool module_is_constant(const struct module *module, uintptr_t address) {
+  return in_segment(module, PT_GNU_RELRO, 0, address, sizeof address);
+}
+
+const struct module *modules_first(void) { return modules; }
+
+/* Acquire: pairs with the store in add_module. */
+const struct module *modules_end(void) {
+  return modules + __atomic_load_n(&slots_used, __ATOMIC_ACQUIRE);
+}
+
+const struct dp_sled *module_sled_before(const struct module *module, uintptr_t address) {
+  if (!module || !module->plan || address < module->base)
+    return NULL;
+  const struct dp_sled *sleds = module_sleds(module);
+  uint32_t low = 0, high = module->plan->sled_count;
+  while (low < high) {
+    uint32_t middle = low + (high - low) / 2;
+    if (sleds[middle].offset <= address - module->base)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  return low ? &sleds[low - 1] : NULL;
+}
+
+const struct dp_sled *module_entry_before(const struct module *module, uintptr_t address) {
+  const struct dp_sled *sled = module_sled_before(module, address);
+  while (sled && sled->kind != DP_SLED_ENTRY)
+    sled = sled > module_sleds(module) ? sled - 1 : NULL;
+  return sled;
+}
+
+bool module_has_entry_sled(uintptr_t function) {
+  const struct module *module = module_at(function);
+  const struct dp_sled *entry = module_entry_before(module, function);
+  return entry && module->base + entry->offset == function && !(entry->role & DP_ROLE_POINT_ONLY);
+}
+
+bool sleds_switch(enum sleds wanted) {
+  bool switched = true;
+  uint64_t began = clock_ticks();
+  for (struct module *module = modules; module < modules + slots_used; module++)
+    if (module->end && !module->may_vanish)
+      switched &= patcher_switch(module, wanted);
+  if (wanted == SLEDS_ALL && channel_process)
+    channel_process->switchings++;
+  if (settings.budget)
+    sampling_charge_switching(clock_ticks() - began);
+  return switched;
+}
+
+void modules_describe_process(void) {
+  const struct module *runtime = modules_runtime();
+  channel_process->runtime_base = runtime ? runtime->bias : 0;
+  channel_process->executable = modules[0].index;
+  for (const struct module *module = modules; module < modules + slots_used; module++)
+    if (module->end && (module->probe_plan || (module->plan && module->plan->has_roots)))
+      channel_process->has_roots = 1;
+}
+
+static bool add_module(enum sleds wanted, void *argument) {
+  struct module loaded = *(struct module *)argument, *slot = (void *)module_at(loaded.start);
+  if (slot) { /* from an earlier recording, whose stubs its sleds can still be on their way to */
+    slot->index = loaded.index;
+    slot->base = loaded.base;
+    slot->asked = true;
+    slot->probe_plan = loaded.probe_plan;
+    slot->tag_words = loaded.tag_words;
+    slot->tag_word_count = loaded.tag_word_count;
+    /* Release: pairs with the address dependency in its readers. */
+    __atomic_store_n(&slot->plan, loaded.plan, __ATOMIC_RELEASE);
+    tags_look_again();
+    return patcher_switch(slot, wanted);
+  }
+  slot = modules;
+  while (slot < modules + slots_used && slot->end)
+    slot++;
+  if (slot == modules + DP_MAX_MODULES) {
+    channel_fault(DP_FAULT_MODULE_LIMIT, 0);
+    return true;
+  }
+  uintptr_t end = loaded.end;
+  loaded.end = 0;
+  *slot = loaded;
+  __atomic_store_n(&slot->end, end, __ATOMIC_RELEASE);
+  if (slot == modules + slots_used)
+    __atomic_store_n(&slots_used, slots_used + 1, __ATOMIC_RELEASE);
+  tags_look_again(); /* before its root can be entered */
+  return patcher_switch(slot, wanted);
+}
+
+static struct module measure(const struct dl_phdr_info *info) {
+  struct module module = {
+      .start = UINTPTR_MAX,
+      .bias = info->dlpi_addr,
+      .segments = info->dlpi_phdr,
+      .segment_count = info->dlpi_phnum,
+      .usable = SLEDS_ALL,
+      .permanent = !started && !runtime_attached,
+      .asked = true,
+      .seen = true,
+  };
+  for (const ElfW(Phdr) *segment = module.segments;
+       segment < module.segments + module.segment_count; segment++) {
+    uintptr_t start = module.bias + segment->p_vaddr;
+    if (segment->p_type == PT_GNU_EH_FRAME)
+      module.unwind_table = (const uint8_t *)start;
+    if (segment->p_type == PT_LOAD && start < module.start)
+      module.start = start;
+    if (segment->p_type == PT_LOAD && start + segment->p_memsz > module.end)
+      module.end = start + segment->p_memsz;
+    if (segment->p_type == PT_LOAD && (segment->p_flags & PF_X))
+      module.code_end = module.end;
+  }
+  return module;
+}
+
+static int mark_if_known(struct dl_phdr_info *info, size_t size, void *unused) {
+  (void)size, (void)unused;
+  for (struct module *module = modules; module < modules + slots_used; module++)
+    if (module->end && module->segments == info->dlpi_phdr && module->bias == info->dlpi_addr) {
+      module->seen = true;
+      return 0;
+    }
+  return 0;
+}
+
+/* Copies out the first module that is not in the table. Asking for its plan can take a while, and
+ * inside dl_iterate_phdr that would hold up every thread that throws an exception. */
+struct newcomer {
+  struct module module;
+  const char *name;
+  uint32_t skip;
+};
+
+static int find_newcomer(struct dl_phdr_info *info, size_t size, void *argument) {
+  (void)size;
+  struct newcomer *newcomer = argument;
+  if (newcomer->skip) {
+    newcomer->skip--;
+    return 0;
+  }
+  newcomer->module = measure(info);
+  newcomer->name = info->dlpi_name;
+  return 1;
+}
+
+static void add_newcomers(void) {
+  for (uint32_t position = 0;; position++) {
+    struct newcomer newcomer = {.skip = position};
+    if (!dl_iterate_phdr(find_newcomer, &newcomer))
+      return;
+    struct module *module = &newcomer.module;
+    const struct module *known = module_at(module->start);
+    if (!module->end || (known && known->asked))
+      continue;
+    module->permanent |= position == 0;
+    const void *plan =
+        plan_for(newcomer.name, module->start, position == 0, starting, &module->index);
+    module->probe_plan = settings.coverage ? plan : NULL;
+    module->plan = settings.coverage ? NULL : plan;
+    module->base = module->plan ? module->bias + module->plan->base : 0;
+    if (module->index < DP_MAX_MODULES) {
+      const struct dp_module *answer = &channel_header->modules[module->index];
+      uintptr_t words = module->bias + answer->tag_words_address;
+      module->tag_words = (const volatile intptr_t *)words;
+      module->tag_word_count = answer->tag_word_count;
+      if (!in_segment(module, PT_LOAD, PF_R, words, module->tag_word_count * sizeof(intptr_t)))
+        module->tag_word_count = 0;
+    }
+    points_map();
+    monitor_exclusively(add_module, module);
+  }
+}
+
+/* The loader does not say which module is going, and we cannot hold the lock until it has gone: it
+ * frees memory meanwhile, and the program's allocator may be locked by a thread that waits for us.
+ * So every module that might go is switched on, which is right whatever happens, and left alone. */
+static bool before_unmapping(enum sleds wanted, void *unused) {
+  (void)unused;
+  bool switched = true;
+  for (struct module *module = modules; module < modules + slots_used; module++)
+    if (module->end && !module->permanent && !module->may_vanish) {
+      switched &= patcher_switch(module, wanted == SLEDS_NONE ? SLEDS_NONE : SLEDS_ALL);
+      module->may_vanish = true;
+    }
+  return switched;
+}
+
+static bool after_unmapping(enum sleds wanted, void *unused) {
+  (void)unused;
+  bool switched = true;
+  for (struct module *module = modules; module < modules + slots_used; module++) {
+    if (module->end && !module->seen) {
+      /* Release: pairs with module_at, and with the unwinder's check of its cache. */
+      __atomic_store_n(&module->end, 0, __ATOMIC_RELEASE);
+      __atomic_fetch_add(&modules_generation, 1, __ATOMIC_RELEASE);
+      patcher_forget(module);
+    } else if (module->end && module->may_vanish) {
+      module->may_vanish = false;
+      switched &= patcher_switch(module, wanted);
+    }
+  }
+  return switched;
+}
+
+static void synchronise(void) {
+  for (struct module *module = modules; module < modules + slots_used; module++)
+    module->seen = false;
+  dl_iterate_phdr(mark_if_known, NULL);
+  monitor_exclusively(after_unmapping, NULL);
+  if (monitor_retired())
+    return;
+  add_newcomers();
+  starting = false;
+  tags_look_again();
+  modules_describe_process();
+}
+
+static int find_loader(struct dl_phdr_info *executable, size_t size, void *found) {
+  (void)size;
+  for (uint32_t i = 0; i < executable->dlpi_phnum; i++)
+    if (executable->dlpi_phdr[i].p_type == PT_DYNAMIC)
+      for (const ElfW(Dyn) *tag =
+               (void *)(executable->dlpi_addr + executable->dlpi_phdr[i].p_vaddr);
+           tag->d_tag != DT_NULL; tag++)
+        if (tag->d_tag == DT_DEBUG && tag->d_un.d_ptr)
+          *(uintptr_t *)found = tag->d_un.d_ptr;
+  return 1;
+}
+
+/* The executable may hold a stale copy of _r_debug; DT_DEBUG points to the loader's own. */
+static const volatile struct r_debug *loader = &_r_debug;
+
+void modules_changed(void) {
+  slow_lock(&loader_lock);
+  if (loader->r_state == RT_DELETE)
+    monitor_exclusively(before_unmapping, NULL);
+  else if (loader->r_state == RT_CONSISTENT)
+    synchronise();
+  slow_unlock(&loader_lock);
+}
+
+static int hook_if_loader(struct dl_phdr_info *info, size_t size, void *unused) {
+  (void)size, (void)unused;
+  struct module module = measure(info);
+  if (!module_has_code(&module, loader->r_brk, 1))
+    return 0;
+  hooked = patcher_hook_loader(&module, loader->r_brk);
+  return 1;
+}
+
+/* In a running process, a change that is under way now calls the hook as it ends. */
+void modules_start(void) {
+  starting = true;
+  dl_iterate_phdr(find_loader, (void *)&loader);
+  if (!hooked && !LINKED_STATICALLY)
+    dl_iterate_phdr(hook_if_loader, NULL);
+  if (!hooked && !LINKED_STATICALLY)
+    channel_fault(DP_FAULT_NO_LOADER_HOOK, 0);
+  modules_changed();
+  started = true;
+}
+
+static bool change_all(enum sleds wanted, void *argument) {
+  const struct dp_points *area = argument;
+  const struct dp_change *first = area->changes, *next = first,
+                         *end = first + area->change_count % (DP_MAX_CHANGES + 1);
+  bool patched = true;
+  for (; first < end; first = next) {
+    while (next < end && next->module == first->module)
+      next++;
+    for (struct module *module = modules; module < modules + slots_used; module++)
+      if (module->end && module->plan && module->index == first->module)
+        patched &= patcher_change(module, wanted, first, next);
+  }
+  return patched;
+}
+
+long modules_repatch(void) {
+  slow_lock(&loader_lock);
+  struct dp_points *area = points_map();
+  long result = area ? 0 : -ENOMEM;
+  for (const struct module *module = modules; module < modules + slots_used; module++)
+    result = module->end && module->may_vanish ? -EAGAIN : result;
+  if (!result)
+    monitor_exclusively(change_all, area);
+  slow_unlock(&loader_lock);
+  return result ? result : monitor_retired() ? -EACCES : 0;
+}
+
+bool modules_all_off(void) {
+  slow_lock(&loader_lock);
+  bool off = true;
+  for (const struct module *module = modules; module < modules + slots_used; module++)
+    off &= !module->end || module->on == SLEDS_NONE;
+  slow_unlock(&loader_lock);
+  return off;
+}
+
+void modules_forget_plans(void) {
+  slow_lock(&loader_lock);
+  for (struct module *module = modules; module < modules + slots_used; module++) {
+    module->plan = NULL;
+    probes_disown(module);
+    module->asked = module->stubs_written = false;
+    module->usable = SLEDS_ALL;
+    module->prepared = SLEDS_NONE;
+  }
+  /* Release: pairs with the caches' checks. They hold facts from the plans. */
+  __atomic_fetch_add(&modules_generation, 1, __ATOMIC_RELEASE);
+  slow_unlock(&loader_lock);
+}

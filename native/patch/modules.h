@@ -1,0 +1,84 @@
+/* The ELF files loaded in this process, kept in step with the dynamic loader. */
+#pragma once
+
+#include <link.h>
+#include <stdbool.h>
+
+#include "base/format.h"
+#include "patch/monitor.h"
+#include "base/system.h"
+
+struct module {
+  uintptr_t start;
+  uintptr_t end; /* 0 in a free slot */
+  uintptr_t code_end;
+  uintptr_t bias;
+  const ElfW(Phdr) * segments;
+  uint32_t segment_count;
+  uint32_t index; /* in the shared header */
+  const uint8_t *unwind_table;
+  const volatile intptr_t *tag_words; /* see tags.c */
+  uint64_t tag_word_count;
+
+  const struct dp_plan *plan; /* NULL without sleds */
+  uintptr_t base;             /* where the plan's offsets count from */
+  uint8_t *stubs;
+  uintptr_t shadow; /* for sleds that cannot call the stubs themselves */
+  size_t shadow_bytes;
+  const struct dp_probe_plan *probe_plan; /* for coverage, in place of `plan` */
+  struct stubs *probe_stubs;              /* of this recording and earlier ones */
+  enum sleds on;
+  enum sleds usable;   /* SLEDS_NONE once the module has been given up */
+  enum sleds prepared; /* whose bodies have been written */
+  bool torn;           /* being patched; in a forked child, left half done */
+  bool permanent;      /* loaded at the start, so never unloaded */
+  bool may_vanish;     /* the loader is unmapping some module: do not touch this one */
+  bool seen;
+  bool asked;         /* for its plan, in this recording */
+  bool stubs_written; /* in this recording */
+};
+
+/* Grows whenever a module is unloaded. */
+extern uint32_t modules_generation;
+
+void modules_start(void);
+
+/* Called from the loader's hook, before and after it maps or unmaps anything. */
+void modules_changed(void);
+
+/* Makes the changes that deepprof has listed. Gives 0 or a negative errno: EAGAIN while a module is
+ * being unloaded. */
+long modules_repatch(void);
+
+/* For the end of a recording. The modules stay known, and keep their stubs. */
+bool modules_all_off(void);
+void modules_forget_plans(void);
+
+/* Says in the shared header which program this process runs, and whether it holds a root. */
+void modules_describe_process(void);
+
+/* These take no lock, and may be called from a signal handler. */
+const struct module *module_at(uintptr_t address);
+bool module_has_code(const struct module *module, uintptr_t start, size_t bytes);
+/* Whether the loader made the word read-only after filling it in. */
+bool module_is_constant(const struct module *module, uintptr_t address);
+bool module_has_entry_sled(uintptr_t function);
+const struct module *modules_first(void);
+const struct module *modules_end(void); /* some before it are free slots */
+const struct dp_sled *module_sled_before(const struct module *module, uintptr_t address);
+/* The entry sled at or before `address`. */
+const struct dp_sled *module_entry_before(const struct module *module, uintptr_t address);
+
+/* NULL where it is a part of the executable. */
+static inline const struct module *modules_runtime(void) {
+  return LINKED_STATICALLY ? NULL : module_at((uintptr_t)modules_start);
+}
+
+static inline const struct dp_sled *module_sleds(const struct module *module) {
+  return (const struct dp_sled *)(module->plan + 1);
+}
+
+/* A function's identity, the same in every process. */
+static inline uint64_t module_function(const struct module *module, uintptr_t entry_sled) {
+  return ((uint64_t)module->index << 32) + (entry_sled - module->base);
+}

@@ -1,0 +1,269 @@
+#include "patch/patcher.h"
+
+#include <linux/membarrier.h>
+
+#include "base/channel.h"
+#include "patch/probes.h"
+#include "patch/sleds.h"
+#include "base/system.h"
+
+#define SMALLEST_ADDRESS 0x10000UL
+#define SLEDS_FETCHED_AHEAD 32
+#define STUB_SEARCH_STEP (1024 * 1024UL)
+
+void patcher_start(void) {
+  SYSTEM(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED_SYNC_CORE);
+}
+
+/* Makes every other core drop the instructions it has fetched. On a kernel without this, the
+ * interrupts that mprotect sends to flush their TLBs do the same. */
+void patcher_synchronise_cores(void) {
+  SYSTEM(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED_SYNC_CORE);
+}
+
+void patcher_publish(uint8_t *code, size_t bytes) {
+  arch_flush_code(code, bytes);
+  patcher_synchronise_cores();
+}
+
+struct room {
+  const struct module *module;
+  size_t bytes;
+  uintptr_t reach;
+};
+
+/* A stub may also need the module's data. */
+static bool within_reach(uintptr_t start, struct room room) {
+  const struct module *module = room.module;
+  uintptr_t low = start < module->start ? start : module->start, high = start + room.bytes;
+  return (high > module->code_end ? high : module->code_end) - low < room.reach &&
+         (high > module->end ? high : module->end) - low < SLEDS_REACH;
+}
+
+static uint8_t *map_downward(struct room room, uintptr_t from, uintptr_t lowest) {
+  uintptr_t hint = from / DP_PAGE * DP_PAGE - room.bytes;
+  for (; hint >= lowest && hint < from && within_reach(hint, room); hint -= STUB_SEARCH_STEP) {
+    long at =
+        SYSTEM(SYS_mmap, hint, room.bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+    if (at < 0)
+      break;
+    if (within_reach((uintptr_t)at, room))
+      return (uint8_t *)at;
+    SYSTEM(SYS_munmap, at, room.bytes);
+  }
+  return NULL;
+}
+
+/* Above an executable lies the room that its heap grows into, so that comes last, and from its far
+ * end. */
+static uint8_t *map_within(struct room room) {
+  const struct module *module = room.module;
+  uint8_t *memory = map_downward(room, module->start, SMALLEST_ADDRESS);
+  return memory ? memory : map_downward(room, module->start + room.reach - DP_PAGE, module->end);
+}
+
+uint8_t *patcher_map_near(const struct module *module, size_t bytes, uintptr_t reach) {
+  bytes = round_up(bytes, DP_PAGE);
+  uint8_t *memory = map_within((struct room){module, bytes, JUMP_REACH});
+  if (!memory && reach > JUMP_REACH)
+    memory = map_within((struct room){module, bytes, reach});
+  if (!memory)
+    channel_fault(DP_FAULT_NO_STUBS, 0);
+  return memory;
+}
+
+bool patcher_protect(uintptr_t start, uintptr_t end, int protection) {
+  start = start / DP_PAGE * DP_PAGE;
+  long result = SYSTEM(SYS_mprotect, start, round_up(end - start, DP_PAGE), protection);
+  if (result < 0)
+    channel_fault(DP_FAULT_PATCH_DENIED, -result);
+  return result == 0;
+}
+
+/* Other threads keep running in the code, so it stays executable while it is writable. */
+bool patcher_protect_code(const struct module *module, bool writable) {
+  bool done = true;
+  for (const ElfW(Phdr) *segment = module->segments;
+       segment < module->segments + module->segment_count; segment++) {
+    uintptr_t start = module->bias + segment->p_vaddr;
+    if (segment->p_type == PT_LOAD && (segment->p_flags & (PF_X | PF_W)) == PF_X)
+      done &= patcher_protect(start, start + segment->p_memsz,
+                              PROT_READ | PROT_EXEC | (writable ? PROT_WRITE : 0));
+  }
+  return done;
+}
+
+#define NEVER (SLEDS_ALL + 1)
+
+static unsigned level(const struct dp_sled *sled) {
+  if (sled->role & DP_ROLE_ALWAYS_ON)
+    return SLEDS_ROOTS;
+  return sled->role & DP_ROLE_POINT_ONLY ? NEVER : SLEDS_ALL;
+}
+
+static const struct sled_form *form(const struct dp_sled *sled) { return sled_forms[sled->form]; }
+
+static bool unprepared(const struct module *module, const struct dp_sled *sled, enum sleds wanted) {
+  return level(sled) > module->prepared && level(sled) <= wanted;
+}
+
+static bool as_planned(const struct module *module, enum sleds wanted) {
+  const struct dp_sled *sled = module_sleds(module), *end = sled + module->plan->sled_count;
+  for (; sled < end; sled++)
+    if (sled->kind >= DP_SLED_KINDS || sled->form >= DP_FORMS || !form(sled) ||
+        (unprepared(module, sled, wanted) && !form(sled)->is_off(module, sled))) {
+      channel_fault(DP_FAULT_SLEDS_DIFFER, 0);
+      return false;
+    }
+  return true;
+}
+
+static bool adapt(const struct module *module, const struct dp_sled *sled) {
+  return form(sled)->adapt && form(sled)->adapt(module, sled);
+}
+
+/* After a step for many sleds. False once there is no more to do. */
+static bool settle(bool step) {
+  if (step)
+    patcher_synchronise_cores();
+  return step;
+}
+
+static void prepare(struct module *module, enum sleds wanted) {
+  const struct dp_sled *first = module_sleds(module), *end = first + module->plan->sled_count;
+  bool step = false;
+  do {
+    step = false;
+    for (const struct dp_sled *sled = first; sled < end; sled++)
+      if (unprepared(module, sled, wanted))
+        step |= adapt(module, sled);
+  } while (settle(step));
+  for (const struct dp_sled *sled = first; sled < end; sled++)
+    if (unprepared(module, sled, wanted))
+      form(sled)->write_body(module, sled);
+  module->prepared = wanted;
+  patcher_synchronise_cores();
+}
+
+/* Bodies are written on first use, so a program that never enters a root has only the roots'
+ * pages copied. */
+static void write_sleds(struct module *module, enum sleds wanted) {
+  const struct dp_sled *first = module_sleds(module), *end = first + module->plan->sled_count;
+  if (wanted > module->prepared)
+    prepare(module, wanted);
+  for (const struct dp_sled *sled = first; sled < end; sled++) {
+    if (end - sled > SLEDS_FETCHED_AHEAD)
+      __builtin_prefetch((void *)(module->base + sled[SLEDS_FETCHED_AHEAD].offset), 1);
+    if (level(sled) <= module->prepared)
+      form(sled)->turn(module, sled, level(sled) <= wanted);
+  }
+}
+
+/* A bystander may be paused in the stubs of an earlier recording. Only their constants change. */
+static bool write_stubs(struct module *module) {
+  uintptr_t page = (uintptr_t)module->stubs;
+  if (!patcher_protect(page, page + DP_PAGE, PROT_READ | PROT_WRITE | PROT_EXEC))
+    return false;
+  sleds_write_stubs(module, module->stubs);
+  patcher_publish(module->stubs, DP_PAGE);
+  module->stubs_written = patcher_protect(page, page + DP_PAGE, PROT_READ | PROT_EXEC);
+  return module->stubs_written;
+}
+
+OFF_THE_CLOCK bool patcher_switch(struct module *module, enum sleds wanted) {
+  if (module->probe_plan)
+    return probes_switch(module, wanted != SLEDS_NONE);
+  if (!module->plan)
+    return true;
+  if (wanted > module->usable)
+    wanted = module->usable;
+  if (wanted == SLEDS_ROOTS && !module->plan->has_roots)
+    wanted = SLEDS_NONE;
+  if (wanted == module->on && !module->torn)
+    return true;
+  if (wanted > module->prepared && !as_planned(module, wanted)) {
+    module->usable = SLEDS_NONE;
+    return patcher_switch(module, SLEDS_NONE);
+  }
+  if (!module->stubs && !(module->stubs = patcher_map_near(module, DP_PAGE, SLEDS_REACH))) {
+    module->usable = SLEDS_NONE;
+    return true;
+  }
+  if (!module->stubs_written && !write_stubs(module))
+    return false;
+
+  module->torn = true;
+  bool writable = patcher_protect_code(module, true);
+  if (writable) {
+    write_sleds(module, wanted);
+    module->on = wanted;
+  }
+  patcher_protect_code(module, false);
+  module->torn = false;
+  if (wanted == SLEDS_ALL)
+    patcher_synchronise_cores();
+  return writable;
+}
+
+OFF_THE_CLOCK bool patcher_change(struct module *module, enum sleds wanted,
+                                  const struct dp_change *first, const struct dp_change *end) {
+  struct dp_plan *plan = (struct dp_plan *)module->plan;
+  struct dp_sled *sleds = (struct dp_sled *)module_sleds(module);
+  plan->has_roots = 1;
+  if (!patcher_switch(module, wanted) || module->on == SLEDS_NONE)
+    return module->usable == SLEDS_NONE || wanted == SLEDS_NONE;
+  module->torn = true;
+  bool writable = patcher_protect_code(module, true);
+  for (bool step = false; writable; step = false) {
+    for (const struct dp_change *change = first; change < end; change++)
+      if (module_has_code(module, module->base + sleds[change->sled % plan->sled_count].offset, 1))
+        step |= adapt(module, &sleds[change->sled % plan->sled_count]);
+    if (!settle(step))
+      break;
+  }
+  for (int pass = 0; writable && pass < 2; pass++) {
+    for (const struct dp_change *change = first; change < end; change++) {
+      struct dp_sled *sled = &sleds[change->sled % plan->sled_count];
+      if (!module_has_code(module, module->base + sled->offset, 1))
+        continue;
+      sled->ordinal = change->ordinal;
+      sled->role = (uint8_t)change->role;
+      if (pass) {
+        form(sled)->turn(module, sled, level(sled) <= module->on);
+      } else if (!form(sled)->retarget(module, sled)) {
+        form(sled)->turn(module, sled, false);
+        patcher_synchronise_cores();
+        form(sled)->retarget(module, sled);
+      }
+    }
+    patcher_synchronise_cores();
+  }
+  patcher_protect_code(module, false);
+  module->torn = false;
+  return writable;
+}
+
+void patcher_forget(struct module *module) {
+  probes_forget(module);
+  if (module->stubs)
+    SYSTEM(SYS_munmap, module->stubs, DP_PAGE);
+  if (module->shadow)
+    SYSTEM(SYS_munmap, module->shadow, module->shadow_bytes);
+}
+
+bool patcher_hook_loader(const struct module *loader, uintptr_t function) {
+  uint8_t *stub = sleds_can_divert(function) ? patcher_map_near(loader, DP_PAGE, JUMP_REACH) : NULL;
+  if (!stub)
+    return false;
+  sleds_write_loader_stub(stub);
+  patcher_publish(stub, DP_PAGE);
+  if (!patcher_protect((uintptr_t)stub, (uintptr_t)stub + DP_PAGE, PROT_READ | PROT_EXEC) ||
+      !patcher_protect_code(loader, true))
+    return false;
+  sleds_aim(function, stub);
+  patcher_synchronise_cores();
+  sleds_divert(function, stub);
+  patcher_synchronise_cores();
+  patcher_protect_code(loader, false);
+  return true;
+}

@@ -1,0 +1,129 @@
+#include "patch/plans.h"
+
+#include <limits.h>
+#include <sys/stat.h>
+
+#include "base/channel.h"
+#include "session/runtime.h"
+#include "base/system.h"
+
+#define LONGEST_WAIT_NS (30 * NS_PER_SECOND)
+#define BLIND_WAIT_NS NS_PER_SECOND
+#define POLL_NS (10 * NS_PER_MS)
+
+static const void *mapped[DP_MAX_MODULES];
+
+/* Acquire: pairs with the release in ask, and with deepprof's writing the plan before the state. */
+static uint32_t state_of(const struct dp_module *module) {
+  return __atomic_load_n(&module->state, __ATOMIC_ACQUIRE);
+}
+
+static uint64_t modified_ns(const struct stat *file) {
+  return (uint64_t)(file->st_mtim.tv_sec * NS_PER_SECOND + file->st_mtim.tv_nsec);
+}
+
+static uint32_t find(const struct stat *file) {
+  uint32_t count = __atomic_load_n(&channel_header->module_count, __ATOMIC_RELAXED);
+  for (uint32_t i = 0; i < count && i < DP_MAX_MODULES; i++) {
+    const struct dp_module *module = &channel_header->modules[i];
+    if (state_of(module) != DP_MODULE_BLANK && module->device == file->st_dev &&
+        module->inode == file->st_ino && module->size == (uint64_t)file->st_size &&
+        module->modified_ns == modified_ns(file))
+      return i;
+  }
+  return DP_MAX_MODULES;
+}
+
+/* Writes the file's absolute path to shared memory, and gives its offset. */
+static uint64_t publish_path(const char *name, bool executable) {
+  static char path[2 * PATH_MAX];
+  long length = 0;
+  if (executable)
+    length = SYSTEM(SYS_readlinkat, AT_FDCWD, name, path, PATH_MAX);
+  else if (name[0] != '/' && (length = SYSTEM(SYS_getcwd, path, PATH_MAX)) > 0)
+    path[length - 1] = '/';
+  if (length < 0)
+    return 0;
+  size_t bytes = text_append(path, (size_t)length, sizeof path, executable ? "" : name) + 1;
+  uint64_t at = 0;
+  char *shared = channel_take(bytes, &at);
+  if (!shared)
+    return 0;
+  text_append(shared, 0, bytes, path);
+  return at;
+}
+
+static uint32_t ask(const struct stat *file, uint64_t path_at, uintptr_t address, bool running) {
+  /* Relaxed: it only claims the slot; `state` publishes it. */
+  uint32_t index = __atomic_fetch_add(&channel_header->module_count, 1, __ATOMIC_RELAXED);
+  if (index >= DP_MAX_MODULES) {
+    channel_fault(DP_FAULT_MODULE_LIMIT, 0);
+    return DP_MAX_MODULES;
+  }
+  struct dp_module *module = &channel_header->modules[index];
+  *module = (struct dp_module){
+      .pid = channel_process->pid,
+      .device = file->st_dev,
+      .inode = file->st_ino,
+      .size = (uint64_t)file->st_size,
+      .modified_ns = modified_ns(file),
+      .address = address,
+      .path_at = path_at,
+      .running = running,
+  };
+  __atomic_store_n(&module->state, DP_MODULE_ASKED, __ATOMIC_RELEASE);
+  channel_ring();
+  return index;
+}
+
+/* The program waits only while deepprof is working on the answer. */
+static bool await_answer(struct dp_module *module) {
+  uint64_t asked = monotonic_ns();
+  for (bool first = true; state_of(module) != DP_MODULE_ANSWERED; first = false) {
+    int state = first ? 'R' : process_state("/proc/", settings.deepprof_pid);
+    uint64_t patience = state ? LONGEST_WAIT_NS : BLIND_WAIT_NS;
+    if (channel_abandoned() || state == 'T' || state == 't' || monotonic_ns() - asked > patience) {
+      channel_fault(DP_FAULT_NO_ANSWER, 0);
+      return false;
+    }
+    futex_wait(&module->state, DP_MODULE_ASKED, POLL_NS);
+  }
+  return true;
+}
+
+static uint32_t index_by_name(const char *name, bool executable) {
+  executable = executable && !name[0];
+  if (executable)
+    name = "/proc/self/exe";
+  struct stat file = {0};
+  /* An emulator gives out the program's own file only to one who opens it. */
+  long opened = executable ? SYSTEM(SYS_openat, AT_FDCWD, name, O_PATH | O_CLOEXEC) : -1;
+  long found =
+      opened < 0 ? SYSTEM(SYS_newfstatat, AT_FDCWD, name, &file) : SYSTEM(SYS_fstat, opened, &file);
+  if (opened >= 0)
+    SYSTEM(SYS_close, opened);
+  if (found < 0)
+    return DP_MAX_MODULES; /* the vDSO */
+  uint32_t index = find(&file);
+  return index < DP_MAX_MODULES ? index : ask(&file, publish_path(name, executable), 0, false);
+}
+
+const void *plan_for(const char *name, uintptr_t address, bool executable, bool earlier,
+                     uint32_t *index) {
+  *index = runtime_attached ? ask(&(struct stat){0}, 0, address, earlier)
+                            : index_by_name(name, executable);
+  if (*index == DP_MAX_MODULES)
+    return NULL;
+  struct dp_module *module = &channel_header->modules[*index];
+  if (!mapped[*index] && await_answer(module) && module->plan_at)
+    mapped[*index] = channel_map(module->plan_at, round_up(module->plan_bytes, DP_PAGE));
+  if (!mapped[*index]) /* Relaxed: a statistic. */
+    __atomic_fetch_add(&module->gaps, 1, __ATOMIC_RELAXED);
+  return mapped[*index];
+}
+
+void plans_forget(void) {
+  for (uint32_t i = 0; i < DP_MAX_MODULES; i++)
+    if (mapped[i])
+      mapped[i] = NULL;
+}

@@ -1,0 +1,15 @@
+/* Getting a module's plan from deepprof: where its sleds are, and which belong to roots. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/format.h"
+
+/* `name` is the loader's; `earlier` means loaded before the recording began. NULL if the file has
+ * nothing to patch or deepprof did not answer; `index` is DP_MAX_MODULES if it was never asked. The
+ * caller holds the loader's lock. */
+const void *plan_for(const char *name, uintptr_t address, bool executable, bool earlier,
+                     uint32_t *index);
+
+/* At the end of a recording. */
+void plans_forget(void);

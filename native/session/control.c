@@ -1,0 +1,141 @@
+/* It is a thread of libc's, since it calls into the loader and has to follow a setuid. It has
+ * descriptors of its own, so the program's are left as they are. deepprof reaches them through
+ * /proc, which the kernel allows only to the process's own user and to root. */
+#include "session/control.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <linux/close_range.h>
+#include <pthread.h>
+#include <sys/file.h>
+#include <sys/prctl.h>
+
+#include "base/channel.h"
+#include "session/session.h"
+#include "base/system.h"
+
+#define CONTROL DP_CONTROL_DESCRIPTOR
+#define LOOK_NS (100 * NS_PER_MS)
+#define FIRST_WAIT_NS (5 * NS_PER_SECOND)
+#define SIGSETXID 33
+
+static uint32_t serving; /* the pid of the process that has the thread */
+
+/* A program ends when the last thread that libc counts does, which then runs the exit handlers. */
+static void count_thread(int change) {
+#if LINKED_STATICALLY
+  extern unsigned __nptl_nthreads __attribute__((weak));
+  unsigned *threads = &__nptl_nthreads;
+#else
+  unsigned *threads = dlsym(RTLD_DEFAULT, "__nptl_nthreads");
+#endif
+  if (threads) /* Sequentially consistent, as libc's own are. */
+    __atomic_fetch_add(threads, (unsigned)change, __ATOMIC_SEQ_CST);
+}
+
+static long private_file(const char *name) {
+  long file = SYSTEM(SYS_memfd_create, name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+  SYSTEM(SYS_fchmod, file, 0600);
+  return file;
+}
+
+static struct dp_control *open_control(bool dormant) {
+  if (SYSTEM(SYS_close_range, 0, UINT32_MAX, CLOSE_RANGE_UNSHARE) < 0)
+    return NULL;
+  /* What is written to stdout or stderr from this thread must not land in a file of ours. */
+  for (int i = 0; i <= 2; i++)
+    SYSTEM(SYS_openat, AT_FDCWD, "/", O_PATH);
+  long file = private_file("deepprof-control");
+  if (file < 0 || SYSTEM(SYS_ftruncate, file, sizeof(struct dp_control)) < 0)
+    return NULL;
+  SYSTEM(SYS_fcntl, file, F_ADD_SEALS, F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW);
+  long at = SYSTEM(SYS_mmap, 0, DP_PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, file);
+  if (at < 0)
+    return NULL;
+  SYSTEM(SYS_madvise, at, DP_PAGE, MADV_DONTFORK);
+  *(struct dp_control *)at = (struct dp_control){.version = DP_LAYOUT_VERSION, .dormant = dormant};
+  SYSTEM(SYS_dup3, file, CONTROL, O_CLOEXEC);
+  SYSTEM(SYS_close, file);
+  return (struct dp_control *)at;
+}
+
+static bool has_controller(void) {
+  bool vacant = SYSTEM(SYS_flock, CONTROL, LOCK_EX | LOCK_NB) == 0;
+  SYSTEM(SYS_flock, CONTROL, LOCK_UN);
+  return !vacant;
+}
+
+/* `file` is the one that was last opened for the shared memory, or negative. */
+static long carry_out(uint32_t request, long *file) {
+  if (request == DP_REQUEST_REPATCH)
+    return session_repatch();
+  long result = request == DP_REQUEST_START ? session_start(*file) : session_end();
+  SYSTEM(SYS_close, *file);
+  *file = -1;
+  if (request == DP_REQUEST_OPEN && result == 0)
+    result = *file = private_file("deepprof");
+  return result;
+}
+
+static void answer_requests(struct dp_control *control, bool dormant) {
+  uint64_t patient_until = monotonic_ns() + FIRST_WAIT_NS;
+  long file = -1;
+  for (uint32_t answered = 0, engaged = false;;) {
+    /* Acquire: pairs with deepprof's writing the request before its number. */
+    uint32_t asked = __atomic_load_n(&control->asked, __ATOMIC_ACQUIRE);
+    if (asked != answered) {
+      uint32_t request = control->request;
+      long result = carry_out(request, &file);
+      control->result = (int32_t)result;
+      /* Release: pairs with deepprof's reading this before the result. */
+      __atomic_store_n(&control->answered, answered = asked, __ATOMIC_RELEASE);
+      futex_wake(&control->answered);
+      engaged = request != DP_REQUEST_STOP;
+      patient_until = 0;
+    } else if (engaged && !has_controller()) {
+      carry_out(DP_REQUEST_STOP, &file);
+      engaged = false;
+    } else if (engaged || (!dormant && monotonic_ns() < patient_until)) {
+      futex_wait(&control->asked, asked, LOOK_NS);
+    } else if (dormant) {
+      SYSTEM(SYS_futex, &control->asked, FUTEX_WAIT, asked);
+    } else {
+      return;
+    }
+  }
+}
+
+/* The body of the thread. Unless it is `dormant`, it ends with the first recording. */
+__attribute__((visibility("default"))) void *deepprof_serve(void *dormant) {
+  uint32_t pid = (uint32_t)SYSTEM(SYS_getpid);
+  pthread_detach(pthread_self());
+  /* Acquire and release: one such thread hands the runtime's state on to the next. */
+  if (__atomic_exchange_n(&serving, pid, __ATOMIC_ACQUIRE) == pid)
+    return NULL;
+  SYSTEM(SYS_prctl, PR_SET_NAME, "deepprof-attach");
+  count_thread(-1);
+  struct dp_control *control = open_control(dormant);
+  if (control) {
+    answer_requests(control, dormant);
+    SYSTEM(SYS_munmap, control, DP_PAGE);
+  }
+  SYSTEM(SYS_close, CONTROL);
+  count_thread(1);
+  __atomic_store_n(&serving, 0, __ATOMIC_RELEASE);
+  return NULL;
+}
+
+static void start_dormant_thread(void) {
+  uint64_t all = ~(1ULL << (SIGSETXID - 1)), mask = 0;
+  SYSTEM(SYS_rt_sigprocmask, SIG_SETMASK, &all, &mask, sizeof all);
+  pthread_t thread = 0;
+  int saved = errno;
+  pthread_create(&thread, NULL, deepprof_serve, &serving);
+  errno = saved;
+  signals_restore(mask);
+}
+
+void control_lie_dormant(void) {
+  start_dormant_thread();
+  pthread_atfork(NULL, NULL, start_dormant_thread);
+}

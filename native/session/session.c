@@ -1,0 +1,89 @@
+/* The sleds may be off and a thread still be in a hook, or about to close the gate. Hooks take no
+ * lock and announce nothing, so their memory is freed only after a grace period: once each thread
+ * with a recorder has been seen asleep, or has run for far longer than a hook does, with its gate
+ * open. There are two: one after which no invocation begins, so that the threads can be made to
+ * forget their recorders, and one after which none still has its recorder in a register. */
+#include "session/session.h"
+
+#include "base/memory.h"
+#include "patch/modules.h"
+#include "hooks/named.h"
+#include "patch/plans.h"
+#include "hooks/points.h"
+#include "tree/recorder.h"
+#include "session/runtime.h"
+#include "tree/sampling.h"
+#include "base/system.h"
+#include "base/threads.h"
+#include "session/watcher.h"
+
+#define PATIENCE_NS (2 * NS_PER_SECOND)
+
+static uint64_t deadline;
+
+static bool wait_a_little(void) {
+  struct timespec nap = {.tv_nsec = NS_PER_MS / 2};
+  SYSTEM(SYS_nanosleep, &nap);
+  return monotonic_ns() < deadline;
+}
+
+static bool grace_period(void) {
+  for (struct recorder *recorder = recorders_all(); recorder; recorder = recorder->next_of_all)
+    recorder->cpu_at_grace = thread_cpu_ns(recorder->tid);
+  for (struct recorder *recorder = recorders_all(); recorder; recorder = recorder->next_of_all)
+    while (thread_cpu_ns(recorder->tid)) {
+      bool moved_on = thread_has_moved_on(recorder->tid, recorder->cpu_at_grace);
+      /* Relaxed: the system calls before and after it order it. */
+      if (moved_on && __atomic_load_n(recorder->gate, __ATOMIC_RELAXED) <= GATE_OPEN)
+        break;
+      if (!wait_a_little())
+        return false;
+    }
+  return true;
+}
+
+long session_end(void) {
+  if (!runtime_has_recorded())
+    return 0;
+  if (!runtime_attached && !channel_abandoned())
+    return -EBUSY;
+  runtime_active(); /* a forked child has to know that it is one */
+  monitor_retire();
+  deadline = monotonic_ns() + PATIENCE_NS;
+  while (watcher_is_running() || recorders_being_acquired() || points_running() ||
+         !modules_all_off())
+    if (!wait_a_little())
+      return -EAGAIN;
+  if (!grace_period())
+    return -EAGAIN;
+  recorders_disown();
+  if (!grace_period())
+    return -EAGAIN;
+  recorders_forget();
+  modules_forget_plans();
+  plans_forget();
+  points_forget();
+  named_forget();
+  sampling_forget();
+  runtime_forget();
+  channel_forget();
+  memory_release_all();
+  return 0;
+}
+
+long session_start(long file) {
+  if (runtime_has_recorded() || !channel_use(file))
+    return -EINVAL;
+  runtime_attached = true;
+  return runtime_start() ? 0 : -ENOMEM;
+}
+
+long session_repatch(void) {
+  if (!runtime_has_recorded())
+    return -EINVAL;
+  deadline = monotonic_ns() + PATIENCE_NS;
+  long result = modules_repatch();
+  while (result == -EAGAIN && wait_a_little())
+    result = modules_repatch();
+  return result == -EAGAIN ? -ETIMEDOUT : result;
+}

@@ -1,0 +1,112 @@
+/* The thread that switches the sleds off: after --linger, and when deepprof has gone.
+ *
+ * It lives only while the sleds are on, and is a bare kernel thread that libc knows nothing of. So
+ * it allocates nothing, takes no signal, does not keep the program alive, and leaves a program with
+ * one thread on libc's single-threaded paths. It shares its creator's thread pointer, and must
+ * touch no thread-local variable. */
+#include "session/watcher.h"
+
+#include <fcntl.h>
+#include <linux/capability.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+
+#include "base/channel.h"
+#include "patch/monitor.h"
+#include "base/system.h"
+
+#define LINKS_OF_TWO_THREADS 4
+#define SHORTEST_NAP_NS NS_PER_MS
+#define LONGEST_NAP_NS (25 * NS_PER_MS)
+/* With --linger 0 the sleds go on and off all the time; one watcher outlasts that. */
+#define SHORTEST_LIFE_NS (50 * NS_PER_MS)
+
+static _Alignas(16) char stack[32 * 1024];
+static uint32_t stack_in_use; /* the kernel clears it, and wakes us, when the thread has ended */
+static bool inherited;
+
+static uint32_t capabilities(long thread) {
+  struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, (int)thread};
+  struct __user_cap_data_struct data[2] = {0};
+  SYSTEM(SYS_capget, &header, data);
+  return data[0].permitted;
+}
+
+static long nap_ns(void) {
+  uint64_t nap = settings.linger_ns / 8;
+  if (!settings.linger_ns || nap > LONGEST_NAP_NS)
+    return LONGEST_NAP_NS;
+  return nap < SHORTEST_NAP_NS ? SHORTEST_NAP_NS : (long)nap;
+}
+
+/* A program whose last thread has ended by a bare exit call lives on in this one. Then it is ended
+ * with the status that it would have had, the last field of its first thread's `stat`. */
+static void end_if_left_alone(void) {
+  static char text[2048];
+  struct stat threads = {0};
+  if (SYSTEM(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", text, 1) != -ENOENT ||
+      SYSTEM(SYS_newfstatat, AT_FDCWD, "/proc/self/task", &threads) < 0 ||
+      threads.st_nlink != LINKS_OF_TWO_THREADS)
+    return;
+  long file = SYSTEM(SYS_openat, AT_FDCWD, "/proc/self/stat", O_RDONLY);
+  long status = 0, at = SYSTEM(SYS_read, file, text, sizeof text) - 2;
+  for (long unit = 1; at > 0 && text[at] != ' '; unit *= 10, at--)
+    status += unit * (text[at] - '0');
+  SYSTEM(SYS_exit_group, status >> 8);
+}
+
+static void watch(void) {
+  SYSTEM(SYS_prctl, PR_SET_NAME, "deepprof");
+  long process = SYSTEM(SYS_getpid);
+  /* libc's setuid does not reach this thread, which must not keep what the program gave up. */
+  uint32_t privileges = capabilities(0);
+  uint64_t busy_at = monotonic_ns(), visits_before = 0;
+  for (;;) {
+    struct timespec nap = {.tv_nsec = nap_ns()};
+    SYSTEM(SYS_nanosleep, &nap);
+    end_if_left_alone();
+    if (channel_abandoned())
+      monitor_retire();
+    bool must_end = monitor_retired() || (privileges & ~capabilities(process));
+
+    uint64_t now = monotonic_ns(), visits = 0;
+    if (!monitor_empty(&visits) || visits != visits_before)
+      busy_at = now;
+    else if (must_end || now - busy_at >= settings.linger_ns)
+      monitor_switch_off();
+    visits_before = visits;
+
+    bool idle = now - busy_at >= settings.linger_ns && now - busy_at >= SHORTEST_LIFE_NS;
+    if ((must_end || idle) && monitor_release_watcher(must_end))
+      break;
+  }
+  __atomic_fetch_sub(&channel_header->watchers, 1, __ATOMIC_RELAXED);
+}
+
+bool watcher_start(void) {
+  if (SYSTEM(SYS_getpid) != channel_process->pid)
+    return false; /* a vfork child, whose threads end at its exec */
+  if (inherited && channel_is_emulated())
+    return false; /* qemu 7 aborts if a child starts a thread, after its parent had one */
+  /* Acquire: pairs with the kernel's store as the last watcher ends. */
+  while (__atomic_load_n(&stack_in_use, __ATOMIC_ACQUIRE))
+    futex_wait(&stack_in_use, 1, NS_PER_MS);
+  stack_in_use = 1;
+  /* Relaxed: the doorbell publishes it. */
+  __atomic_fetch_add(&channel_header->watchers, 1, __ATOMIC_RELAXED);
+  channel_ring();
+  long thread = arch_start_thread(watch, stack + sizeof stack, &stack_in_use);
+  if (thread < 0) {
+    stack_in_use = 0;
+    channel_fault(DP_FAULT_NO_WATCHER, -thread);
+  }
+  return true;
+}
+
+/* Acquire: pairs with the kernel's store as it ends. */
+bool watcher_is_running(void) { return __atomic_load_n(&stack_in_use, __ATOMIC_ACQUIRE); }
+
+void watcher_after_fork(void) {
+  stack_in_use = 0;
+  inherited = true;
+}

@@ -1,0 +1,13 @@
+/* Timelines. Every invocation writes one, since it is not known to be slow until it ends; a few
+ * are then copied to shared memory. */
+#pragma once
+
+#include "tree/tree.h"
+
+bool timeline_start(struct recorder *recorder);
+void timeline_clear(struct recorder *recorder, bool wanted);
+void timeline_add(struct recorder *recorder, const struct dp_call *call);
+
+/* Keeps the timeline of the invocation that has just ended, for each policy that wants it. */
+/* Gives whether it was kept. */
+bool timeline_offer(struct recorder *recorder, struct root *root, const struct dp_call *call);
