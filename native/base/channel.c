@@ -4,7 +4,7 @@
 #include <sys/resource.h>
 
 #include "base/clock.h"
-#include "base/memory.h"
+#include "base/mappings.h"
 #include "base/system.h"
 
 #define HEADER_BYTES round_up(sizeof(struct dp_header), DP_PAGE)
@@ -19,7 +19,9 @@
 struct dp_header *channel_header;
 struct dp_process *channel_process;
 struct dp_settings settings;
+bool channel_attached;
 
+struct dp_points *channel_points;
 static struct dp_slab *current_slab, *newest_here;
 static char path_to_reopen[64]; /* only under an emulator, which cannot copy a mapping */
 
@@ -58,6 +60,7 @@ bool channel_is_emulated(void) { return path_to_reopen[0]; }
 
 void channel_forget(void) {
   channel_process = NULL;
+  channel_points = NULL;
   current_slab = newest_here = NULL;
   path_to_reopen[0] = 0;
   SYSTEM(SYS_mmap, channel_header, HEADER_BYTES, PROT_READ | PROT_WRITE,
@@ -137,7 +140,14 @@ void *channel_map_for_good(uint64_t at, size_t bytes) {
 }
 
 void *channel_map(uint64_t at, size_t bytes) {
-  return memory_note_mapping(channel_map_for_good(at, bytes), bytes);
+  return mappings_note(channel_map_for_good(at, bytes), bytes);
+}
+
+struct dp_points *channel_map_points(void) {
+  if (!channel_points && channel_header->points_at)
+    channel_points =
+        channel_map(channel_header->points_at, round_up(sizeof *channel_points, DP_PAGE));
+  return channel_points;
 }
 
 static struct dp_slab *new_slab(size_t bytes) {

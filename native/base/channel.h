@@ -10,6 +10,7 @@
 extern struct dp_header *channel_header;
 extern struct dp_process *channel_process;
 extern struct dp_settings settings; /* a private copy */
+extern bool channel_attached;       /* deepprof attached to the process, rather than launch it */
 
 /* Maps the header. No descriptor stays open. */
 bool channel_open(const char *path);
@@ -24,6 +25,11 @@ bool channel_add_process(void);
 /* Maps pages of the file; NULL, with the fault noted, on failure. */
 void *channel_map(uint64_t at, size_t bytes);
 void *channel_map_for_good(uint64_t at, size_t bytes); /* not unmapped as a recording ends */
+
+/* The table of points, or NULL until it has been mapped, which is done under the lock of modules.c.
+ */
+extern struct dp_points *channel_points;
+struct dp_points *channel_map_points(void);
 
 /* Takes zeroed, cache-aligned memory and gives its offset; NULL, with the fault noted, on failure.
  */

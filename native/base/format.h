@@ -36,7 +36,7 @@
 #define DP_LONGEST_TYPICAL 16384
 /* `opened` of a call that is not being timed. */
 #define DP_OPEN_UNTIMED 1
-/* This bit of `function` marks a root's twin, which holds the invocations timed at the root alone.
+/* This bit of `function` spans a root's twin, which holds the invocations timed at the root alone.
  */
 #define DP_ALONE_BIT 63
 
@@ -297,14 +297,14 @@ struct dp_timeline {
   uint64_t notes_dropped;
 };
 
-enum dp_mark_kind {
-  DP_MARK_PAUSE,      /* by the time `opened`, the invocation had paused for `ticks` in all */
-  DP_MARK_CALL,       /* long enough, apart from the calls marked inside it, to hold a switch */
-  DP_MARK_INVOCATION, /* the root's call, which follows the invocation's other marks */
+enum dp_span_kind {
+  DP_SPAN_PAUSE,      /* by the time `opened`, the invocation had paused for `ticks` in all */
+  DP_SPAN_CALL,       /* long enough, apart from the spans inside it, to hold a switch */
+  DP_SPAN_INVOCATION, /* the root's call, which follows the invocation's other spans */
 };
 
 /* What deepprof needs to place the kernel's context switches in a band and a call. */
-struct dp_mark {
+struct dp_span {
   uint64_t opened;
   uint64_t ticks;
   uint32_t node;
@@ -314,8 +314,8 @@ struct dp_mark {
   uint32_t kept; /* whether its timeline was */
 };
 
-/* A ring, followed by its marks. Mark number n is at n % capacity. */
-struct dp_marks {
+/* A ring, followed by its spans. Span number n is at n % capacity. */
+struct dp_spans {
   uint64_t capacity;
   uint64_t written;
 };
@@ -337,10 +337,10 @@ struct dp_recorder {
   uint64_t cut_short; /* invocations timed only to their last event */
   uint64_t tid;
   uint64_t began;      /* when the invocation in progress did, or 0 */
-  uint64_t marks_at;   /* a dp_marks; a larger one takes over its unread marks */
-  uint64_t marks_read; /* written by deepprof */
+  uint64_t spans_at;   /* a dp_spans; a larger one takes over its unread spans */
+  uint64_t spans_read; /* written by deepprof */
   uint64_t hook_ticks; /* what the calibration makes of the finished invocations' hooks */
-  uint64_t unmarked;   /* long invocations that there was no room for */
+  uint64_t spans_lost; /* long invocations that there was no room for */
 };
 
 /* Heads each piece of the file that a process has taken. */
@@ -375,7 +375,7 @@ struct dp_header {
    */
   uint32_t owner[14];
   struct dp_settings settings;
-  uint64_t wants_marks; /* deepprof is reading context switches */
+  uint64_t wants_spans; /* deepprof is reading context switches */
   uint64_t closing;     /* deepprof wants no more invocations to begin */
   uint64_t points_at;   /* a dp_points, from before the first plan or change that needs it */
   uint64_t unused[2];

@@ -1,34 +1,16 @@
 #include "base/memory.h"
 
 #include "base/channel.h"
+#include "base/mappings.h"
 #include "base/system.h"
 
 #define BLOCK_BYTES (256 * 1024UL)
 #define LARGE (BLOCK_BYTES / 4)
 
-#define MOST_MAPPINGS 65536
-
 static uintptr_t next_plain, next_wiped;
-static struct mapping {
-  void *start;
-  size_t bytes;
-} mappings[MOST_MAPPINGS];
-static uint32_t mapping_count;
-
-void *memory_note_mapping(void *start, size_t bytes) {
-  /* Relaxed: it claims a slot, and the list is read only once all who write it have gone. */
-  uint32_t slot = start ? __atomic_fetch_add(&mapping_count, 1, __ATOMIC_RELAXED) : MOST_MAPPINGS;
-  if (slot < MOST_MAPPINGS)
-    mappings[slot] = (struct mapping){start, bytes};
-  return start;
-}
 
 void memory_release_all(void) {
-  for (uint32_t i = 0; i < mapping_count && i < MOST_MAPPINGS; i++) {
-    SYSTEM(SYS_munmap, mappings[i].start, mappings[i].bytes);
-    mappings[i] = (struct mapping){0};
-  }
-  mapping_count = 0;
+  mappings_release_all();
   next_plain = next_wiped = 0;
 }
 
@@ -48,7 +30,7 @@ static void *take(uintptr_t *next, size_t bytes, bool wiped) {
   at = round_up(mapped, BLOCK_BYTES);
   SYSTEM(SYS_munmap, mapped, at - mapped);
   SYSTEM(SYS_munmap, at + BLOCK_BYTES, mapped + BLOCK_BYTES - at);
-  memory_note_mapping((void *)at, BLOCK_BYTES);
+  mappings_note((void *)at, BLOCK_BYTES);
   if (wiped)
     SYSTEM(SYS_madvise, at, BLOCK_BYTES, MADV_WIPEONFORK);
   __atomic_store_n(next, at + bytes, __ATOMIC_RELAXED);
@@ -63,7 +45,7 @@ static void *noting_failure(void *memory) {
 
 void *memory_take(size_t bytes) {
   bytes = round_up(bytes, CACHE_LINE);
-  return noting_failure(bytes > LARGE ? memory_note_mapping(map_private(bytes), bytes)
+  return noting_failure(bytes > LARGE ? mappings_note(map_private(bytes), bytes)
                                       : take(&next_plain, bytes, false));
 }
 

@@ -4,16 +4,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define CACHE_LINE 64
-
 /* Zeroed and aligned to a cache line; NULL, with the fault noted, if there is none. */
 void *memory_take(size_t bytes);
 
 /* Frees a large piece. Small ones are not worth tracking: nothing shrinks, and sizes double. */
 void memory_give_back(void *memory, size_t bytes);
-
-/* Passes a mapping through, or NULL, and has memory_release_all unmap it too. */
-void *memory_note_mapping(void *start, size_t bytes);
 
 /* Unmaps all that has been taken or noted. No thread may be using any of it. */
 void memory_release_all(void);

@@ -21,6 +21,8 @@
 
 #define NS_PER_SECOND 1000000000L
 #define STACK_NEEDED 1536
+#define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
+#define CACHE_LINE 64
 #define NS_PER_MS 1000000L
 
 #define SYSTEM_PADDED(number, a, b, c, d, e, f, ...)                                               \

@@ -1,11 +1,11 @@
 #include "hooks/deferred.h"
 
+#include "base/memory.h"
+#include "base/system.h"
+#include "hooks/named.h"
+#include "hooks/tails.h"
 #include "tree/frames.h"
 #include "tree/invocation.h"
-#include "base/memory.h"
-#include "hooks/named.h"
-#include "base/system.h"
-#include "hooks/tails.h"
 #include "unwind/unwind.h"
 
 #define NEAR_BYTES (8 * 1024UL)
@@ -46,7 +46,7 @@ static struct whereabouts locate(const struct recorder *recorder, uintptr_t hook
 
 enum hook_fate deferred_fate_of_hook(struct recorder *recorder, uintptr_t hook,
                                      struct cursor cursor) {
-  struct walk walk = walk_from(recorder, cursor);
+  struct walk walk = walk_from(&recorder->own_stack, cursor);
   bool in_large_frame = false; /* which may hold a fiber's stack */
   while (!walk.signal_frames && walk_step(&walk))
     in_large_frame |=
@@ -63,8 +63,8 @@ enum hook_fate deferred_fate_of_hook(struct recorder *recorder, uintptr_t hook,
   }
   /* The handler has gone elsewhere. Only if that is the hook's own stack can it not come back. */
   uintptr_t low = cursor.cfa;
-  if (walk.complete && recorder->own_low && recorder->own_low < low)
-    low = recorder->own_low;
+  if (walk.complete && recorder->own_stack.low && recorder->own_stack.low < low)
+    low = recorder->own_stack.low;
   bool hook_on_it =
       (stack == before.stack && before.holds_hook) || (hook >= low - NEAR_BYTES && hook < stack);
   return hook_on_it || (!before.stack && is_on_alternate_stack(hook)) ? HOOK_ABANDONED

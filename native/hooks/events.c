@@ -1,18 +1,18 @@
 #include "hooks/events.h"
 
+#include "base/system.h"
 #include "hooks/deferred.h"
-#include "tree/frames.h"
-#include "tree/invocation.h"
+#include "hooks/forks.h"
 #include "hooks/named.h"
-#include "tree/notes.h"
 #include "hooks/points.h"
 #include "hooks/reconcile.h"
-#include "session/runtime.h"
-#include "tree/sampling.h"
-#include "patch/sleds.h"
-#include "base/system.h"
-#include "tree/tags.h"
 #include "hooks/tails.h"
+#include "patch/sleds.h"
+#include "tree/frames.h"
+#include "tree/invocation.h"
+#include "tree/notes.h"
+#include "tree/sampling.h"
+#include "tree/tags.h"
 
 void event_open(struct recorder *recorder, const struct event *event, struct stack stack) {
   struct frame call = {
@@ -26,7 +26,7 @@ void event_open(struct recorder *recorder, const struct event *event, struct sta
 
 static void begin(struct recorder *recorder, const struct event *event) {
   struct stack stack = reconcile_root_stack(recorder, event->cursor);
-  recorder->now = recorder->paused = recorder->shared->paused = recorder->marks.pause_count = 0;
+  recorder->now = recorder->paused = recorder->shared->paused = recorder->spans.pause_count = 0;
   bool recorded = sampling_chooses(recorder);
   if (recorded && settings.depth && !invocation_join(recorder))
     return;
@@ -138,7 +138,8 @@ static void handle(struct recorder *recorder, const struct event *event) {
 /* Opens the frames inherited over a fork again, in the child's own tree. */
 static bool continue_in_child(struct recorder *recorder) {
   uint64_t mask = signals_block(), depth = frames_depth(recorder);
-  bool joined = recorder->member.inside, adopted = runtime_active() && recorder_adopt(recorder);
+  bool joined = recorder->member.inside,
+       adopted = process_is_recorded() && recorder_adopt(recorder);
   recorder->top = recorder->frames;
   recorder->run = recorder->now = recorder->paused = 0;
   if (adopted && depth && (!joined || monitor_join(&recorder->member))) {
@@ -224,9 +225,9 @@ static uintptr_t tail_of(enum event_kind kind, uintptr_t in_sled,
 struct recorder *event_recorder(enum event_kind kind) {
   if (kind != EVENT_ROOT_ENTRY)
     return recording;
-  struct recorder *recorder = !runtime_active() ? NULL
-                              : own_recorder    ? own_recorder
-                                                : recorder_acquire();
+  struct recorder *recorder = !process_is_recorded() ? NULL
+                              : own_recorder         ? own_recorder
+                                                     : recorder_acquire();
   if (!recorder)
     give_up();
   return recorder;

@@ -2,9 +2,10 @@
 
 #include <sys/prctl.h>
 
+#include "base/clock.h"
+#include "base/system.h"
 #include "patch/modules.h"
 #include "patch/sleds.h"
-#include "base/system.h"
 #include "tree/tags.h"
 #include "unwind/unwind.h"
 

@@ -1,7 +1,7 @@
 #include "hooks/named.h"
 
-#include "tree/frames.h"
 #include "patch/memo.h"
+#include "tree/frames.h"
 #include "unwind/unwind.h"
 
 #define ROOT_BITS 12
@@ -57,7 +57,7 @@ void named_fired(const struct registers *registers, bool at_exit) {
     return;
 
   /* The second argument is the function's return address. Its last call may have become a jump. */
-  struct walk walk = walk_from(recorder, arch_cursor(registers));
+  struct walk walk = walk_from(&recorder->own_stack, arch_cursor(registers));
   bool root = sled->role & DP_ROLE_ROOT;
   if (walk.at.pc != arch_unsigned(arch_argument(registers, 1)) && !walk_step(&walk)) {
     if (!at_exit)
@@ -107,7 +107,7 @@ void named_land(struct recorder *recorder, const struct event *landing) {
   if (!module || !host || host->form != DP_FORM_NAMED ||
       (landing->kind == EVENT_CATCH && !host->skips_exit))
     return;
-  struct walk walk = walk_from(recorder, landing->cursor);
+  struct walk walk = walk_from(&recorder->own_stack, landing->cursor);
   if (!walk_step(&walk))
     return;
   while (!frames_empty(recorder) && recorder->top->cfa == walk.at.cfa &&

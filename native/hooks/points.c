@@ -1,33 +1,23 @@
 #include "hooks/points.h"
 
+#include "base/system.h"
 #include "hooks/events.h"
+#include "hooks/forks.h"
 #include "hooks/hits.h"
 #include "patch/modules.h"
 #include "tree/notes.h"
-#include "session/runtime.h"
-#include "base/system.h"
 #include "tree/tags.h"
 
 /* A sleep looks this often whether its point, and deepprof, are still there. */
 #define LONGEST_NAP_NS (20 * NS_PER_MS)
 
-static struct dp_points *area;
 static uint32_t running;
 static uint32_t recordings_ended;
-
-struct dp_points *points_map(void) {
-  if (!area && channel_header->points_at)
-    area = channel_map(channel_header->points_at, round_up(sizeof *area, DP_PAGE));
-  return area;
-}
 
 /* Sequentially consistent, with the monitor's state: whoever retires it sees this, or is seen. */
 bool points_running(void) { return __atomic_load_n(&running, __ATOMIC_SEQ_CST); }
 
-void points_forget(void) {
-  area = NULL;
-  recordings_ended++;
-}
+void points_forget(void) { recordings_ended++; }
 
 void points_after_fork(void) { running = 0; }
 
@@ -48,7 +38,7 @@ static void leave(const struct firing *firing) {
 }
 
 static bool enter(struct firing *firing, bool first) {
-  if (!runtime_active())
+  if (!process_is_recorded())
     return false;
   firing->mask = signals_block();
   __atomic_fetch_add(&running, 1, __ATOMIC_SEQ_CST);
@@ -61,7 +51,7 @@ static bool enter(struct firing *firing, bool first) {
 
 /* Places only rise along a chain, so it ends whatever the shared memory holds. */
 static uint16_t following(uint16_t place) {
-  uint16_t next = __atomic_load_n(&area->points[place].next, __ATOMIC_RELAXED);
+  uint16_t next = __atomic_load_n(&channel_points->points[place].next, __ATOMIC_RELAXED);
   return next > place ? next : 0;
 }
 
@@ -72,7 +62,8 @@ static bool is_under(uint16_t scope) {
   for (const struct frame *frame = recorder->frames + 1; frame <= recorder->top; frame++) {
     const struct dp_sled *entry = module_entry_before(module_at(frame->entry), frame->entry);
     for (uint16_t place = entry ? entry->ordinal : 0; place; place = following(place))
-      if (area->points[place].handler == DP_HANDLER_SCOPE && area->points[place].scope == scope)
+      if (channel_points->points[place].handler == DP_HANDLER_SCOPE &&
+          channel_points->points[place].scope == scope)
         return true;
   }
   return false;
@@ -90,16 +81,16 @@ static bool applies(const struct dp_point *point, bool at_exit) {
 }
 
 static bool wants_descendants(const struct dp_sled *entry) {
-  for (uint16_t place = area ? entry->ordinal : 0; place; place = following(place))
-    if (area->points[place].handler == DP_HANDLER_DESCENDANTS &&
-        applies(&area->points[place], false))
+  for (uint16_t place = channel_points ? entry->ordinal : 0; place; place = following(place))
+    if (channel_points->points[place].handler == DP_HANDLER_DESCENDANTS &&
+        applies(&channel_points->points[place], false))
       return true;
   return false;
 }
 
 /* False if the recording has ended meanwhile, in which case the thread has left. */
 static bool sleep_for(struct firing *firing, uint16_t place) {
-  const struct dp_point *point = &area->points[place];
+  const struct dp_point *point = &channel_points->points[place];
   uint64_t random = arch_counter() * 0x9e3779b97f4a7c15;
   random = (random ^ random >> 32) * 0xbf58476d1ce4e5b9;
   uint64_t left =
@@ -119,17 +110,18 @@ static void run_handlers(struct firing *firing) {
   bool at_exit = firing->sled.kind != DP_SLED_ENTRY;
   if (!enter(firing, false))
     return;
-  for (uint16_t place = area ? firing->sled.ordinal : 0; place; place = following(place)) {
-    if (!applies(&area->points[place], at_exit)) {
-      if (has_both_ends(&area->points[place]))
+  for (uint16_t place = channel_points ? firing->sled.ordinal : 0; place;
+       place = following(place)) {
+    if (!applies(&channel_points->points[place], at_exit)) {
+      if (has_both_ends(&channel_points->points[place]))
         hits_skip(place);
       continue;
     }
     uint64_t began = clock_ticks();
-    hits_add(area, place, at_exit, firing->entry_sled, firing->cursor);
+    hits_add(channel_points, place, at_exit, firing->entry_sled, firing->cursor);
     if (recording && *recording->gate == GATE_OPEN)
       recorder_discount(recording, began);
-    if (area->points[place].handler == DP_HANDLER_SLEEP && !sleep_for(firing, place))
+    if (channel_points->points[place].handler == DP_HANDLER_SLEEP && !sleep_for(firing, place))
       return;
   }
   leave(firing);

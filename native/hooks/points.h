@@ -4,9 +4,6 @@
 #include "arch.h"
 #include "base/format.h"
 
-/* Maps deepprof's table, if there is one by now. Under the modules' lock. NULL without one. */
-struct dp_points *points_map(void);
-
 /* For a sled that has a point or logs an argument: does that, and then what the sled else would. */
 void points_fired(const struct registers *registers, uintptr_t in_sled);
 

@@ -1,9 +1,9 @@
 #include "hooks/reconcile.h"
 
+#include "hooks/tails.h"
+#include "patch/sleds.h"
 #include "tree/fibers.h"
 #include "tree/frames.h"
-#include "patch/sleds.h"
-#include "hooks/tails.h"
 #include "tree/tree.h"
 #include "unwind/unwind.h"
 
@@ -104,9 +104,9 @@ static uint64_t surviving(const struct recorder *recorder, struct walk *walk, st
     while (keep >= first && stack.id - frames[keep].cfa < LARGEST_STACK)
       keep--;
   for (uint64_t i = keep; i >= first && top - i < MOST_SLOTS_CHECKED; i--)
-    if (!walk_finds_intact(walk, &frames[i]))
+    if (!walk_finds_intact(walk, frames[i].cfa, frames[i].returns_to))
       keep = i - 1;
-  return walk_finds_intact(walk, &frames[first]) ? keep : first - 1;
+  return walk_finds_intact(walk, frames[first].cfa, frames[first].returns_to) ? keep : first - 1;
 }
 
 /* A fiber that root starts or resumes hangs under it. But if the root itself runs on a fiber, the
@@ -140,7 +140,7 @@ static bool change_stacks(struct recorder *recorder, struct walk *walk, struct s
 struct stack reconcile(struct recorder *recorder, struct cursor cursor, enum occasion occasion) {
   frames_check_run(recorder);
   for (int changes = 0;; changes++) {
-    struct walk walk = walk_from(recorder, cursor);
+    struct walk walk = walk_from(&recorder->own_stack, cursor);
     uint64_t found = 0;
     while (!(found = find_frame(recorder, &walk)) && walk_step(&walk))
       continue;
@@ -150,7 +150,7 @@ struct stack reconcile(struct recorder *recorder, struct cursor cursor, enum occ
         frames_close(recorder, found, ENDED_INFERRED, recorder_now(recorder));
       }
       if (recorder->frames[recorder->run].stack.kind == STACK_OWN)
-        walk_learn_own_stack(recorder, &walk);
+        walk_learn_own_stack(&recorder->own_stack, &walk);
       if (walk.signal_frames)
         return IN_HANDLER;
       if (walk.inner_pc)
@@ -158,7 +158,7 @@ struct stack reconcile(struct recorder *recorder, struct cursor cursor, enum occ
       return SAME_RUN;
     }
 
-    struct stack stack = walk_finish(recorder, &walk);
+    struct stack stack = walk_finish(&recorder->own_stack, &walk);
     if (changes < MOST_CHANGES && change_stacks(recorder, &walk, stack, occasion) &&
         !recorder->failed)
       continue;
@@ -175,8 +175,8 @@ struct stack reconcile_root_stack(struct recorder *recorder, struct cursor curso
   size_t slot = ((cursor.cfa ^ cursor.pc) * HASH_FACTOR >> 40) % STACK_CACHE;
   struct cursor *cached = &recorder->stack_cache[slot].root;
   if (cached->cfa != cursor.cfa || cached->pc != cursor.pc) {
-    struct walk walk = walk_from(recorder, cursor);
-    recorder->stack_cache[slot].stack = walk_finish(recorder, &walk);
+    struct walk walk = walk_from(&recorder->own_stack, cursor);
+    recorder->stack_cache[slot].stack = walk_finish(&recorder->own_stack, &walk);
     *cached = cursor;
   }
   return recorder->stack_cache[slot].stack;

@@ -1,9 +1,9 @@
 #include "hooks/tails.h"
 
-#include "unwind/cfi.h"
-#include "tree/frames.h"
 #include "patch/memo.h"
 #include "patch/sleds.h"
+#include "tree/frames.h"
+#include "unwind/cfi.h"
 
 #define MOST_FUNCTIONS_FOLLOWED 32
 

@@ -1,14 +1,11 @@
 #include "patch/modules.h"
 
 #include "base/channel.h"
+#include "base/clock.h"
+#include "base/system.h"
 #include "patch/patcher.h"
 #include "patch/plans.h"
-#include "hooks/points.h"
 #include "patch/probes.h"
-#include "session/runtime.h"
-#include "tree/sampling.h"
-#include "base/system.h"
-#include "tree/tags.h"
 
 uint32_t modules_generation;
 
@@ -19,6 +16,8 @@ static bool started, hooked;
 static bool starting; /* a recording has yet to look at what was loaded before it */
 /* The loader calls its hook under its own lock, but the control thread cannot take that. */
 static uint32_t loader_lock;
+static void (*on_change)(void);
+static uint64_t switching_ticks;
 
 const struct module *module_at(uintptr_t address) {
   /* Acquire: these pair with the stores in add_module. `end` is read again in case the slot was
@@ -96,9 +95,20 @@ bool sleds_switch(enum sleds wanted) {
       switched &= patcher_switch(module, wanted);
   if (wanted == SLEDS_ALL && channel_process)
     channel_process->switchings++;
-  if (settings.budget)
-    sampling_charge_switching(clock_ticks() - began);
+  /* Relaxed here and below: a statistic. */
+  __atomic_fetch_add(&switching_ticks, clock_ticks() - began, __ATOMIC_RELAXED);
   return switched;
+}
+
+uint64_t modules_take_switching_ticks(void) {
+  return __atomic_load_n(&switching_ticks, __ATOMIC_RELAXED)
+             ? __atomic_exchange_n(&switching_ticks, 0, __ATOMIC_RELAXED)
+             : 0;
+}
+
+void sleds_retired(void) {
+  if (channel_process)
+    channel_process->stopped = clock_ticks();
 }
 
 void modules_describe_process(void) {
@@ -121,7 +131,7 @@ static bool add_module(enum sleds wanted, void *argument) {
     slot->tag_word_count = loaded.tag_word_count;
     /* Release: pairs with the address dependency in its readers. */
     __atomic_store_n(&slot->plan, loaded.plan, __ATOMIC_RELEASE);
-    tags_look_again();
+    on_change();
     return patcher_switch(slot, wanted);
   }
   slot = modules;
@@ -137,7 +147,7 @@ static bool add_module(enum sleds wanted, void *argument) {
   __atomic_store_n(&slot->end, end, __ATOMIC_RELEASE);
   if (slot == modules + slots_used)
     __atomic_store_n(&slots_used, slots_used + 1, __ATOMIC_RELEASE);
-  tags_look_again(); /* before its root can be entered */
+  on_change(); /* before its root can be entered */
   return patcher_switch(slot, wanted);
 }
 
@@ -148,7 +158,7 @@ static struct module measure(const struct dl_phdr_info *info) {
       .segments = info->dlpi_phdr,
       .segment_count = info->dlpi_phnum,
       .usable = SLEDS_ALL,
-      .permanent = !started && !runtime_attached,
+      .permanent = !started && !channel_attached,
       .asked = true,
       .seen = true,
   };
@@ -220,7 +230,7 @@ static void add_newcomers(void) {
       if (!in_segment(module, PT_LOAD, PF_R, words, module->tag_word_count * sizeof(intptr_t)))
         module->tag_word_count = 0;
     }
-    points_map();
+    channel_map_points();
     monitor_exclusively(add_module, module);
   }
 }
@@ -265,7 +275,7 @@ static void synchronise(void) {
     return;
   add_newcomers();
   starting = false;
-  tags_look_again();
+  on_change();
   modules_describe_process();
 }
 
@@ -303,7 +313,9 @@ static int hook_if_loader(struct dl_phdr_info *info, size_t size, void *unused) 
 }
 
 /* In a running process, a change that is under way now calls the hook as it ends. */
-void modules_start(void) {
+void modules_start(void (*changed)(void)) {
+  on_change = changed;
+  switching_ticks = 0;
   starting = true;
   dl_iterate_phdr(find_loader, (void *)&loader);
   if (!hooked && !LINKED_STATICALLY)
@@ -331,7 +343,7 @@ static bool change_all(enum sleds wanted, void *argument) {
 
 long modules_repatch(void) {
   slow_lock(&loader_lock);
-  struct dp_points *area = points_map();
+  struct dp_points *area = channel_map_points();
   long result = area ? 0 : -ENOMEM;
   for (const struct module *module = modules; module < modules + slots_used; module++)
     result = module->end && module->may_vanish ? -EAGAIN : result;

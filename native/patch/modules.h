@@ -5,8 +5,8 @@
 #include <stdbool.h>
 
 #include "base/format.h"
-#include "patch/monitor.h"
 #include "base/system.h"
+#include "patch/monitor.h"
 
 struct module {
   uintptr_t start;
@@ -41,7 +41,12 @@ struct module {
 /* Grows whenever a module is unloaded. */
 extern uint32_t modules_generation;
 
-void modules_start(void);
+/* `changed` is called after a module is added, before any of its sleds is on, and after one goes.
+ */
+void modules_start(void (*changed)(void));
+
+/* What switching the sleds has cost since this was last asked. */
+uint64_t modules_take_switching_ticks(void);
 
 /* Called from the loader's hook, before and after it maps or unmaps anything. */
 void modules_changed(void);

@@ -42,7 +42,7 @@ static void retire_locked(void) {
     return;
   set_state(RETIRED);
   sleds_switch(SLEDS_NONE);
-  runtime_retired();
+  sleds_retired();
 }
 
 void monitor_add(struct member *member) {

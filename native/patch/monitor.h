@@ -48,4 +48,4 @@ void monitor_after_fork(void);
 /* Called with the lock held and signals blocked. False if the code could not be patched. */
 bool sleds_switch(enum sleds wanted);
 bool watcher_start(void); /* false if the next member to join should try again */
-void runtime_retired(void);
+void sleds_retired(void);

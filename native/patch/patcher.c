@@ -3,9 +3,9 @@
 #include <linux/membarrier.h>
 
 #include "base/channel.h"
+#include "base/system.h"
 #include "patch/probes.h"
 #include "patch/sleds.h"
-#include "base/system.h"
 
 #define SMALLEST_ADDRESS 0x10000UL
 #define SLEDS_FETCHED_AHEAD 32

@@ -12,7 +12,7 @@ bool patcher_switch(struct module *module, enum sleds wanted);
 /* Frees what an unloaded module needed. */
 void patcher_forget(struct module *module);
 
-/* Diverts the empty function that the loader calls for debuggers to runtime_loader_event. */
+/* Diverts the empty function that the loader calls for debuggers to loader_event. */
 bool patcher_hook_loader(const struct module *loader, uintptr_t function);
 
 /* Gives sleds other roles while other threads run them. False if the code could not be patched. */

@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 
 #include "base/channel.h"
-#include "session/runtime.h"
 #include "base/system.h"
 
 #define LONGEST_WAIT_NS (30 * NS_PER_SECOND)
@@ -110,7 +109,7 @@ static uint32_t index_by_name(const char *name, bool executable) {
 
 const void *plan_for(const char *name, uintptr_t address, bool executable, bool earlier,
                      uint32_t *index) {
-  *index = runtime_attached ? ask(&(struct stat){0}, 0, address, earlier)
+  *index = channel_attached ? ask(&(struct stat){0}, 0, address, earlier)
                             : index_by_name(name, executable);
   if (*index == DP_MAX_MODULES)
     return NULL;

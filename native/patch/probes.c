@@ -1,9 +1,9 @@
 #include "patch/probes.h"
 
 #include "base/channel.h"
+#include "base/system.h"
 #include "patch/jumps.h"
 #include "patch/patcher.h"
-#include "base/system.h"
 
 #ifndef MADV_DONTNEED_LOCKED
 #define MADV_DONTNEED_LOCKED 24

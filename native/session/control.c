@@ -11,8 +11,8 @@
 #include <sys/prctl.h>
 
 #include "base/channel.h"
-#include "session/session.h"
 #include "base/system.h"
+#include "session/session.h"
 
 #define CONTROL DP_CONTROL_DESCRIPTOR
 #define LOOK_NS (100 * NS_PER_MS)

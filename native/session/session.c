@@ -6,16 +6,17 @@
 #include "session/session.h"
 
 #include "base/memory.h"
-#include "patch/modules.h"
-#include "hooks/named.h"
-#include "patch/plans.h"
-#include "hooks/points.h"
-#include "tree/recorder.h"
-#include "session/runtime.h"
-#include "tree/sampling.h"
 #include "base/system.h"
 #include "base/threads.h"
-#include "session/watcher.h"
+#include "hooks/forks.h"
+#include "hooks/named.h"
+#include "hooks/points.h"
+#include "patch/modules.h"
+#include "patch/plans.h"
+#include "patch/watcher.h"
+#include "session/runtime.h"
+#include "tree/recorder.h"
+#include "tree/sampling.h"
 
 #define PATIENCE_NS (2 * NS_PER_SECOND)
 
@@ -45,9 +46,9 @@ static bool grace_period(void) {
 long session_end(void) {
   if (!runtime_has_recorded())
     return 0;
-  if (!runtime_attached && !channel_abandoned())
+  if (!channel_attached && !channel_abandoned())
     return -EBUSY;
-  runtime_active(); /* a forked child has to know that it is one */
+  process_is_recorded(); /* a forked child has to know that it is one */
   monitor_retire();
   deadline = monotonic_ns() + PATIENCE_NS;
   while (watcher_is_running() || recorders_being_acquired() || points_running() ||
@@ -74,7 +75,7 @@ long session_end(void) {
 long session_start(long file) {
   if (runtime_has_recorded() || !channel_use(file))
     return -EINVAL;
-  runtime_attached = true;
+  channel_attached = true;
   return runtime_start() ? 0 : -ENOMEM;
 }
 

@@ -1,9 +1,9 @@
 #include "tree/fibers.h"
 
-#include "tree/frames.h"
-#include "tree/invocation.h"
 #include "base/memory.h"
 #include "base/system.h"
+#include "tree/frames.h"
+#include "tree/invocation.h"
 
 #define BUCKET_BITS 12
 /* A fiber that is never resumed is never forgotten either, so there has to be a limit. Past it, a

@@ -1,9 +1,9 @@
 #include "tree/frames.h"
 
-#include "tree/invocation.h"
 #include "base/memory.h"
-#include "patch/modules.h"
 #include "base/system.h"
+#include "patch/modules.h"
+#include "tree/invocation.h"
 #include "tree/tags.h"
 #include "tree/timeline.h"
 #include "tree/timing.h"

@@ -1,9 +1,9 @@
 #include "tree/invocation.h"
 
-#include "tree/frames.h"
-#include "tree/spans.h"
-#include "tree/sampling.h"
 #include "base/system.h"
+#include "tree/frames.h"
+#include "tree/sampling.h"
+#include "tree/spans.h"
 #include "tree/tags.h"
 #include "tree/timeline.h"
 
@@ -84,7 +84,7 @@ OFF_THE_CLOCK void invocation_end(struct recorder *recorder, struct root *root,
       band = DP_BANDS;
     bool kept = band < DP_BANDS && timeline_offer(recorder, root, call);
     if (band < DP_BANDS && call->ticks >= settings.long_ticks)
-      marks_add(recorder, call, band, kept);
+      spans_add(recorder, call, band, kept);
   }
   SIGNAL_FENCE();
   recorder->shared->began = 0;

@@ -1,8 +1,8 @@
 #include "tree/notes.h"
 
-#include "tree/frames.h"
 #include "base/memory.h"
 #include "base/system.h"
+#include "tree/frames.h"
 
 /* Alone, the program would not have read its payload, so a bad pointer must do no harm. */
 static uint64_t copy_payload(uint8_t *to, uintptr_t from, uint64_t size) {

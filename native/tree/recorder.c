@@ -3,10 +3,10 @@
 #include <pthread.h>
 #include <sys/prctl.h>
 
-#include "tree/fibers.h"
-#include "tree/frames.h"
 #include "base/memory.h"
 #include "base/system.h"
+#include "tree/fibers.h"
+#include "tree/frames.h"
 #include "tree/timeline.h"
 #include "tree/tree.h"
 
@@ -33,8 +33,8 @@ static bool enlist(struct recorder *recorder) {
   uint64_t at = 0;
   recorder->shared = channel_take(sizeof *recorder->shared, &at);
   recorder->nodes = recorder->cells = recorder->bands = recorder->timelines = (struct list){0};
-  recorder->marks.ring = NULL;
-  recorder->marks.capacity = recorder->marks.written = 0;
+  recorder->spans.ring = NULL;
+  recorder->spans.capacity = recorder->spans.written = 0;
   if (!recorder->shared || !tree_start(recorder) || !timeline_start(recorder))
     return false;
   recorder->random = arch_counter() ^ at << 20;
@@ -122,7 +122,7 @@ void recorders_forget(void) { recorders = all_recorders = NULL; }
 
 void recorder_release(struct recorder *recorder) {
   fibers_forget(recorder);
-  recorder->own_low = recorder->own_high = 0;
+  recorder->own_stack.low = recorder->own_stack.high = 0;
   for (int i = 0; i < STACK_CACHE; i++)
     recorder->stack_cache[i].root.cfa = 0;
   recorder_stop_watching();

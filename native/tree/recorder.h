@@ -4,22 +4,12 @@
 #include "arch.h"
 #include "base/channel.h"
 #include "base/clock.h"
+#include "base/system.h"
 #include "patch/monitor.h"
+#include "unwind/unwind.h"
 
 /* How a frame left, if it did by a tail call. Any other value is the jump's target. */
 enum tail { TAIL_NONE, TAIL_SLEDDED, TAIL_LIBRARY, TAIL_UNKNOWN };
-
-enum stack_kind {
-  STACK_OWN,     /* the thread's */
-  STACK_FOREIGN, /* a fiber's, or the part below code that cannot be unwound */
-  STACK_BLIND,   /* the part below a function that has sleds but no unwind information */
-  STACK_SIGNAL,  /* a handler's frames, wherever they lie */
-};
-
-struct stack {
-  uintptr_t id; /* the cfa of its outermost frame; never 0 */
-  enum stack_kind kind;
-};
 
 /* A call in progress. Consecutive frames on one machine stack form a run, within which the cfa
  * never rises. Frames joined by tail calls share a cfa. */
@@ -47,11 +37,11 @@ struct stretch {
   uint64_t ticks;
 };
 
-struct mark_writer {
-  struct dp_marks *ring;
+struct span_writer {
+  struct dp_spans *ring;
   uint64_t capacity, written;
   uint32_t pause_count;
-  struct stretch pauses[MOST_STRETCHES]; /* of the invocation in progress, as in a dp_mark */
+  struct stretch pauses[MOST_STRETCHES]; /* of the invocation in progress, as in a dp_span */
   struct stretch covered[MOST_STRETCHES];
 };
 
@@ -102,7 +92,7 @@ struct recorder {
   uint64_t suspended;
   uint64_t first_replayed; /* while the queue is played back, the depth of its first frame */
   struct event *deferred;
-  uintptr_t own_low, own_high; /* a part of the thread's stack that is known to be mapped */
+  struct known_stack own_stack;
   struct {
     struct cursor root;
     struct stack stack;
@@ -117,10 +107,8 @@ struct recorder {
   uintptr_t *lowest_watched;
   uint64_t cpu_at_grace;
   uint8_t thread_name[16];
-  struct mark_writer marks;
+  struct span_writer spans;
 };
-
-#define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
 
 /* The thread's recorder while an invocation is open or suspended on it, else NULL. */
 extern THREAD_LOCAL struct recorder *recording;
@@ -172,11 +160,11 @@ static inline void recorder_discount(struct recorder *recorder, uint64_t began) 
   recorder->shared->paused = recorder->paused;
 
   /* The kernel's clock does not pause, so deepprof is told when this one has fallen well behind. */
-  struct mark_writer *marks = &recorder->marks;
-  uint64_t told = marks->pause_count ? marks->pauses[marks->pause_count - 1].ticks : 0;
-  if (marks->pause_count < MOST_STRETCHES &&
+  struct span_writer *spans = &recorder->spans;
+  uint64_t told = spans->pause_count ? spans->pauses[spans->pause_count - 1].ticks : 0;
+  if (spans->pause_count < MOST_STRETCHES &&
       recorder->paused > told + told / 8 + settings.long_ticks / 2)
-    marks->pauses[marks->pause_count++] = (struct stretch){when, recorder->paused};
+    spans->pauses[spans->pause_count++] = (struct stretch){when, recorder->paused};
 }
 
 /* SplitMix64. */

@@ -2,9 +2,12 @@
  * passes an allowance, and then none are, with the sleds off, until it is paid. */
 #include "tree/sampling.h"
 
-/* A burst runs up at least this much overhead, and at least a few times what switching costs. */
+#include "patch/modules.h"
+
+/* A burst runs up at least this much overhead, and at least a few times what switching the sleds
+ * off and on costs. */
 #define SMALLEST_BURST_NS 500000
-#define SWITCHINGS_IN_BURST 8
+#define SWITCHINGS_IN_BURST 4
 
 /* Relaxed throughout: a race lets one more invocation be recorded, or one fewer. */
 static _Alignas(64) uint64_t paid_at;
@@ -23,6 +26,10 @@ bool sampling_within_budget(struct recorder *recorder) {
 }
 
 bool sampling_charge(uint64_t ticks) {
+  uint64_t switching = modules_take_switching_ticks();
+  if (switching)
+    __atomic_store_n(&switching_ticks, switching, __ATOMIC_RELAXED);
+  ticks += switching;
   uint64_t now = clock_ticks(), before = __atomic_load_n(&paid_at, __ATOMIC_RELAXED), after = 0;
   do
     after = (before > now - ticks ? before : now - ticks) + time_to_pay(ticks);
@@ -37,8 +44,3 @@ bool sampling_charge(uint64_t ticks) {
 }
 
 void sampling_forget(void) { paid_at = switching_ticks = resting = false; }
-
-void sampling_charge_switching(uint64_t ticks) {
-  __atomic_store_n(&switching_ticks, ticks, __ATOMIC_RELAXED);
-  sampling_charge(ticks);
-}

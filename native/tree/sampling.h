@@ -20,11 +20,9 @@ static inline bool sampling_chooses(struct recorder *recorder) {
          (!settings.budget || sampling_within_budget(recorder));
 }
 
-/* Charges ticks of overhead to the budget. True if that ends the burst. */
+/* Charges ticks of overhead, and any switching of the sleds, to the budget. True if that ends the
+ * burst. */
 bool sampling_charge(uint64_t ticks);
 
 /* At the end of a recording. */
 void sampling_forget(void);
-
-/* Tells the budget what switching the sleds has just cost. */
-void sampling_charge_switching(uint64_t ticks);

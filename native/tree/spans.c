@@ -3,56 +3,57 @@
 #include "base/system.h"
 #include "tree/timing.h"
 
-#define FIRST_MARKS 64
-#define MOST_MARKS 16384
-/* An invocation marks at most this many calls: the longer it is, the longer they have to be. */
-#define MOST_CALLS_MARKED 1024
+#define FIRST_SPANS 64
+#define MOST_SPANS 16384
+/* At most this many calls of an invocation get a span: the longer it is, the longer they have to
+ * be. */
+#define MOST_CALL_SPANS 1024
 
-static struct dp_mark *slot(struct dp_marks *ring, uint64_t capacity, uint64_t number) {
-  return (struct dp_mark *)(ring + 1) + (number & (capacity - 1));
+static struct dp_span *slot(struct dp_spans *ring, uint64_t capacity, uint64_t number) {
+  return (struct dp_span *)(ring + 1) + (number & (capacity - 1));
 }
 
-/* The marks from `read` up to `next` move to a larger ring. deepprof may still use the old one. */
+/* The spans from `read` up to `next` move to a larger ring. deepprof may still use the old one. */
 static bool enlarge(struct recorder *recorder, uint64_t read, uint64_t next) {
-  struct mark_writer *writer = &recorder->marks;
-  uint64_t capacity = writer->ring ? 4 * writer->capacity : FIRST_MARKS, at = 0;
-  if (capacity > MOST_MARKS || channel_nearly_full())
+  struct span_writer *writer = &recorder->spans;
+  uint64_t capacity = writer->ring ? 4 * writer->capacity : FIRST_SPANS, at = 0;
+  if (capacity > MOST_SPANS || channel_nearly_full())
     return false;
   uint64_t mask = signals_block();
-  struct dp_marks *ring = channel_take(sizeof *ring + capacity * sizeof(struct dp_mark), &at);
+  struct dp_spans *ring = channel_take(sizeof *ring + capacity * sizeof(struct dp_span), &at);
   if (ring) {
-    *ring = (struct dp_marks){capacity, writer->written};
+    *ring = (struct dp_spans){capacity, writer->written};
     for (uint64_t number = read; writer->ring && number < next; number++)
       *slot(ring, capacity, number) = *slot(writer->ring, writer->capacity, number);
     writer->ring = ring;
     writer->capacity = capacity;
     /* Release: pairs with deepprof's reading this before the ring. */
-    __atomic_store_n(&recorder->shared->marks_at, at, __ATOMIC_RELEASE);
+    __atomic_store_n(&recorder->shared->spans_at, at, __ATOMIC_RELEASE);
   }
   signals_restore(mask);
   return ring;
 }
 
-/* An invocation's marks, which deepprof sees all at once or not at all. */
+/* An invocation's spans, which deepprof sees all at once or not at all. */
 struct batch {
   uint64_t read, next;
   bool whole;
 };
 
-static void put(struct recorder *recorder, struct batch *batch, struct dp_mark mark) {
-  struct mark_writer *writer = &recorder->marks;
+static void put(struct recorder *recorder, struct batch *batch, struct dp_span span) {
+  struct span_writer *writer = &recorder->spans;
   if (batch->whole && batch->next - batch->read >= writer->capacity)
     batch->whole = batch->next - batch->read == writer->capacity &&
                    enlarge(recorder, batch->read, batch->next);
   if (batch->whole)
-    *slot(writer->ring, writer->capacity, batch->next++) = mark;
+    *slot(writer->ring, writer->capacity, batch->next++) = span;
 }
 
-/* Marks each call that has `least` ticks which no call marked inside it accounts for, and gives the
+/* Puts each call that has `least` ticks which no span inside it accounts for, and gives the
  * one that has most, with those ticks. The calls come as they ended, so the inner ones are first.
  */
 static struct dp_call put_calls(struct recorder *recorder, struct batch *batch, uint64_t least) {
-  struct stretch *covered = recorder->marks.covered;
+  struct stretch *covered = recorder->spans.covered;
   struct dp_call longest = {0};
   size_t count = 0;
   for (const struct dp_call *call = recorder->calls; call < recorder->next_call; call++) {
@@ -62,13 +63,13 @@ static struct dp_call put_calls(struct recorder *recorder, struct batch *batch, 
     while (count && covered[count - 1].opened >= call->opened)
       inner += covered[--count].ticks;
     if (call->ticks >= inner + least) {
-      struct dp_mark mark = {call->opened, call->ticks, (uint32_t)call->node, .kind = DP_MARK_CALL};
-      put(recorder, batch, mark);
+      struct dp_span span = {call->opened, call->ticks, (uint32_t)call->node, .kind = DP_SPAN_CALL};
+      put(recorder, batch, span);
       if (call->ticks - inner > longest.ticks)
         longest = (struct dp_call){call->opened, call->ticks - inner, call->node};
       inner = call->ticks;
     }
-    /* Joined to an earlier one, it may be missed by its caller, which is then marked needlessly. */
+    /* Joined to an earlier one, it may be missed by its caller, which then gets a needless span. */
     if (count == MOST_STRETCHES)
       covered[count - 1].ticks += inner;
     else
@@ -77,33 +78,33 @@ static struct dp_call put_calls(struct recorder *recorder, struct batch *batch, 
   return longest;
 }
 
-void marks_add(struct recorder *recorder, const struct dp_call *call, uint32_t band, bool kept) {
-  struct mark_writer *writer = &recorder->marks;
-  bool wanted = channel_header->wants_marks;
-  /* Acquire: pairs with deepprof's writing it after it has read the marks. */
-  struct batch batch = {__atomic_load_n(&recorder->shared->marks_read, __ATOMIC_ACQUIRE),
+void spans_add(struct recorder *recorder, const struct dp_call *call, uint32_t band, bool kept) {
+  struct span_writer *writer = &recorder->spans;
+  bool wanted = channel_header->wants_spans;
+  /* Acquire: pairs with deepprof's writing it after it has read the spans. */
+  struct batch batch = {__atomic_load_n(&recorder->shared->spans_read, __ATOMIC_ACQUIRE),
                         writer->written, wanted};
   for (uint32_t i = 0; i < writer->pause_count; i++) {
     struct stretch pause = writer->pauses[i];
-    put(recorder, &batch, (struct dp_mark){pause.opened, pause.ticks, .kind = DP_MARK_PAUSE});
+    put(recorder, &batch, (struct dp_span){pause.opened, pause.ticks, .kind = DP_SPAN_PAUSE});
   }
   if (recorder->paused)
     put(recorder, &batch,
-        (struct dp_mark){call->opened + call->ticks, recorder->paused, .kind = DP_MARK_PAUSE});
+        (struct dp_span){call->opened + call->ticks, recorder->paused, .kind = DP_SPAN_PAUSE});
 
-  uint64_t least = call->ticks / MOST_CALLS_MARKED;
+  uint64_t least = call->ticks / MOST_CALL_SPANS;
   struct dp_call longest =
       put_calls(recorder, &batch, least > settings.long_ticks ? least : settings.long_ticks);
   timing_suspect(recorder, (uint32_t)longest.node, longest.ticks);
 
   put(recorder, &batch,
-      (struct dp_mark){call->opened, call->ticks, (uint32_t)call->node,
-                       (uint32_t)recorder->shared->tid, DP_MARK_INVOCATION, (uint16_t)band, kept});
+      (struct dp_span){call->opened, call->ticks, (uint32_t)call->node,
+                       (uint32_t)recorder->shared->tid, DP_SPAN_INVOCATION, (uint16_t)band, kept});
   if (batch.whole) {
     writer->written = batch.next;
-    /* Release: pairs with deepprof's reading this before the marks. */
+    /* Release: pairs with deepprof's reading this before the spans. */
     __atomic_store_n(&writer->ring->written, batch.next, __ATOMIC_RELEASE);
   } else {
-    recorder->shared->unmarked += wanted;
+    recorder->shared->spans_lost += wanted;
   }
 }

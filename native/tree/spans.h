@@ -1,4 +1,4 @@
-/* Marks: where a long invocation spent its long stretches.
+/* Spans: where a long invocation spent its long stretches.
  *
  * deepprof gets the kernel's context switches, and with these finds the band and the call that each
  * one fell in. Asking the kernel from here would take a descriptor, and a system call that seccomp
@@ -8,4 +8,4 @@
 #include "tree/tree.h"
 
 /* After the root's frame, which was `call`, has been closed and before the tree is settled. */
-void marks_add(struct recorder *recorder, const struct dp_call *call, uint32_t band, bool kept);
+void spans_add(struct recorder *recorder, const struct dp_call *call, uint32_t band, bool kept);

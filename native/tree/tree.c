@@ -1,8 +1,8 @@
 #include "tree/tree.h"
 
 #include "base/memory.h"
-#include "patch/modules.h"
 #include "base/system.h"
+#include "patch/modules.h"
 
 #define FIRST_BUCKETS 256
 #define MOST_BUCKETS (1UL << 24)

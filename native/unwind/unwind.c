@@ -1,8 +1,8 @@
 #include "unwind/unwind.h"
 
-#include "unwind/cfi.h"
-#include "patch/memo.h"
 #include "base/system.h"
+#include "patch/memo.h"
+#include "unwind/cfi.h"
 
 #define MOST_SIGNAL_FRAMES 64
 
@@ -47,12 +47,12 @@ static void trust_page(struct walk *walk, uintptr_t address) {
   walk->mapped_high = walk->mapped_low + DP_PAGE;
 }
 
-struct walk walk_from(const struct recorder *recorder, struct cursor cursor) {
+struct walk walk_from(const struct known_stack *own, struct cursor cursor) {
   struct walk walk = {.at = cursor, .start = cursor.cfa};
   uintptr_t slot = arch_return_slot(cursor.cfa);
-  if (recorder && slot >= recorder->own_low && slot < recorder->own_high) {
-    walk.mapped_low = recorder->own_low;
-    walk.mapped_high = recorder->own_high;
+  if (own && slot >= own->low && slot < own->high) {
+    walk.mapped_low = own->low;
+    walk.mapped_high = own->high;
   } else {
     trust_page(&walk, slot);
   }
@@ -130,29 +130,28 @@ static bool has_sleds(uintptr_t pc) {
   return entry && pc - module->base - entry->offset <= entry->extent;
 }
 
-struct stack walk_finish(struct recorder *recorder, struct walk *walk) {
+struct stack walk_finish(struct known_stack *own, struct walk *walk) {
   while (walk_step(walk))
     continue;
   if (!ended_on_own_stack(walk))
     return (struct stack){walk->at.cfa, has_sleds(walk->at.pc - 1) ? STACK_BLIND : STACK_FOREIGN};
-  if (!recorder->own_high)
-    recorder->own_low = recorder->own_high = walk->at.cfa;
-  walk_learn_own_stack(recorder, walk);
+  if (!own->high)
+    own->low = own->high = walk->at.cfa;
+  walk_learn_own_stack(own, walk);
   return (struct stack){walk->at.cfa, STACK_OWN};
 }
 
-void walk_learn_own_stack(struct recorder *recorder, const struct walk *walk) {
+void walk_learn_own_stack(struct known_stack *own, const struct walk *walk) {
   uintptr_t low = arch_return_slot(walk->start) / DP_PAGE * DP_PAGE;
-  if (low < recorder->own_low && walk->at.cfa >= recorder->own_low &&
-      walk->at.cfa <= recorder->own_high)
-    recorder->own_low = low;
+  if (low < own->low && walk->at.cfa >= own->low && walk->at.cfa <= own->high)
+    own->low = low;
 }
 
-bool walk_finds_intact(struct walk *walk, const struct frame *frame) {
+bool walk_finds_intact(struct walk *walk, uintptr_t cfa, uintptr_t returns_to) {
   uintptr_t value = 0;
   for (size_t i = 0; i < RETURN_SLOTS; i++)
-    if (load(walk, arch_return_slot(frame->cfa) - i * sizeof value, &value) &&
-        arch_unsigned(value) == frame->returns_to)
+    if (load(walk, arch_return_slot(cfa) - i * sizeof value, &value) &&
+        arch_unsigned(value) == returns_to)
       return true;
   return false;
 }

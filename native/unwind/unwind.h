@@ -1,7 +1,24 @@
 /* Walking the machine's stack. It takes no lock, allocates nothing and never faults. */
 #pragma once
 
-#include "tree/recorder.h"
+#include "arch.h"
+
+enum stack_kind {
+  STACK_OWN,     /* the thread's */
+  STACK_FOREIGN, /* a fiber's, or the part below code that cannot be unwound */
+  STACK_BLIND,   /* the part below a function that has sleds but no unwind information */
+  STACK_SIGNAL,  /* a handler's frames, wherever they lie */
+};
+
+struct stack {
+  uintptr_t id; /* the cfa of its outermost frame; never 0 */
+  enum stack_kind kind;
+};
+
+/* A part of a thread's own stack that is known to be mapped. */
+struct known_stack {
+  uintptr_t low, high;
+};
 
 struct walk {
   struct cursor at;
@@ -17,21 +34,21 @@ struct walk {
 
 void unwind_start(void);
 
-/* Without a recorder it is slower, since nothing is known of the stack. */
-struct walk walk_from(const struct recorder *recorder, struct cursor cursor);
+/* `own` may be NULL, which makes the walk slower. */
+struct walk walk_from(const struct known_stack *own, struct cursor cursor);
 
 /* Moves out by one call; false at the end, with `at` unchanged. */
 bool walk_step(struct walk *walk);
 
 /* Goes on to the end, and says which stack that is. */
-struct stack walk_finish(struct recorder *recorder, struct walk *walk);
+struct stack walk_finish(struct known_stack *own, struct walk *walk);
 
 /* Whether it has stopped where a context made by makecontext begins. */
 bool walk_ended_on_fiber(const struct walk *walk);
 
 /* If the walk has come up into the known part of the thread's stack, its start is part of it too.
  */
-void walk_learn_own_stack(struct recorder *recorder, const struct walk *walk);
+void walk_learn_own_stack(struct known_stack *own, const struct walk *walk);
 
-/* Whether the frame's return address is still where it was pushed. */
-bool walk_finds_intact(struct walk *walk, const struct frame *frame);
+/* Whether a call's return address is still where it was pushed. */
+bool walk_finds_intact(struct walk *walk, uintptr_t cfa, uintptr_t returns_to);

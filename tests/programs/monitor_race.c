@@ -25,7 +25,7 @@ bool sleds_switch(enum sleds wanted) {
 
 bool watcher_start(void) { return ++watchers % 5; }
 
-void runtime_retired(void) { retirements++; }
+void sleds_retired(void) { retirements++; }
 
 static bool load_module(enum sleds wanted, void *unused) {
   CHECK(wanted == sleds && !unused);

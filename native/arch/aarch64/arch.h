@@ -8,7 +8,7 @@
 #include <sys/syscall.h>
 #include <ucontext.h>
 
-#include "unwind/rule_kinds.h"
+#include "arch/rule_kinds.h"
 
 #define SLEDS_REACH 0x7fffffffUL /* adrp's is longer than a plan can be */
 #define JUMP_REACH 0x8000000UL

@@ -139,8 +139,8 @@ hooks_end:
         open_frame
         sub     sp, sp, #REGISTERS
         scratch stp
-        adrp    x0, runtime_loader_event
-        add     x0, x0, :lo12:runtime_loader_event
+        adrp    x0, loader_event
+        add     x0, x0, :lo12:loader_event
         bl      arch_call_library
         scratch ldp
         close_frame

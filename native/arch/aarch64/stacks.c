@@ -2,8 +2,8 @@
 #include <setjmp.h>
 #include <sys/auxv.h>
 
-#include "code.h"
 #include "base/system.h"
+#include "code.h"
 
 #define SAVED_FRAME_POINTER 10
 #define SAVED_LINK 11

@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <ucontext.h>
 
-#include "unwind/rule_kinds.h"
+#include "arch/rule_kinds.h"
 
 #define SLEDS_REACH 0x7fffffffUL /* of a call with a 32-bit displacement */
 #define JUMP_REACH SLEDS_REACH   /* of a probe's jump */

@@ -1,8 +1,8 @@
 /* Decoding the few x86-64 jumps and calls that tell a tail call from an ordinary one. */
-#include "unwind/cfi.h"
+#include "base/system.h"
 #include "code.h"
 #include "patch/sleds.h"
-#include "base/system.h"
+#include "unwind/cfi.h"
 
 #define LONGEST_INDIRECT_CALL 7 /* ff, ModRM, SIB and 32 bits, after any prefix */
 #define STACK_POINTER 4

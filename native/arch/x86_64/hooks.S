@@ -548,7 +548,7 @@ hooks_end:
 /* The loader calls this as it would its own empty function, and may know that to change nothing. */
         function hook_loader
         save    rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11
-        lea     runtime_loader_event(%rip), %rdi
+        lea     loader_event(%rip), %rdi
         lea     loader_save_area(%rip), %rcx
         call    arch_call_library
         restore r11, r10, r9, r8, rdi, rsi, rdx, rcx, rax

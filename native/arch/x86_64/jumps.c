@@ -8,8 +8,8 @@
 #include <dlfcn.h>
 #include <gnu/libc-version.h>
 
-#include "code.h"
 #include "base/memory.h"
+#include "code.h"
 #include "patch/patcher.h"
 
 #define FIRST_GLIBC_WITH_RSEQ 35

@@ -2,10 +2,10 @@
 
 #include <sched.h>
 
-#include "unwind/cfi.h"
 #include "hooks/events.h"
 #include "tree/timing.h"
 #include "tree/tree.h"
+#include "unwind/cfi.h"
 
 #define SAME(ours, theirs) _Static_assert((ours) == (theirs), #ours)
 #define AT(offset, type, field) SAME(offset, offsetof(struct type, field))

@@ -11,7 +11,7 @@ from deepprof.model.instrumentation import Hit, Instrumentation
 from deepprof.model.profile import EventKind, payload_of
 
 
-class Mark(NamedTuple):
+class Annotation(NamedTuple):
     start: int
     end: int | None
     """None for an instant."""
@@ -20,7 +20,7 @@ class Mark(NamedTuple):
     arguments: dict[str, Any]
 
 
-def of_event(event: np.void, function: str, origin: int) -> Mark:
+def of_event(event: np.void, function: str, origin: int) -> Annotation:
     arguments: dict[str, Any] = {"function": function, "kind": payloads.KINDS[event["kind"]]}
     if event["kind"] == EventKind.ARGUMENT:
         arguments["argument"] = f"{payloads.unsigned(event):#x}"  # a double would round it
@@ -28,10 +28,10 @@ def of_event(event: np.void, function: str, origin: int) -> Mark:
         arguments |= {"size": int(event["size"]), "hex": payload_of(event).hex()}
     if event["kind"] == EventKind.TYPED:
         arguments["type"] = int(event["value"])
-    return Mark(origin + int(event["start_ns"]), None, payloads.label_of(event), "event", arguments)
+    return Annotation(origin + int(event["start_ns"]), None, payloads.label_of(event), "event", arguments)
 
 
-def _of_hit(held: Instrumentation, hit: Hit, origin: int) -> Mark:
+def _of_hit(held: Instrumentation, hit: Hit, origin: int) -> Annotation:
     point, stack, at = held.points[hit.point], held.stacks[hit.stack], origin + hit.time_ns
     frames = zip(stack.symbols, stack.lines + [""] * len(stack.symbols), strict=False)
     arguments: dict[str, Any] = {"point": point.id, "function": point.symbol}
@@ -42,14 +42,14 @@ def _of_hit(held: Instrumentation, hit: Hit, origin: int) -> Mark:
         arguments["cpu"] = hit.cpu
     if hit.at_exit and hit.duration_ns >= 0:
         arguments["duration_ns"] = hit.duration_ns
-        return Mark(max(at - hit.duration_ns, 0), at, point.symbol, point.handler, arguments)
+        return Annotation(max(at - hit.duration_ns, 0), at, point.symbol, point.handler, arguments)
     arguments["entry_type"] = "Exit" if hit.at_exit else "Entry"
     said = " ".join(point.arguments)
     name = {"log": said, "sleep": f"sleep {said} s"}.get(point.handler) or point.symbol
-    return Mark(at, None, name, point.handler, arguments)
+    return Annotation(at, None, name, point.handler, arguments)
 
 
-def of_hits(held: Instrumentation, hits: Iterable[Hit], origin: int) -> Iterator[Mark]:
+def of_hits(held: Instrumentation, hits: Iterable[Hit], origin: int) -> Iterator[Annotation]:
     """`hits` are one thread's, in order. A PROFILE hit without its other end is an instant."""
     entered = defaultdict[int, list[Hit]](list)
     for hit in hits:

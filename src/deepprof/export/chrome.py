@@ -106,18 +106,18 @@ class _Threads:
 
     def steps(self, track: Track, origin: int) -> Iterator[Step]:
         tables, starts, free_from = self._profile.tables, {}, 0
-        marked = list(annotations.of_hits(self._profile.instrumentation, track.hits, origin))
+        annotated = list(annotations.of_hits(self._profile.instrumentation, track.hits, origin))
         for index in track.timelines:
             timeline = tables.timelines[index]
             start = starts[index] = max(origin + int(timeline["start_ns"]), free_from)
             free_from = start + int(timeline["duration_ns"])
-            marked += [
+            annotated += [
                 annotations.of_event(
                     event, self._names[tables.nodes["function"][event["node"]]], start
                 )
                 for event in self._events[index]
             ]
-        return woven(lambda: self._calls(starts), marked) if marked else self._calls(starts)
+        return woven(lambda: self._calls(starts), annotated) if annotated else self._calls(starts)
 
 
 def _events(profile: Profile) -> Iterator[dict[str, Any]]:

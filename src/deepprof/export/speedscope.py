@@ -54,16 +54,16 @@ def _event_frames(profile: Profile, names: dict[int, str]) -> Iterator[str]:
         yield f"({names[functions[event['node']]]}: {printable(label_of(event))})"
 
 
-def _with_marks(events: Iterable[Event], marks: list[tuple[int, int]]) -> Iterator[Event]:
+def _with_annotations(events: Iterable[Event], annotations: list[tuple[int, int]]) -> Iterator[Event]:
     """speedscope has no instants, so each time and frame becomes a call of a nanosecond."""
-    waiting, now, depth = sorted(marks, key=lambda mark: mark[0])[::-1], 0, 0
+    waiting, now, depth = sorted(annotations, key=lambda annotation: annotation[0])[::-1], 0, 0
     for opens, frame, at in events:
         depth += 1 if opens else -1
         while waiting and (waiting[-1][0] < at or not depth):
-            start, mark = waiting.pop()
+            start, annotation = waiting.pop()
             start = min(max(start, now), at)
             now = min(start + 1, at)
-            yield from ((True, mark, start), (False, mark, now))
+            yield from ((True, annotation, start), (False, annotation, now))
         now = at
         yield opens, frame, at
 
@@ -71,7 +71,7 @@ def _with_marks(events: Iterable[Event], marks: list[tuple[int, int]]) -> Iterat
 def _timelines(
     profile: Profile, nesting: Nesting, names: dict[int, str], event_frames: list[int]
 ) -> Iterator[Titled]:
-    marks = list(zip(profile.tables.events["start_ns"].tolist(), event_frames, strict=True))
+    annotations = list(zip(profile.tables.events["start_ns"].tolist(), event_frames, strict=True))
     ends = np.cumsum(profile.tables.timelines["event_count"])
     timelines, functions = profile.tables.timelines, profile.tables.nodes["function"]
     for index in np.argsort(-timelines["duration_ns"], kind="stable").tolist():
@@ -91,10 +91,10 @@ def _timelines(
         if timeline["events_dropped"]:
             title += f", {counted(int(timeline['events_dropped']), 'event')} dropped"
         own, events = (
-            marks[ends[index] - timeline["event_count"] : ends[index]],
+            annotations[ends[index] - timeline["event_count"] : ends[index]],
             nesting.of_timeline(index),
         )
-        yield title, _with_marks(events, own) if own else events
+        yield title, _with_annotations(events, own) if own else events
 
 
 def write(profile: Profile, stream: BinaryIO) -> None:

@@ -1,10 +1,10 @@
-"""Fitting marks in among a thread's calls, so that all of them nest."""
+"""Fitting annotations in among a thread's calls, so that all of them nest."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from deepprof.export.annotations import Mark
+from deepprof.export.annotations import Annotation
 
 # Perfetto drops a slice that is nested over 512 deep, and then ends the wrong one.
 _DEEPEST = 510
@@ -16,10 +16,10 @@ Step = tuple[str, str, str, int, dict[str, Any] | None]
 
 
 def _nested(
-    steps: Iterable[Step], marks: Iterable[Mark], ended: Callable[[Mark, int], None]
+    steps: Iterable[Step], annotations: Iterable[Annotation], ended: Callable[[Annotation, int], None]
 ) -> Iterator[Step]:
-    waiting = sorted(marks, key=lambda mark: (mark.start, -(mark.end or mark.start)))[::-1]
-    opened: list[Mark | None] = []  # None is one of the steps' own slices
+    waiting = sorted(annotations, key=lambda annotation: (annotation.start, -(annotation.end or annotation.start)))[::-1]
+    opened: list[Annotation | None] = []  # None is one of the steps' own slices
     now = 0
 
     def until(limit: float) -> Iterator[Step]:
@@ -32,15 +32,15 @@ def _nested(
                 ended(top, now)
                 yield "E", top.name, top.category, now, None
             elif start < limit:
-                mark = waiting.pop()
-                now = max(now, mark.start)
-                opened.extend([mark] * (mark.end is not None))
+                annotation = waiting.pop()
+                now = max(now, annotation.start)
+                opened.extend([annotation] * (annotation.end is not None))
                 yield (
-                    "i" if mark.end is None else "B",
-                    mark.name,
-                    mark.category,
+                    "i" if annotation.end is None else "B",
+                    annotation.name,
+                    annotation.category,
                     now,
-                    mark.arguments,
+                    annotation.arguments,
                 )
             else:
                 return
@@ -59,20 +59,20 @@ def _nested(
     yield from until(float("inf"))
 
 
-def woven(steps: Callable[[], Iterable[Step]], marks: list[Mark]) -> Iterator[Step]:
+def woven(steps: Callable[[], Iterable[Step]], annotations: list[Annotation]) -> Iterator[Step]:
     """The steps, which nest, keep their times. A point reads the clock at other moments of a call,
-    and a timeline leaves out the runtime's pauses, so a mark may cross a step. Its end is then
+    and a timeline leaves out the runtime's pauses, so an annotation may cross a step. Its end is then
     moved a little, or else it becomes an async slice, which need not nest."""
-    misfits = dict[int, Mark]()
+    misfits = dict[int, Annotation]()
 
-    def judge(mark: Mark, end: int) -> None:
-        wanted = mark.end or 0
-        if abs(end - wanted) > max(_SLACK_NS, _SLACK_SHARE * (wanted - mark.start)):
-            misfits[id(mark)] = mark
+    def judge(annotation: Annotation, end: int) -> None:
+        wanted = annotation.end or 0
+        if abs(end - wanted) > max(_SLACK_NS, _SLACK_SHARE * (wanted - annotation.start)):
+            misfits[id(annotation)] = annotation
 
-    if any(mark.end is not None for mark in marks):
-        deque(_nested(steps(), marks, judge), maxlen=0)
-    depth, fitting = 0, [mark for mark in marks if id(mark) not in misfits]
+    if any(annotation.end is not None for annotation in annotations):
+        deque(_nested(steps(), annotations, judge), maxlen=0)
+    depth, fitting = 0, [annotation for annotation in annotations if id(annotation) not in misfits]
     for step in _nested(steps(), fitting, lambda *_: None):
         depth += step[0] == "B"
         if depth <= _DEEPEST:
@@ -80,6 +80,6 @@ def woven(steps: Callable[[], Iterable[Step]], marks: list[Mark]) -> Iterator[St
         elif step[0] != "E":
             yield "i", *step[1:]
         depth -= step[0] == "E"
-    for mark in misfits.values():
-        yield "b", mark.name, mark.category, mark.start, mark.arguments
-        yield "e", mark.name, mark.category, mark.end or 0, None
+    for annotation in misfits.values():
+        yield "b", annotation.name, annotation.category, annotation.start, annotation.arguments
+        yield "e", annotation.name, annotation.category, annotation.end or 0, None

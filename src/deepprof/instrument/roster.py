@@ -11,7 +11,7 @@ from deepprof.instrument.statements import Add
 from deepprof.model.instrumentation import Point
 from deepprof.record.collect.points import MOST_POINTS
 from deepprof.record.recording import Recording
-from deepprof.record.shared.point_specs import Handler, Probe
+from deepprof.record.shared.point_specs import Handler, PointSpec
 from deepprof.text import listing, printable
 
 
@@ -79,11 +79,11 @@ class Roster:
         order.exact |= is_exact(add.name, functions[0])
         query = os.fsencode(add.query_id) if add.query_id else None
         for function in functions:
-            probe = Probe(function.match, add.handler, add.at_exit, add.sleep_ns, under, query)
-            # The row comes first, since a hit may be read as soon as the probe is there.
+            spec = PointSpec(function.match, add.handler, add.at_exit, add.sleep_ns, under, query)
+            # The row comes first, since a hit may be read as soon as the point is there.
             self._rows.append(_row(len(self._rows), add, function))
             try:
-                order.ids.append(self._points.add(probe))
+                order.ids.append(self._points.add(spec))
             except DeepprofError:
                 self._rows.pop()
                 raise

@@ -92,8 +92,8 @@ class Session:
         ]
 
     def _show_logs(self, hits: list[RawHit]) -> None:
-        points = {number: self.roster.get(number) for number in {hit.probe for hit in hits}}
-        self._feed.offer([(points[h.probe], h) for h in hits if points[h.probe].handler == "log"])
+        points = {number: self.roster.get(number) for number in {hit.point for hit in hits}}
+        self._feed.offer([(points[h.point], h) for h in hits if points[h.point].handler == "log"])
 
     def _instrumentation(self) -> Instrumentation:
         hits, stacks, dropped = self._log.snapshot()

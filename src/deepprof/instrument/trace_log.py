@@ -29,7 +29,7 @@ class TraceLog(threading.Thread):
         with self._lock:
             new = self._points.read()
             for hit in new:
-                self._hits[hit.probe].append(hit)
+                self._hits[hit.point].append(hit)
             if new:
                 self._make_room()
             self._seen += len(new)
@@ -62,7 +62,7 @@ class TraceLog(threading.Thread):
         texts = {data: decoded(data) for data in {t for h in kept for t in (h.thread_name, h.tag)}}
         hits = [
             Hit(
-                point=hit.probe,
+                point=hit.point,
                 at_exit=hit.at_exit,
                 time_ns=hit.time_ns,
                 duration_ns=hit.duration_ns,

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepprof.analysis.diff.path_statistics import Floats, Marks, Sample, ratio, subtree_sums
+from deepprof.analysis.diff.path_statistics import Floats, Mask, Sample, ratio, subtree_sums
 from deepprof.model import tree
 
 STANDARD_ERRORS = 3.5
@@ -20,9 +20,9 @@ _LOG_UNIT = 2.0**-32
 class CountChanges(NamedTuple):
     """For each path."""
 
-    differs: Marks
+    differs: Mask
     """Both sides have its caller, and they call it at different rates."""
-    certain: Marks
+    certain: Mask
     """And that is not chance."""
     growth: Floats
     """The factor by which the certain changes, at it and above it, multiply its calls.
@@ -36,7 +36,7 @@ def _call_ns(parent: tree.Integers, side: Sample, own_ns: Floats, at: tree.Integ
     return ratio(subtree_sums(parent, own_ns * side.calls)[at], side.calls[at])
 
 
-def _beyond_chance(old: Sample, new: Sample, at: tree.Integers, callers: tree.Integers) -> Marks:
+def _beyond_chance(old: Sample, new: Sample, at: tree.Integers, callers: tree.Integers) -> Mask:
     """Poisson's test, widened for calls that come in clumps."""
     before, after = old.calls[callers], new.calls[callers]
     pooled = (old.calls[at] + new.calls[at]) / (before + after)
@@ -48,7 +48,7 @@ def _beyond_chance(old: Sample, new: Sample, at: tree.Integers, callers: tree.In
     return np.asarray(gap**2 > STANDARD_ERRORS**2 * variance)
 
 
-def _certain(parent: tree.Integers, old: Sample, new: Sample, at: tree.Integers) -> Marks:
+def _certain(parent: tree.Integers, old: Sample, new: Sample, at: tree.Integers) -> Mask:
     callers, both = parent[at], np.concatenate([at, parent[at]])
     before, after = (side.calls[at] / side.calls[callers] for side in (old, new))
     low, high = np.minimum(before, after), np.maximum(before, after)

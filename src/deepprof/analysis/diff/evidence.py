@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from deepprof.analysis.diff.count_changes import STANDARD_ERRORS
-from deepprof.analysis.diff.path_statistics import Floats, Marks
+from deepprof.analysis.diff.path_statistics import Floats, Mask
 from deepprof.model import tree
 
 # Caches can slow a small part of a program far more than the whole, so a change must be this share
@@ -39,7 +39,7 @@ class Evidence(NamedTuple):
     stark_ns: Floats
     """The size from which a gap is stark."""
 
-    def _holds(self, root_ns: Floats, pause_ns: Floats) -> Marks:
+    def _holds(self, root_ns: Floats, pause_ns: Floats) -> Mask:
         """Either all the calls have shifted, or their mean has moved a long way."""
         pause_ns = np.minimum(self.lone_ns, pause_ns)
         size = np.abs(self.gap_ns) - pause_ns
@@ -52,7 +52,7 @@ class Evidence(NamedTuple):
 
     def holds_for_sums(
         self, add: Callable[[Floats], Floats], root: tree.Integers, roots: Roots
-    ) -> Marks:
+    ) -> Mask:
         """`add` gives a sum for each set of paths, and `root` is each set's."""
         holds = np.abs(add(self.gap_ns)) > _SMALLEST_STARK_SHARE * roots.ns[root]
         if holds.any():

@@ -10,7 +10,7 @@ import numpy as np
 
 from deepprof.analysis.diff.band_forest import band_forest
 from deepprof.analysis.diff.pairing import Pairing
-from deepprof.analysis.diff.path_statistics import Marks, Sample, sums_by
+from deepprof.analysis.diff.path_statistics import Mask, Sample, sums_by
 from deepprof.model import tree
 from deepprof.model.merge import restrict
 from deepprof.model.profile import Profile
@@ -20,13 +20,13 @@ _SMALLEST_MOVED = 0.25
 
 
 class Hidden(NamedTuple):
-    paths: Marks
+    paths: Mask
     """Of the pairing: those that the other side has, with all under them."""
     depth: int | None
     """The --depth that this side seems to have had."""
 
 
-def _time_moved_up(parent: tree.Integers, side: Sample, other: Sample, beyond: Marks) -> bool:
+def _time_moved_up(parent: tree.Integers, side: Sample, other: Sample, beyond: Mask) -> bool:
     """Whether the callers' self time in `side` is more like their total in `other` than not."""
     callers = np.flatnonzero(sums_by(parent[beyond], np.ones(beyond.sum()), len(parent)))
     callers = callers[side.calls[callers] > 0]
@@ -58,13 +58,13 @@ def hidden_from(
     return Hidden(tree.path_sums(parent, left_out | (deeper & cut)) > 0, depth if cut else None)
 
 
-def blurred(profile: Profile, place: tree.Integers, pairing: Pairing, hidden: Hidden) -> Marks:
+def blurred(profile: Profile, place: tree.Integers, pairing: Pairing, hidden: Hidden) -> Mask:
     """Callers of hidden paths that this side timed on a sample, and so missed their slow calls."""
     untimed = sums_by(place, profile.tables.nodes["untimed"], len(pairing.parent)) > 0
     return untimed & (tree.subtree_sums(pairing.parent, hidden.paths) > 0) & (pairing.parent >= 0)
 
 
-def without(profile: Profile, hidden: Marks, emptied: Marks) -> tuple[Profile, tree.Integers]:
+def without(profile: Profile, hidden: Mask, emptied: Mask) -> tuple[Profile, tree.Integers]:
     """The `hidden` nodes go, and the `emptied` ones keep only their calls.
 
     The time of both is added to their callers', which are returned too.

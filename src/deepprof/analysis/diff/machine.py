@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepprof.analysis.diff.path_statistics import Floats, Marks, Sample, sums_by
+from deepprof.analysis.diff.path_statistics import Floats, Mask, Sample, sums_by
 from deepprof.analysis.summary import Spread
 from deepprof.model import tree
 from deepprof.model.profile import Profile
@@ -73,7 +73,7 @@ def _borne_out(middle: float, logs: Floats, weights: Floats) -> float:
     return middle * max(followed, 0) if followed < _UNMOVED else middle
 
 
-def machine(label: tree.Integers, old: Sample, new: Sample, steady: Marks, rerun: Rerun) -> Machine:
+def machine(label: tree.Integers, old: Sample, new: Sample, steady: Mask, rerun: Rerun) -> Machine:
     """`steady` are the paths whose counts did not change.
 
     A function has one vote however long it takes and however many paths it is on, so that a change

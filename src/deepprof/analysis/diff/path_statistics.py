@@ -11,7 +11,7 @@ from deepprof.model import tree
 from deepprof.model.profile import Tables
 
 Floats = NDArray[np.float64]
-Marks = NDArray[np.bool_]
+Mask = NDArray[np.bool_]
 
 # A stall takes this many times a path's mean, and this share of all its time. So few of them
 # could prove nothing, and would only hide what the other calls show.
@@ -74,7 +74,7 @@ class _Cells(NamedTuple):
     blocked_ns: Floats
 
 
-def _stalls(cells: _Cells, mean_ns: Floats, all_calls: Floats) -> Marks:
+def _stalls(cells: _Cells, mean_ns: Floats, all_calls: Floats) -> Mask:
     """The cells of the few calls that are far longer than all others of their path."""
     path, calls, reached, own, _ = cells
     long = own > _STALL_TIMES * mean_ns[path] * calls

@@ -7,7 +7,7 @@ import numpy as np
 
 from deepprof.analysis.diff.hidden_paths import Hidden, blurred, hidden_from, without
 from deepprof.analysis.diff.pairing import Pairing, pair
-from deepprof.analysis.diff.path_statistics import Marks, Sample, sample
+from deepprof.analysis.diff.path_statistics import Mask, Sample, sample
 from deepprof.model.profile import Profile
 from deepprof.text import counted
 
@@ -18,7 +18,7 @@ class Sides(NamedTuple):
     pairing: Pairing
     before: Sample
     after: Sample
-    folded: Marks
+    folded: Mask
     """The paths whose self time includes callees that only one side recorded."""
     notes: list[str]
 

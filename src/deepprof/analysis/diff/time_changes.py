@@ -9,7 +9,7 @@ from deepprof.analysis.diff.machine import MOST_EXCUSED, MOST_EXCUSED_IF_QUIET, 
 from deepprof.analysis.diff.pairing import Pairing
 from deepprof.analysis.diff.path_statistics import (
     Floats,
-    Marks,
+    Mask,
     Sample,
     ratio,
     subtree_sums,
@@ -96,7 +96,7 @@ def _evidence(pairing: Pairing, old: Sample, new: Sample, rate: Floats, at: Mach
 
 
 def _by_function(
-    pairing: Pairing, evidence: Evidence, roots: Roots, among: Marks, owner: tree.Integers
+    pairing: Pairing, evidence: Evidence, roots: Roots, among: Mask, owner: tree.Integers
 ) -> None:
     """A function on many paths may be too small to tell on each. Its largest path stands for it."""
     tops = np.cumsum(pairing.parent < 0) - 1

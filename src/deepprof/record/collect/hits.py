@@ -25,7 +25,7 @@ class HitReader:
     def __init__(
         self, area: Any, clock: Clock, modules: Mapping[int, Module], numbers: Mapping[int, int]
     ) -> None:
-        """`numbers` has the probe at each place in the table of points."""
+        """`numbers` has the point at each place in the table of points."""
         self._area, self._clock, self._modules, self._numbers = area, clock, modules, numbers
         self._ring = np.frombuffer(ffi.buffer(area.hits), struct("dp_hit"))
         self._lock = threading.Lock()

@@ -14,7 +14,7 @@ from deepprof.record.plan.server import PlanServer
 from deepprof.record.shared.channel import Channel
 from deepprof.record.shared.clock import Clock
 from deepprof.record.shared.layout import ffi, runtime
-from deepprof.record.shared.point_specs import Handler, Probe, RawHit
+from deepprof.record.shared.point_specs import Handler, PointSpec, RawHit
 
 _HANDLERS = {
     Handler.LOG: runtime.DP_HANDLER_LOG,
@@ -26,18 +26,18 @@ MOST_POINTS = 65_000
 
 
 class Points:
-    """A probe takes one place in the table, and one more for each function that it is under."""
+    """A point takes one place in the table, and one more for each function that it is under."""
 
     def __init__(self, channel: Channel, clock: Clock, plans: PlanServer) -> None:
         self.roots: list[Match] = []
-        """All that probes have made so, at any time."""
+        """All that points have made so, at any time."""
         self._channel, self._clock, self._plans = channel, clock, plans
         self._area: Any = None
         self._reader: HitReader | None = None
-        self._probes: dict[int, Probe] = {}
+        self._specs: dict[int, PointSpec] = {}
         self._places: dict[int, list[tuple[Match, int]]] = {}
         self._numbers: dict[int, int] = {}
-        """Of the probe at each place."""
+        """Of the point at each place."""
         self._chains: dict[tuple[Module, int], list[int]] = defaultdict(list)
         self._changed: set[Module] = set()
         self._last_place = 0
@@ -63,9 +63,9 @@ class Points:
         self._changed.add(function.module)
         return function, place
 
-    def add(self, probe: Probe) -> int:
+    def add(self, spec: PointSpec) -> int:
         with self._plans.lock:
-            if self._last_place + len(probe.under) >= MOST_POINTS:
+            if self._last_place + len(spec.under) >= MOST_POINTS:
                 raise DeepprofError(
                     f"a recording has room for {MOST_POINTS:,} points, removed ones included",
                     "start deepprof again",
@@ -73,27 +73,27 @@ class Points:
             if self._area is None:
                 self._open()
             number = len(self._numbers)
-            scope = {"scope": (self._last_place + 1) * bool(probe.under)}
+            scope = {"scope": (self._last_place + 1) * bool(spec.under)}
             marker = scope | {"handler": runtime.DP_HANDLER_SCOPE}
-            places = [self._link(function, marker) for function in probe.under]
+            places = [self._link(function, marker) for function in spec.under]
             self._numbers[self._last_place + 1] = number
             fields = {
-                "least_ns": probe.sleep_ns[0],
-                "most_ns": max(probe.sleep_ns),
-                "handler": _HANDLERS[probe.handler],
-                "at_exit": probe.at_exit,
-                "has_query": probe.query is not None,
-                "query": list((probe.query or b"")[: runtime.DP_TAG_BYTES - 1]),
+                "least_ns": spec.sleep_ns[0],
+                "most_ns": max(spec.sleep_ns),
+                "handler": _HANDLERS[spec.handler],
+                "at_exit": spec.at_exit,
+                "has_query": spec.query is not None,
+                "query": list((spec.query or b"")[: runtime.DP_TAG_BYTES - 1]),
             }
-            self._places[number] = [*places, self._link(probe.function, scope | fields)]
-            self._probes[number] = probe
-            self.roots += [root for root in _roots_of(probe) if root not in self.roots]
+            self._places[number] = [*places, self._link(spec.function, scope | fields)]
+            self._specs[number] = spec
+            self.roots += [root for root in _roots_of(spec) if root not in self.roots]
             return number
 
     def remove(self, number: int) -> None:
         """Its handler stops at once. A thread that is on its way along the chain can go on."""
         with self._plans.lock:
-            del self._probes[number]
+            del self._specs[number]
             for function, place in reversed(self._places.pop(number)):
                 chain, point = (
                     self._chains[function.module, function.address],
@@ -106,17 +106,17 @@ class Points:
                 self._changed.add(function.module)
 
     def _wishes(self, module: Module, own: Wishes) -> Wishes:
-        probes = [probe for probe in self._probes.values() if probe.function.module is module]
-        scopes = [root for probe in self._probes.values() for root in probe.under]
+        specs = [spec for spec in self._specs.values() if spec.function.module is module]
+        scopes = [root for spec in self._specs.values() for root in spec.under]
         always = {*own.roots, *(root.address for root in scopes if root.module is module)}
-        made = {p.function.address for p in probes if p.handler == Handler.DESCENDANTS}
+        made = {p.function.address for p in specs if p.handler == Handler.DESCENDANTS}
         both = {Handler.PROFILE, Handler.DESCENDANTS}
         return Wishes(
             always | made,
             own.excluded,
             {at: chain[0] for (of, at), chain in self._chains.items() if of is module and chain},
-            {p.function.address for p in probes if p.handler in both or not p.at_exit},
-            {p.function.address for p in probes if p.handler in both or p.at_exit},
+            {p.function.address for p in specs if p.handler in both or not p.at_exit},
+            {p.function.address for p in specs if p.handler in both or p.at_exit},
             made - always,
         )
 
@@ -139,5 +139,5 @@ class Points:
         return self._reader.dropped if self._reader else 0
 
 
-def _roots_of(probe: Probe) -> list[Match]:
-    return [*probe.under, *[probe.function] * (probe.handler == Handler.DESCENDANTS)]
+def _roots_of(spec: PointSpec) -> list[Match]:
+    return [*spec.under, *[spec.function] * (spec.handler == Handler.DESCENDANTS)]

@@ -1,7 +1,7 @@
 """Keeping up with the time that recorded invocations spend off the CPU.
 
-The kernel says when a thread left and came back; the runtime marks an invocation when it has ended.
-Both have little room, so they are read often, and an absence is held until its invocation's marks.
+The kernel says when a thread left and came back; the runtime gives an invocation its spans at its end.
+Both have little room, so they are read often, and an absence is held until its invocation's spans.
 """
 
 import math
@@ -16,7 +16,7 @@ import numpy as np
 from deepprof.model import histogram, tree
 from deepprof.model.merge import by_node_and
 from deepprof.model.profile import WAIT, Table, table
-from deepprof.record.collect.absences import PLACED, Marks, place
+from deepprof.record.collect.absences import PLACED, Spans, place
 from deepprof.record.kernel.switches import ABSENCE, Switches
 from deepprof.record.shared.arena import Arena, CorruptError
 from deepprof.record.shared.channel import Channel
@@ -34,7 +34,7 @@ class RecorderWaits:
     """Nodes are numbered as in the recorder."""
 
     read: int = 0
-    unmarked: int = 0
+    spans_lost: int = 0
     sums: list[Table] = field(default_factory=lambda: [table(WAIT)])
     of_kept: list[Table] = field(default_factory=lambda: [table(PLACED)])
     """The absences of the invocations whose timelines were kept."""
@@ -79,7 +79,7 @@ class Waits:
         self._switches, self._channel, self._clock = switches, channel, clock
         self._held = table(ABSENCE)
         self._seen = self._unseen = 0
-        channel.header.wants_marks = 1
+        channel.header.wants_spans = 1
 
     @property
     def seen(self) -> float:
@@ -87,50 +87,50 @@ class Waits:
         were asked for."""
         return max(1 - self._unseen / max(self._seen + self._unseen, 1), sys.float_info.epsilon)
 
-    def _read_marks(self, arena: Arena, at: int, recorder: Any) -> Marks | None:
+    def _read_spans(self, arena: Arena, at: int, recorder: Any) -> Spans | None:
         own = self.recorders.setdefault(at, RecorderWaits())
-        unmarked = int(recorder["unmarked"]) % 2**40
-        self._unseen, own.unmarked = self._unseen + max(unmarked - own.unmarked, 0), unmarked
-        own.missed |= unmarked > 0
-        if not (ring_at := int(recorder["marks_at"])):
+        spans_lost = int(recorder["spans_lost"]) % 2**40
+        self._unseen, own.spans_lost = self._unseen + max(spans_lost - own.spans_lost, 0), spans_lost
+        own.missed |= spans_lost > 0
+        if not (ring_at := int(recorder["spans_at"])):
             return None
-        capacity, written = arena.record("dp_marks", ring_at).item()
+        capacity, written = arena.record("dp_spans", ring_at).item()
         if not 0 <= written - own.read <= capacity <= _MOST_MARKS:
             raise CorruptError
         if written == own.read:
             return None
-        size, start = struct("dp_mark").itemsize, ring_at + struct("dp_marks").itemsize
+        size, start = struct("dp_span").itemsize, ring_at + struct("dp_spans").itemsize
         first, count = own.read % capacity, written - own.read
         data = arena.read(start + first * size, min(count, capacity - first) * size)
         data += arena.read(start, count * size - len(data))
         own.read, self.fill = written, max(self.fill, count / _MOST_MARKS)
-        read_at = at + ffi.offsetof("struct dp_recorder", "marks_read")
+        read_at = at + ffi.offsetof("struct dp_recorder", "spans_read")
         self._channel.write(read_at, written.to_bytes(8, "little"))
-        return Marks.of(np.frombuffer(data, struct("dp_mark")))
+        return Spans.of(np.frombuffer(data, struct("dp_span")))
 
-    def _absences_of(self, marks: Marks, tids: Table) -> Table:
-        wanted = np.unique(marks.rows["tid"][marks.invocations])
+    def _absences_of(self, spans: Spans, tids: Table) -> Table:
+        wanted = np.unique(spans.rows["tid"][spans.invocations])
         first, end = (np.searchsorted(tids, wanted, side) for side in ("left", "right"))
         lengths = end - first
         places = np.arange(lengths.sum()) + np.repeat(end - np.cumsum(lengths), lengths)
         return np.asarray(self._held[places])
 
-    def _add(self, own: RecorderWaits, marks: Marks, tids: Table) -> None:
-        unseen = np.zeros(len(marks.opened), np.bool_)
+    def _add(self, own: RecorderWaits, spans: Spans, tids: Table) -> None:
+        unseen = np.zeros(len(spans.opened), np.bool_)
         for start, end in self._switches.gaps:
-            unseen |= (marks.opened < end) & (marks.ended > start)
+            unseen |= (spans.opened < end) & (spans.ended > start)
         self._unseen += int(unseen.sum())
         self._seen += int((~unseen).sum())
         own.missed |= bool(unseen.any())
-        roots = marks.rows[marks.invocations[~unseen]]
+        roots = spans.rows[spans.invocations[~unseen]]
         keys = tree.integers(roots["node"]) * histogram.BANDS + roots["band"]
         own.seen.update(dict(np.column_stack(np.unique(keys, return_counts=True)).tolist()))
-        absences = self._absences_of(marks, tids)
+        absences = self._absences_of(spans, tids)
         if not len(absences):
             return
-        placed = place(marks, absences)
+        placed = place(spans, absences)
         usable = (placed["band"] < histogram.BANDS) & (placed["node"] < 2**31)
-        placed = placed[usable & ~np.isin(placed["opened"], marks.opened[unseen])]
+        placed = placed[usable & ~np.isin(placed["opened"], spans.opened[unseen])]
         if not len(placed):
             return
         ns = self._clock.ns(placed["ticks"])
@@ -161,22 +161,22 @@ class Waits:
 
     def catch_up(self, arena: Arena, now: int, recorders: Iterable[tuple[int, Any]]) -> None:
         """`recorders` has all that existed at `now`, in ticks, as they were after it."""
-        marked, began, self.fill = [], {}, 0.0
+        published, began, self.fill = [], {}, 0.0
         for at, recorder in recorders:
             if recorder["began"]:
                 began[int(recorder["tid"]) % 2**31] = min(int(recorder["began"]), now)
             try:
-                if marks := self._read_marks(arena, at, recorder):
-                    marked.append((self.recorders[at], marks))
+                if spans := self._read_spans(arena, at, recorder):
+                    published.append((self.recorders[at], spans))
             except CorruptError:
                 self._unseen += 1
-        # Read second, the kernel's records are whole for every invocation that has been marked.
+        # Read second, the kernel's records are whole for every invocation that has been published.
         held = np.concatenate([self._held, self._switches.drain()])
         self._held = held[np.argsort(held["tid"], kind="stable")]
         self.fill = max(self.fill, self._switches.fill)
         tids = np.ascontiguousarray(self._held["tid"])
-        for own, marks in marked:
-            self._add(own, marks, tids)
+        for own, spans in published:
+            self._add(own, spans, tids)
         self._let_go(now, began)
 
     def close(self) -> None:

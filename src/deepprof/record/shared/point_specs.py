@@ -17,7 +17,7 @@ class Handler(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Probe:
+class PointSpec:
     """One handler on one function."""
 
     function: Match
@@ -33,7 +33,7 @@ class Probe:
 
 
 class RawHit(NamedTuple):
-    probe: int
+    point: int
     """The number that `Points.add` gave."""
     at_exit: bool
     time_ns: int

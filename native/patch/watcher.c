@@ -4,7 +4,7 @@
  * it allocates nothing, takes no signal, does not keep the program alive, and leaves a program with
  * one thread on libc's single-threaded paths. It shares its creator's thread pointer, and must
  * touch no thread-local variable. */
-#include "session/watcher.h"
+#include "patch/watcher.h"
 
 #include <fcntl.h>
 #include <linux/capability.h>
@@ -12,8 +12,8 @@
 #include <sys/stat.h>
 
 #include "base/channel.h"
-#include "patch/monitor.h"
 #include "base/system.h"
+#include "patch/monitor.h"
 
 #define LINKS_OF_TWO_THREADS 4
 #define SHORTEST_NAP_NS NS_PER_MS
