@@ -33,10 +33,11 @@ lint: needs-lint .venv/installed-lint foreign
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python scripts/check_includes.py native
 	@clang-format-19 --dry-run --Werror $(C_CODE)
 	cmake -S . -B build/lint -DDEEPPROF_WERROR=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON --log-level=ERROR
 	cmake --build build/lint -j 2 -- --quiet
-	ls native/*.c native/arch/$(MACHINE)/*.c | xargs -P 2 -n 10 clang-tidy-19 --quiet -p build/lint
+	ls $(filter-out native/linking/%,$(wildcard native/*/*.c)) native/arch/$(MACHINE)/*.c | xargs -P 2 -n 10 clang-tidy-19 --quiet -p build/lint
 	clang-tidy-19 --quiet -p build/$(FOREIGN) native/arch/$(FOREIGN)/*.c
 
 # The runtime for the other architecture, which the tests run under qemu.

@@ -18,7 +18,7 @@ from deepprof.record.recording import Recording
 from deepprof.record.shared.channel import open_channel
 from deepprof.record.shared.clock import Clock
 from deepprof.record.shared.options import Options
-from deepprof.record.shared.point_specs import Handler, Probe
+from deepprof.record.shared.point_specs import Handler, PointSpec
 
 PROGRAM = """
 #include <sys/prctl.h>
@@ -65,14 +65,14 @@ def test_points_come_and_go_on_every_kind_of_sled_and_the_tree_stays_exact(bench
 
         def has_fired(number):
             for hit in points.read():
-                assert 0 <= hit.frames[0][1] - functions[names[hit.probe]].address < 8
-                seen[hit.probe, hit.at_exit] += 1
+                assert 0 <= hit.frames[0][1] - functions[names[hit.point]].address < 8
+                seen[hit.point, hit.at_exit] += 1
             return seen[number, False] and seen[number, True]
 
         for _ in range(60):
             name = choices.choice(NAMES)
             handler = choices.choice([Handler.PROFILE, Handler.DESCENDANTS])
-            names[number := points.add(Probe(functions[name], handler))] = name
+            names[number := points.add(PointSpec(functions[name], handler))] = name
             live.append(number)
             points.apply(control.repatch)
             eventually(lambda number=number: has_fired(number), f"{name} has fired")

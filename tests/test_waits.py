@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import deepprof
 from deepprof.model.profile import table
-from deepprof.record.collect.absences import Marks, place
+from deepprof.record.collect.absences import Spans, place
 from deepprof.record.kernel.switches import ABSENCE
 from deepprof.record.shared.layout import runtime, struct
 
@@ -190,7 +190,7 @@ STEPS = st.lists(st.tuples(st.sampled_from("()pw."), st.integers(1, 50)), max_si
 @given(st.lists(STEPS, min_size=1, max_size=3))
 def test_absences_are_placed_as_a_simulation_has_them(invocations):
     """A step opens or closes a call, pauses the recorder's clock, waits, or runs."""
-    marks, absences, expected, real = [], [], [], 1000
+    spans, absences, expected, real = [], [], [], 1000
     for band, steps in enumerate(invocations):
         absences.append((real, real + 5))  # between invocations
         real += 10
@@ -201,9 +201,9 @@ def test_absences_are_placed_as_a_simulation_has_them(invocations):
                 stack.append((node, real - paused))
             elif step == ")" and len(stack) > 1:
                 inner, start = stack.pop()
-                calls.append((start, real - paused - start, inner, 0, runtime.DP_MARK_CALL, 0, 0))
+                calls.append((start, real - paused - start, inner, 0, runtime.DP_SPAN_CALL, 0, 0))
             elif step == "p":
-                marks.append((real - paused, paused + length, 0, 0, runtime.DP_MARK_PAUSE, 0, 0))
+                spans.append((real - paused, paused + length, 0, 0, runtime.DP_SPAN_PAUSE, 0, 0))
                 absences.append((real, real + length))
                 paused += length
             elif step == "w":
@@ -211,10 +211,10 @@ def test_absences_are_placed_as_a_simulation_has_them(invocations):
                 expected.append((band, stack[-1][0], real - paused - opened, length))
             real += length * (step in "pw.")
         real += 2
-        root = (opened, real - paused - opened, 0, 7, runtime.DP_MARK_INVOCATION, band, 0)
-        marks += [*calls, root]
+        root = (opened, real - paused - opened, 0, 7, runtime.DP_SPAN_INVOCATION, band, 0)
+        spans += [*calls, root]
     left, back = zip(*absences, strict=True)
     placed = place(
-        Marks.of(np.array(marks, struct("dp_mark"))), table(ABSENCE, left=left, back=back, tid=7)
+        Spans.of(np.array(spans, struct("dp_span"))), table(ABSENCE, left=left, back=back, tid=7)
     )
     assert placed[["band", "node", "start", "ticks"]].tolist() == expected

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from deepprof.record.recording import Recording
 
 _TICK_SECONDS = 0.25
-# The rings of context switches and marks are read more often, aiming to find them this full.
+# The rings of context switches and spans are read more often, aiming to find them this full.
 _SHORTEST_PAUSE, _LONGEST_PAUSE, _WANTED_FILL = 0.004, 0.05, 0.2
 SAVE_SECONDS = 3.0
 # A large profile is saved less often, so that it takes at most this share of a core.

@@ -90,7 +90,7 @@ class Recording:
             samples.follow(self._channel.header.watchers > 0)
 
     def read_rings(self) -> float:
-        """Takes the kernel's records and the runtime's marks. Gives how full their room was."""
+        """Takes the kernel's records and the runtime's spans. Gives how full their room was."""
         self.collector.follow_waits()
         if samples := self._samples:
             samples.drain(self.collector.runtime_bases())
