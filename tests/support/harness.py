@@ -18,7 +18,7 @@ import pytest
 from deepprof.model.file import load
 from deepprof.report.as_json import write_json
 
-TOP = Path(__file__).resolve().parent.parent
+TOP = Path(__file__).resolve().parents[2]
 TESTS = TOP / "tests"
 DEEPPROF = str(Path(sys.executable).with_name("deepprof"))
 SLEDS = ["-fxray-instrument", "-fxray-instruction-threshold=1"]

@@ -40,7 +40,7 @@ def test_names_and_panics(bench, scheme):
 
 
 def test_the_example_by_the_documented_cargo_line(bench):
-    [line] = re.findall(r"(?m)^RUSTC_BOOTSTRAP=1 .*", (TOP / "docs" / "toolchains.md").read_text())
+    [line] = re.findall(r"(?m)^RUSTC_BOOTSTRAP=1 .*", (TOP / "docs" / "build.md").read_text())
     (bench.folder / "src").mkdir()
     shutil.copy(TOP / "examples" / "shop.rs", bench.folder / "src" / "main.rs")
     (bench.folder / "Cargo.toml").write_text(

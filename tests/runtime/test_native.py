@@ -14,7 +14,7 @@ def test_the_monitor_set_under_thread_sanitizer(bench):
     built = bench.run(
         *(clang(), "-x", "c", "-O1", "-g", "-fsanitize=thread", "-D_GNU_SOURCE", "-o", "race"),
         *(f"-I{NATIVE}", f"-I{NATIVE / 'arch' / platform.machine()}"),
-        *(NATIVE / "monitor.c", TESTS / "programs" / "monitor_race.c"),
+        *(NATIVE / "patch" / "monitor.c", TESTS / "programs" / "monitor_race.c"),
     )
     assert built.returncode == 0, built.stderr
     done = bench.run("./race")

@@ -1,4 +1,4 @@
-"""Each cell of the table in docs/toolchains.md that says yes."""
+"""Each cell of the table in docs/build.md that says yes."""
 
 import re
 
@@ -45,7 +45,7 @@ TOOLCHAINS = {
 
 
 def cells():
-    text = (TOP / "docs" / "toolchains.md").read_text()
+    text = (TOP / "docs" / "build.md").read_text()
     table = re.search(r"(?m)^\| build \|.*\n(\|.*\n)+", text)[0].splitlines()
     heading, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table)
     return [
