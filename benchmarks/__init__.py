@@ -1,1 +1,1 @@
-"""Measurements of deepprof. docs/performance.md gives the results."""
+"""Measurements of deepprof. docs/accuracy.md gives the results."""

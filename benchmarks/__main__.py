@@ -1,4 +1,4 @@
-"""Measures deepprof beside its peers, and writes the figures into docs/performance.md."""
+"""Measures deepprof beside its peers, and writes the figures into docs/accuracy.md."""
 
 import argparse
 import compileall
@@ -15,15 +15,17 @@ def _compare() -> None:
     machine = f"{results.machine()}, {compiler}, {uftrace}"
     results.write_section("machine", f"The figures are from `make bench` on: {machine}.")
     comparison = Comparison()
-    results.write_table("peers", comparison.table())
+    peers = results.table(comparison.table())
+    print(peers, flush=True)
+    results.write_section("peers", peers)
     results.write_chart(comparison.slowdown)
-    results.write_targets("overhead", comparison.targets())
+    results.publish("overhead", comparison.targets())
 
 
 _PARTS = {
     "peers": _compare,
-    "scale": lambda: results.write_targets("scale", scale.targets()),
-    "truth": lambda: results.write_targets("truth", truth.targets()),
+    "scale": lambda: results.publish("scale", scale.targets()),
+    "truth": lambda: results.publish("truth", truth.targets()),
 }
 _parser = argparse.ArgumentParser(description=__doc__)
 _parser.add_argument("--only", action="append", choices=_PARTS, help="default: all of them")

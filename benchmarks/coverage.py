@@ -17,7 +17,7 @@ import psutil
 from benchmarks import results
 from benchmarks.innodb_names import write_debug_file
 from benchmarks.results import Target
-from benchmarks.workshop import DEEPPROF, TOP, calls_of, compile_program, report, require, run
+from benchmarks.workshop import DEEPPROF, calls_of, compile_program, report, require, run
 from deepprof.binary.symbols import DEBUG_FOLDERS_VARIABLE
 
 _SERVER = "/usr/sbin/mariadbd"
@@ -172,7 +172,8 @@ def _counted_calls(folder: Path) -> Iterator[Target]:
     yield Target("a trivial call, alone", alone, unit=" ns")
     yield Target("counted, with sleds", with_sleds, 10, unit=" ns")
     yield Target("counted, without sleds", without, unit=" ns")
-    yield Target("counted by bpftrace, against that", bpftrace / without, least=100)
+    ratio = bpftrace / without
+    yield Target("counted by bpftrace, against deepprof without sleds", ratio, least=100)
 
 
 def targets() -> Iterator[Target]:
@@ -182,4 +183,4 @@ def targets() -> Iterator[Target]:
 
 
 if __name__ == "__main__":
-    results.write_targets("coverage", targets(), TOP / "docs" / "coverage.md")
+    results.publish("coverage", targets())

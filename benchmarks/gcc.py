@@ -7,7 +7,7 @@ from functools import partial
 from benchmarks import results, tools
 from benchmarks.results import Target
 from benchmarks.tools import Tool, Workload, attempt, best_of, in_turn
-from benchmarks.workshop import DEEPPROF, TOP, calls_of, require, run
+from benchmarks.workshop import DEEPPROF, calls_of, require, run
 
 _ROUNDS = 60
 _MOST = 1.3
@@ -35,7 +35,8 @@ def _trivial() -> Iterator[Target]:
     )
     yield Target("trivial call in a root, against XRay's", own["inside"] / xray["inside"], _MOST)
     yield Target("a bystander's, against XRay's", own["outside"] / xray["outside"], _MOST)
-    yield Target("added to it when dormant", dormant["outside"] - plain["outside"], unit=" ns")
+    added = dormant["outside"] - plain["outside"]
+    yield Target("added to a call when deepprof is not running", added, unit=" ns")
     yield Target("the same without `--link`", unlinked["outside"] - plain["outside"], unit=" ns")
 
 
@@ -51,9 +52,8 @@ def _program(workload: Workload) -> Iterator[Target]:
     yield results.error_of_median(slowdowns)
     calls = _calls(workload, RECORDING) / _calls(workload, tools.ADAPTIVE)
     yield Target("calls left after inlining, against clang's", calls)
-    yield Target(
-        "dormant, against a plain gcc build", statistics.median(tools.ratios(dormant, plain))
-    )
+    idle = statistics.median(tools.ratios(dormant, plain))
+    yield Target("without deepprof, against a plain gcc build", idle)
 
 
 def _require_equal_counts() -> None:
@@ -73,4 +73,4 @@ def targets() -> Iterator[Target]:
 
 
 if __name__ == "__main__":
-    results.write_targets("gcc", targets(), TOP / "docs" / "toolchains.md")
+    results.publish("gcc", targets())

@@ -15,7 +15,7 @@ import psutil
 
 from benchmarks import results, sources
 from benchmarks.results import Target
-from benchmarks.workshop import DEEPPROF, SLEDS, TOP, compile_program, report, require, run
+from benchmarks.workshop import DEEPPROF, SLEDS, compile_program, report, require, run
 
 _ROUNDS, _INVOCATIONS = 200, 500
 _ROOTS = ("processCommand", "setCommand", "readQueryFromClient")
@@ -83,11 +83,12 @@ def _attach_repeatedly(redis: Redis, profile: Path) -> Iterator[Target]:
     require(footprints[0][1:] == footprints[-1][1:], "as many mappings and descriptors")
     waits = [ping["longest"] * 1e3 for ping in pings]
     yield Target("the longest wait for a reply, in all the rounds", max(waits), 50, unit=" ms")
-    yield Target("in the first, which loads the runtime", waits[0], 50, unit=" ms")
-    yield Target("in the median round", statistics.median(waits), unit=" ms")
+    first, usual, alone = waits[0], statistics.median(waits), statistics.median(idle) * 1e3
     yield Target(
-        "in as long without deepprof, the median", statistics.median(idle) * 1e3, unit=" ms"
+        "the longest wait in the first round, which loads the runtime", first, 50, unit=" ms"
     )
+    yield Target("the longest wait in the median round", usual, unit=" ms")
+    yield Target("the longest wait in a median round without deepprof", alone, unit=" ms")
     growth = (footprints[-1][0] - footprints[0][0]) / 1e3
     yield Target("growth of resident memory, from round 20 to 200", max(growth, 0), unit=" KB")
 
@@ -114,4 +115,4 @@ def targets() -> Iterator[Target]:
 
 
 if __name__ == "__main__":
-    results.write_targets("live", targets(), TOP / "docs" / "attach.md")
+    results.publish("live", targets())

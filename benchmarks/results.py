@@ -1,40 +1,45 @@
-"""Writing the figures into docs/: the tables of performance.md, and its chart."""
+"""Where results go: figures into docs/accuracy.md and its chart, and targets to the terminal."""
 
 import os
 import platform
 import re
 import statistics
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.workshop import TOP
 
-_PAGE = TOP / "docs" / "performance.md"
+_PAGE = TOP / "docs" / "accuracy.md"
 _CHART = TOP / "docs" / "overhead.svg"
 
 
 @dataclass(frozen=True)
 class Target:
+    """A measured figure, and the bounds that it should be within, if there are any."""
+
     what: str
     value: float
     most: float | None = None
     least: float | None = None
     unit: str = "x"
+    in_manual: bool = True
+    """False if the manual has the figure already, or those that it is computed from."""
 
-    def row(self) -> list[str]:
+    @property
+    def measured(self) -> str:
+        return f"{self.value:,.{2 if self.value < 10 and self.unit else 0}f}{self.unit}"
+
+    def __str__(self) -> str:
         bounds = {"at least": self.least, "at most": self.most}
         wanted = ", ".join(
             f"{words} {bound:g}{self.unit}" for words, bound in bounds.items() if bound
         )
+        if not wanted:
+            return f"  {'':6} {self.what}: {self.measured}"
         met = (self.least or 0) <= self.value <= (self.most or self.value)
-        verdict = "" if not wanted else "met" if met else "**missed**"
-        return [
-            self.what,
-            f"{self.value:,.{2 if self.value < 10 and self.unit else 0}f}{self.unit}",
-            wanted,
-            verdict,
-        ]
+        return f"  {'met' if met else 'missed':6} {self.what}: {self.measured} (target: {wanted})"
 
 
 def machine() -> str:
@@ -46,20 +51,28 @@ def error_of_median(ratios: Sequence[float]) -> Target:
     return Target("its standard error", 1.25 * statistics.stdev(ratios) / len(ratios) ** 0.5)
 
 
-def write_section(name: str, text: str, page: Path = _PAGE) -> None:
-    print(text, flush=True)
-    marks = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
-    page.write_text(marks.sub(lambda found: f"{found[1]}{text}\n{found[2]}", page.read_text()))
+def write_section(name: str, text: str) -> None:
+    """Replaces what the page has between `<!-- name -->` and `<!-- end -->`."""
+    section = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
+    page, count = section.subn(lambda found: f"{found[1]}{text}\n{found[2]}", _PAGE.read_text())
+    if not count:
+        sys.exit(f"{_PAGE} has no section for these figures: add <!-- {name} --> and <!-- end -->")
+    _PAGE.write_text(page)
 
 
-def write_table(name: str, rows: Sequence[Sequence[str]], page: Path = _PAGE) -> None:
+def table(rows: Sequence[Sequence[str]]) -> str:
     lines = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
-    write_section(name, "\n".join(f"| {' | '.join(line)} |" for line in lines), page)
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def write_targets(name: str, targets: Iterable[Target], page: Path = _PAGE) -> None:
-    heading = ["" if page == _PAGE else f"on {machine()}", "measured", "target", ""]
-    write_table(name, [heading, *(target.row() for target in targets)], page)
+def publish(name: str, targets: Iterable[Target]) -> None:
+    """Prints each figure with its target, and writes the figures alone into the manual."""
+    rows = [[f"on {machine()}", "measured"]]
+    for target in targets:
+        print(target, flush=True)
+        if target.in_manual:
+            rows.append([target.what, target.measured])
+    write_section(name, table(rows))
 
 
 def write_chart(slowdown: Mapping[tuple[str, str], float | None]) -> None:

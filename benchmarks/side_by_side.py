@@ -84,33 +84,37 @@ class Comparison:
             )
         )
         clocks, added = off["clocks"], adaptive["outside"] - off["outside"]
-        yield Target(
-            f"trivial call, `--timing all`, against two clock reads ({clocks:.1f} ns)",
-            timed["inside"] / clocks,
-            1.2,
+        yield Target("two reads of the clock, which every timed call needs", clocks, unit=" ns")
+        derived = partial(Target, in_manual=False)
+        yield derived(
+            "trivial call, `--timing all`, against two clock reads", timed["inside"] / clocks, 1.2
         )
-        yield Target("uftrace's, against that", uftrace["inside"] / timed["inside"], least=4)
-        yield Target(
+        yield derived("uftrace's, against that", uftrace["inside"] / timed["inside"], least=4)
+        yield derived(
             "the flight recorder's, against that", recorder["inside"] / timed["inside"], least=4
         )
-        yield Target(
+        yield derived(
             "trivial call, adaptive, against two clock reads", adaptive["inside"] / clocks, 0.4
         )
-        yield Target("added to a bystander's call", added, 2.5, unit=" ns")
-        yield Target(
+        yield derived("added to a bystander's call", added, 2.5, unit=" ns")
+        yield derived(
             "what uftrace adds, against that",
             (uftrace["outside"] - off["outside"]) / added,
             least=10,
         )
-        yield Target("two threads in roots, against one", adaptive["two"] / adaptive["one"], 1.1)
+        yield Target(
+            "a trivial call with two threads in roots, against one thread",
+            adaptive["two"] / adaptive["one"],
+            1.1,
+        )
         for tool, most in zip(OURS, (1.08, 1.8, 2.7), strict=True):
-            yield Target(
+            yield derived(
                 f"SQLite, `{tool.name}`", self.slowdown[tools.SQLITE.name, tool.name], most
             )
 
         print("measuring SQLite at the default threshold, and with no thread in a root", flush=True)
         [ratio] = slowdowns(tools.SQLITE, (tools.deepprof(flags=["-fxray-instrument"]),))
-        yield Target("SQLite at XRay's default threshold", ratio, 1.3)
+        yield Target("SQLite with sleds only at XRay's default threshold", ratio, 1.3)
         [ratio] = slowdowns(
             tools.SQLITE, (tools.deepprof(root="sqlite3_backup_step"),), tools.SLEDS_OFF
         )
