@@ -4,16 +4,16 @@ import json
 from collections import Counter
 from dataclasses import replace
 
-import numpy as np
 import pytest
 from export_readers import exported, perfetto, profile_of
 from hypothesis import given
 from hypothesis import strategies as st
 from strategies import paths_of
+from timeline_profiles import NAMES, PARENTS, with_timelines
 
 from deepprof.errors import DeepprofError
 from deepprof.model.file import load
-from deepprof.model.profile import CALL, SWITCH, TIMELINE, Process, each_timeline, table
+from deepprof.model.profile import Process, each_timeline
 
 SLEEPERS = """
 #include <pthread.h>
@@ -43,21 +43,6 @@ int main() {
   pthread_join(other, 0);
 }
 """
-# root calls a and b, and a calls c.
-NAMES, PARENTS = ["root", "a", "b", "c"], [-1, 0, 0, 1]
-
-
-def with_timelines(profile, calls=(), switches=(), **columns):
-    """Every timeline has the same calls and switches."""
-    timelines = table(TIMELINE, **columns)
-    timelines["call_count"], timelines["switch_count"] = len(calls), len(switches)
-    tables = replace(
-        profile.tables,
-        timelines=timelines,
-        calls=np.array(list(calls) * len(timelines), CALL),
-        switches=np.array(list(switches) * len(timelines), SWITCH),
-    )
-    return replace(profile, tables=tables)
 
 
 def spans(profile):

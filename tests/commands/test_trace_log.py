@@ -10,7 +10,7 @@ from export_readers import exported, perfetto, profile_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from point_profiles import HELD, with_points
-from test_export_chrome import NAMES, PARENTS, with_timelines
+from timeline_profiles import NAMES, PARENTS, with_timelines
 
 import deepprof
 from deepprof.model import file

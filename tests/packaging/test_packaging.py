@@ -7,8 +7,8 @@ import subprocess
 import sys
 
 import pytest
+from case_checks import counts
 from harness import TOP, Report
-from test_cases import counts
 
 
 def call(*command, cwd=None):

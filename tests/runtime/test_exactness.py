@@ -1,8 +1,8 @@
 """More programs of the kinds in cases/: each has control flow that hides a call's end."""
 
 import pytest
+from case_checks import check_case
 from harness import SLEDS
-from test_cases import check_case
 
 # With these, no PLT entry tells the runtime of an exception or a longjmp.
 UNANNOUNCED = ["-static-libstdc++", "-static-libgcc", "-fno-plt"]

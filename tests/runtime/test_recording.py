@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 import pytest
+from case_checks import check_case
 from harness import PROFILE
-from test_cases import check_case
 
 from deepprof.model import histogram
 from deepprof.model.file import load

@@ -1,8 +1,8 @@
 """The other architecture, cross-built and run under qemu."""
 
 import pytest
+from case_checks import CASES, check_case, in_turn
 from random_programs import Program
-from test_cases import CASES, check_case, in_turn
 from toolchains import FOREIGN, FOREIGN_BUILD, Emulated
 
 X86_OWN = {"13_avx", "21_odd_conventions", "25_tail_call_through_r11"}

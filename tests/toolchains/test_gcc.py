@@ -6,9 +6,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+from case_checks import CASES, CLANG_ONLY, check_case, counts, in_turn
 from harness import PROFILE, TESTS, installed
 from random_programs import Program
-from test_cases import CASES, check_case, counts, in_turn
 from toolchains import gcc, on_x86
 
 import deepprof
@@ -16,7 +16,6 @@ from deepprof.binary.module import Module
 
 pytestmark = on_x86
 
-CLANG_ONLY = {"18_coroutines", "21_odd_conventions"}
 BUILDS = [
     "-O3 -fno-pie -no-pie",
     "-Os -fcf-protection",

@@ -1,8 +1,8 @@
 """-finstrument-functions, which gives trees alone, and -fpatchable-function-entry, which cannot."""
 
 import pytest
+from case_checks import CASES, check_case, in_turn, without_helpers
 from harness import clang
-from test_cases import CASES, check_case, in_turn, without_helpers
 from toolchains import Toolchain, gcc, on_x86
 
 pytestmark = on_x86

@@ -1,9 +1,9 @@
 import signal
 
 import pytest
+from case_checks import check_case, in_turn
+from event_programs import SAID, TALKER, said, timelines
 from harness import PROFILE, VERSIONS
-from test_cases import check_case, in_turn
-from test_events import SAID, TALKER, said, timelines
 from toolchains import gcc, on_x86, xray
 
 SANITIZERS = ["address", "undefined", "thread"]

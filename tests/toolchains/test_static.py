@@ -1,8 +1,7 @@
 """Static programs, which link libdeepprof.a."""
 
 import pytest
-from test_cases import CASES, check_case
-from test_gcc import CLANG_ONLY
+from case_checks import CASES, CLANG_ONLY, check_case
 from toolchains import FOREIGN, gcc, xray
 
 # These load a plugin, or bring an allocator that clashes with libc.a's.

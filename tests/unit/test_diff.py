@@ -1,4 +1,4 @@
-"""The statistics on made-up profiles, whose noise is seeded; and the command on real programs."""
+"""The statistics of `diff`, on made-up profiles whose noise is seeded."""
 
 import io
 import json
@@ -7,101 +7,20 @@ from dataclasses import replace
 import numpy as np
 import orjson
 import pytest
+from diff_profiles import NESTED, SERVER, listed, made, one_invocation
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from strategies import KEEP, profiles
+from strategies import profiles
 
 from deepprof.analysis.diff.comparison import diff
 from deepprof.analysis.views import narrowed
-from deepprof.binary.names import demangle
 from deepprof.errors import DeepprofError
-from deepprof.model import correction, file, histogram, tree
+from deepprof.model import correction
 from deepprof.model import profile as model
-from deepprof.model.merge import by_node_and
 from deepprof.report.diff import show_diff
 from deepprof.report.screen import Screen
 
 GATE = 0.1
-SERVER = {
-    "root": (1, 500),
-    "root;parse": (1, 2000),
-    "root;hash": (1, 4000),
-    "root;item": (8, 300),
-    "root;item;copy": (8, 100),
-    "root;flush": (0.01, 200_000),
-}
-
-
-def function_of(symbol):
-    name = demangle(symbol)
-    return model.Function(name.short, name.signature, symbol)
-
-
-def profile_of(symbols, **tables):
-    run = model.Run(["app"], "host", "now", 5, 4, "ended", "clock", KEEP, model.Costs(), 1.0)
-    nodes = tables["nodes"]
-    roots = sorted(set(nodes["function"][nodes["parent"] < 0].tolist()))
-    functions = [function_of(symbol) for symbol in symbols]
-    return model.Profile(run, [], functions, roots, [], [], model.Tables(**tables))
-
-
-def made(
-    paths=SERVER, count=2000, seed=0, slowdown=1.0, stalls=(), preempted=(), waits=(), noise=0.04
-):
-    """A run of one root. Each path has its calls in an invocation, and the self time of each.
-
-    Calls under 1 are a chance. A time may be a function of the invocations' numbers. `stalls` and
-    `preempted` are pairs of a path and a time, which strike at random. The paths in `waits` block.
-    """
-    random, names = np.random.default_rng(seed), list(paths)
-    parent = np.array([names.index(p.rpartition(";")[0]) if ";" in p else -1 for p in names])
-    calls, own, away = (np.zeros((len(names), count), np.int64) for _ in range(3))
-    for node, (path, (rate, ns)) in enumerate(paths.items()):
-        calls[node] = random.random(count) < rate if rate < 1 else rate
-        speed = random.lognormal(0, noise, count) * (1 if path in waits else slowdown)
-        own[node] = calls[node] * speed * (ns(np.arange(count)) if callable(ns) else ns)
-    for strikes, times in ((stalls, own), (preempted, away)):
-        for path, ns in strikes:
-            times[names.index(path), random.choice(np.flatnonzero(calls[names.index(path)]))] += ns
-    total = own + away
-    for node in range(len(names) - 1, 0, -1):
-        total[parent[node]] += total[node]
-    bucket = np.array([histogram.bucket_of(ns) for ns in total[0].tolist()])
-    node, when = np.nonzero(calls)
-    place = {"node": node, "band": bucket[when] // histogram.BAND_BUCKETS}
-    blocked = own * np.isin(names, list(waits))[:, None]
-
-    def by_band(layout, **columns):
-        columns = {name: values[node, when] for name, values in columns.items()}
-        return by_node_and(model.table(layout, **place, **columns), "band")
-
-    symbols = sorted({path.rpartition(";")[2] for path in names}, key=lambda _: random.random())
-    function = [symbols.index(path.rpartition(";")[2]) for path in names]
-    ends = {"min_ns": total[0], "max_ns": total[0]}
-    return profile_of(
-        symbols,
-        nodes=model.table(
-            model.NODE, parent=parent, function=function, calls=calls.sum(1), total_ns=total.sum(1)
-        ),
-        cells=by_band(model.CELL, calls=calls, total_ns=total),
-        waits=by_band(model.WAIT, blocked_ns=blocked, preempted_ns=away),
-        histogram=by_node_and(
-            model.table(model.BUCKET, bucket=bucket, count=1, recorded=1, **ends), "bucket"
-        ),
-    )
-
-
-def one_invocation(symbols, parent, function, own_ns):
-    total = tree.subtree_sums(parent, own_ns)
-    return profile_of(
-        symbols,
-        nodes=model.table(model.NODE, parent=parent, function=function, calls=1, total_ns=total),
-        cells=model.table(model.CELL, node=np.arange(len(parent)), calls=1, total_ns=total),
-    )
-
-
-def listed(changes):
-    return [(change.path, change.kind) for change in changes.largest]
 
 
 def shown(found):
@@ -325,9 +244,6 @@ def test_time_that_only_moved_is_no_regression(changed):
     assert diff(old, new).doubts(GATE) == diff(new, old).doubts(GATE) == []
 
 
-NESTED = SERVER | {"root;cache": (1, 50), "root;cache;refill": (0.01, 300_000)}
-
-
 @pytest.mark.parametrize(
     ("depth", "excludes"), [(0, []), (1, []), (None, ["refill"]), (None, ["item", "flush"])]
 )
@@ -473,106 +389,3 @@ def test_any_two_profiles_give_an_answer_or_a_refusal(old, new, same_names):
     assert all(np.isfinite(root.change) for root in found.roots)
     assert json.loads(orjson.dumps(found))["roots"]
     assert shown(found)
-
-
-PROGRAM = """
-INLINE void spin(long ns) { for (long end = now_ns() + ns; now_ns() < end;) continue; }
-#if CHANGED
-FN void audit() { spin(2000000); }
-#else
-LEAF(legacy)
-#endif
-FN void item() { GO_ON; }
-FN void nap() { usleep(CHANGED ? 20000 : 100); GO_ON; }
-FN void root() {
-  for (int i = 0; i < (CHANGED ? 7 : 3); i++) item();
-  nap();
-#if CHANGED
-  audit();
-#else
-  legacy();
-#endif
-  GO_ON;
-}
-int main(int, char **words) { for (int i = atoi(words[1]); i--;) root(); }
-"""
-
-
-@pytest.fixture(scope="module")
-def recorded(shared_bench):
-    old, new = (shared_bench.build(PROGRAM, f"-DCHANGED={i}", name=f"build{i}") for i in (0, 1))
-    for name, *command in (
-        ("old", "--root", "root", "--", old, 200),
-        ("sampled", "--root", "root", "--sample", "1/4", "--", old, 600),
-        ("new", "--root", "root", "--", new, 40),
-        ("shallow", "--root", "root", "--depth", "0", "--", new, 20),
-        ("excluding", "--root", "root", "--exclude", "item", "--", old, 200),
-        ("other", "--root", "nap", "--", old, 1),
-    ):
-        assert shared_bench.deepprof("run", "-o", name, *command).returncode == 0
-    return shared_bench
-
-
-def test_the_gate_fails_a_real_regression_and_says_why(recorded):
-    done = recorded.deepprof("diff", "old", "new", "--fail-above", "10%", "--json")
-    document = json.loads(done.stdout)
-    assert (done.returncode, done.stderr) == (1, f"deepprof: {document['failures'][0]}\n")
-    [root] = document["roots"]
-    assert (root["verdict"], root["old"]["invocations"]) == ("slower", 200)
-    assert {
-        key: [(c["path"], c["old_calls"], c["new_calls"]) for c in root[key]["largest"]]
-        for key in ("new_paths", "vanished_paths", "changed_counts")
-    } == {
-        "new_paths": [("root;audit", 0, 1)],
-        "vanished_paths": [("root;legacy", 1, 0)],
-        "changed_counts": [("root;item", 3, 7)],
-    }
-    assert "root;nap" in [cause["path"] for cause in root["causes"]["largest"]]
-
-
-def test_without_the_gate_and_for_an_improvement_the_status_is_0(recorded):
-    done = recorded.deepprof("diff", "old", "new", "--raw")
-    assert (done.returncode, done.stderr) == (0, "")
-    assert "slower" in done.stdout.splitlines()[0]
-    assert "from 3 to 7 for each call of root" in done.stdout
-    done = recorded.deepprof("diff", "new", "old", "--fail-above", "10")
-    assert (done.returncode, "faster" in done.stdout.splitlines()[0]) == (0, True)
-
-
-def test_a_sampled_run_has_the_same_counts(recorded):
-    [root] = json.loads(recorded.deepprof("diff", "old", "sampled", "--json").stdout)["roots"]
-    assert root["new"]["recorded"] < root["new"]["invocations"] == 600
-    assert not any(root[k]["largest"] for k in ("new_paths", "vanished_paths", "changed_counts"))
-
-
-@pytest.mark.parametrize("pair", [("new", "shallow"), ("excluding", "old")])
-def test_runs_with_other_options_have_the_same_paths(recorded, pair):
-    document = json.loads(recorded.deepprof("diff", *pair, "--json").stdout)
-    assert not any(document["roots"][0][k]["largest"] for k in ("new_paths", "vanished_paths"))
-    assert "--depth" in document["notes"][0]
-
-
-def test_only_a_profile_that_had_such_options_is_taken_to_hide_paths(recorded):
-    names = ("old", "sampled", "shallow", "excluding")
-    runs = [file.load(str(recorded.folder / name)).run for name in names]
-    assert [run.whole_tree for run in runs] == [True, True, False, False]
-
-    inlined = narrowed(made(NESTED, seed=1), 1, [])
-    found = diff(replace(inlined, run=replace(inlined.run, whole_tree=True)), made(NESTED))
-    [root] = found.roots
-    assert not any("--depth" in note for note in found.notes)
-    assert ("root;item;copy", "new") in listed(root.new_paths)
-
-
-def test_a_gate_that_passes_thanks_to_the_machine_warns(shared_bench):
-    for name, slowdown in (("cool", 1), ("hot", 1.5)):
-        file.save(made(slowdown=slowdown), str(shared_bench.folder / name))
-    done = shared_bench.deepprof("diff", "cool", "hot", "--fail-above", "10%", "--json")
-    [doubt] = json.loads(done.stdout)["doubts"]
-    assert (done.returncode, done.stderr) == (0, f"deepprof: warning: {doubt}\n")
-
-
-def test_errors_have_status_2(recorded):
-    assert "no root in common" in recorded.refusal("diff", "old", "other", status=2)
-    assert "missing" in recorded.refusal("diff", "old", "missing", status=2)
-    assert "percentage" in recorded.refusal("diff", "old", "new", "--fail-above", "x", status=2)

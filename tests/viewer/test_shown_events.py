@@ -7,13 +7,12 @@ from dataclasses import replace
 import duckdb
 import jsonschema
 import numpy as np
-from export_readers import exported, perfetto
+from export_readers import SPEEDSCOPE, exported, perfetto, time_by_path
 from harness import installed
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pages import made_up, opened
 from playwright.sync_api import sync_playwright
-from test_speedscope import SPEEDSCOPE, time_by_path
 
 import deepprof
 from deepprof.model.profile import CALL, EVENT, EventKind

@@ -2,14 +2,12 @@
 
 import json
 import shutil
-from collections import Counter
 
 import jsonschema
 import pytest
+from export_readers import SPEEDSCOPE, time_by_path
 from harness import TOP, installed
 from playwright.sync_api import sync_playwright
-
-SPEEDSCOPE = TOP / ".cache" / "speedscope" / "dist" / "release"
 
 
 @pytest.fixture(scope="module")
@@ -23,22 +21,6 @@ def exported(shared_bench):
     )
     assert shared_bench.deepprof("export", "--format", "speedscope").returncode == 0
     return shared_bench.folder / "profile.speedscope.json"
-
-
-def time_by_path(document, profile):
-    totals, stack, now = Counter(), [], 0
-    for event in profile["events"]:
-        assert event["at"] >= now
-        now = event["at"]
-        if event["type"] == "O":
-            stack.append(event)
-            continue
-        path = ";".join(document["shared"]["frames"][e["frame"]]["name"] for e in stack)
-        opened = stack.pop()
-        assert opened["frame"] == event["frame"]
-        totals[path] += now - opened["at"]
-    assert not stack
-    return dict(totals)
 
 
 def test_it_is_valid_and_says_what_the_profile_does(shared_bench, exported):
