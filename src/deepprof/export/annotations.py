@@ -28,7 +28,9 @@ def of_event(event: np.void, function: str, origin: int) -> Annotation:
         arguments |= {"size": int(event["size"]), "hex": payload_of(event).hex()}
     if event["kind"] == EventKind.TYPED:
         arguments["type"] = int(event["value"])
-    return Annotation(origin + int(event["start_ns"]), None, payloads.label_of(event), "event", arguments)
+    return Annotation(
+        origin + int(event["start_ns"]), None, payloads.label_of(event), "event", arguments
+    )
 
 
 def _of_hit(held: Instrumentation, hit: Hit, origin: int) -> Annotation:

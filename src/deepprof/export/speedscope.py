@@ -54,7 +54,9 @@ def _event_frames(profile: Profile, names: dict[int, str]) -> Iterator[str]:
         yield f"({names[functions[event['node']]]}: {printable(label_of(event))})"
 
 
-def _with_annotations(events: Iterable[Event], annotations: list[tuple[int, int]]) -> Iterator[Event]:
+def _with_annotations(
+    events: Iterable[Event], annotations: list[tuple[int, int]]
+) -> Iterator[Event]:
     """speedscope has no instants, so each time and frame becomes a call of a nanosecond."""
     waiting, now, depth = sorted(annotations, key=lambda annotation: annotation[0])[::-1], 0, 0
     for opens, frame, at in events:

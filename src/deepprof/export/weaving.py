@@ -16,9 +16,14 @@ Step = tuple[str, str, str, int, dict[str, Any] | None]
 
 
 def _nested(
-    steps: Iterable[Step], annotations: Iterable[Annotation], ended: Callable[[Annotation, int], None]
+    steps: Iterable[Step],
+    annotations: Iterable[Annotation],
+    ended: Callable[[Annotation, int], None],
 ) -> Iterator[Step]:
-    waiting = sorted(annotations, key=lambda annotation: (annotation.start, -(annotation.end or annotation.start)))[::-1]
+    waiting = sorted(
+        annotations,
+        key=lambda annotation: (annotation.start, -(annotation.end or annotation.start)),
+    )[::-1]
     opened: list[Annotation | None] = []  # None is one of the steps' own slices
     now = 0
 
@@ -61,8 +66,8 @@ def _nested(
 
 def woven(steps: Callable[[], Iterable[Step]], annotations: list[Annotation]) -> Iterator[Step]:
     """The steps, which nest, keep their times. A point reads the clock at other moments of a call,
-    and a timeline leaves out the runtime's pauses, so an annotation may cross a step. Its end is then
-    moved a little, or else it becomes an async slice, which need not nest."""
+    and a timeline leaves out the runtime's pauses, so an annotation may cross a step. Its end is
+    then moved a little, or else it becomes an async slice, which need not nest."""
     misfits = dict[int, Annotation]()
 
     def judge(annotation: Annotation, end: int) -> None:

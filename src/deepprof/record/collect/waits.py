@@ -1,7 +1,8 @@
 """Keeping up with the time that recorded invocations spend off the CPU.
 
-The kernel says when a thread left and came back; the runtime gives an invocation its spans at its end.
-Both have little room, so they are read often, and an absence is held until its invocation's spans.
+The kernel says when a thread left and came back; the runtime gives an invocation its spans at its
+end. Both have little room, so they are read often, and an absence is held until its invocation's
+spans.
 """
 
 import math
@@ -90,7 +91,10 @@ class Waits:
     def _read_spans(self, arena: Arena, at: int, recorder: Any) -> Spans | None:
         own = self.recorders.setdefault(at, RecorderWaits())
         spans_lost = int(recorder["spans_lost"]) % 2**40
-        self._unseen, own.spans_lost = self._unseen + max(spans_lost - own.spans_lost, 0), spans_lost
+        self._unseen, own.spans_lost = (
+            self._unseen + max(spans_lost - own.spans_lost, 0),
+            spans_lost,
+        )
         own.missed |= spans_lost > 0
         if not (ring_at := int(recorder["spans_at"])):
             return None
