@@ -17,6 +17,7 @@ from deepprof.errors import DeepprofError
 from deepprof.model import file
 from deepprof.model import profile as model
 from deepprof.model.profile import Costs, Keep, Kept, ModuleInfo, Process, Tables, table
+from deepprof.model.warnings import warning
 
 
 @pytest.fixture(scope="module")
@@ -108,13 +109,13 @@ def test_the_run_and_the_warnings_describe_all_the_parts(merged):
     first = replace(
         flat("root()", host="b", command=["./app", "1"], waits_seen=1.0, keep=Keep(5, 0)),
         processes=[Process(7, 1, "./app", 1, 300, 1)],
-        warnings=["everywhere", "here", "1 call closed by inference"],
+        warnings=["everywhere", "here", warning("inferred", count=1)],
     )
     later = {"started": "2026-01-02T03:05:05+00:00", "costs": Costs(timed_ns=8.0)}
     second = replace(
         flat("root()", host="a", command=["/bin/app", "2"], **later),
         processes=[Process(7, 1, "./app", 1, 100, 1)],
-        warnings=["everywhere", "1,000 calls closed by inference"],
+        warnings=["everywhere", warning("inferred", count=1000)],
     )
     whole = merged(second, first)
     assert whole.parts == [first.run, second.run]
@@ -129,7 +130,7 @@ def test_the_run_and_the_warnings_describe_all_the_parts(merged):
         costs=Costs(timed_ns=2.0),
         waits_seen=0.75,
     )
-    expected = ["everywhere", "in 1 of 2 runs: here", "1,001 calls closed by inference"]
+    expected = ["everywhere", "in 1 of 2 runs: here", warning("inferred", count=1001)]
     assert whole.warnings == expected
     assert merged(first).run == first.run
 

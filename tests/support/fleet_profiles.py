@@ -12,9 +12,19 @@ from deepprof.model import profile as model
 from deepprof.model import tree
 from deepprof.model.merge import added
 from deepprof.model.profile import Costs, Function, Keep, ModuleInfo, Process, Profile, Run, table
+from deepprof.model.warnings import warning
 
 RUN = Run(["./app"], "host", "2026-01-02T03:04:05+00:00", 10**9, 5, "ended", "c", Keep(), Costs())
-_WARNINGS = ["plain", "two\n  lines", "1 child still running", "1,200 children still running"]
+_WARNINGS = [
+    "plain",
+    "two\n  lines",
+    warning("still_running"),
+    str(warning("still_running")),
+    warning("left_running", count=1),
+    warning("left_running", count=1200),
+    warning("past_depth", count=2, limit=5),
+    warning("past_depth", count=3, limit=6),
+]
 
 
 def profile_of(signatures, parent, function, build="aa", **run):
@@ -78,12 +88,13 @@ def hosts_profiles(draw, host):
             keep=Keep(draw(small) + 1, draw(small) + 1, draw(small) + 1),
             costs=Costs(timed_ns=draw(small) / 7),
             waits_seen=draw(small) / 3,
+            pruning=draw(st.sampled_from([None, model.Pruning(9, ["k"], [], ["f()"])])),
         ),
         modules=[ModuleInfo(draw(st.sampled_from(["./app", "/bin/app"])), build)],
         functions=_functions(draw, build),
         roots=[0],
         processes=[Process(draw(small), 1, "./app", 1, draw(small), 1)],
-        warnings=draw(st.lists(st.sampled_from(_WARNINGS), max_size=2, unique_by=lambda w: w[-3:])),
+        warnings=draw(st.lists(st.sampled_from(_WARNINGS), max_size=4)),
         tables=added([replace(tables, waits=waits, open_calls=open_calls)]),
     )
 

@@ -11,7 +11,7 @@ from deepprof.binary.patterns import Pattern
 from deepprof.errors import DeepprofError
 from deepprof.model import tree
 from deepprof.model.merge import restrict
-from deepprof.model.profile import Function, Profile
+from deepprof.model.profile import Function, Profile, Pruning, Run, called_roots, signatures_of
 from deepprof.text import listing
 
 
@@ -39,6 +39,20 @@ def functions_named(profile: Profile, text: str) -> list[int]:
     return [index for index, _ in chosen]
 
 
+def _pruned(run: Run, more: Pruning) -> Run:
+    if run.whole_tree:
+        return replace(run, whole_tree=False, pruning=more)
+    if not (own := run.pruning):
+        return run
+    both = Pruning(
+        depth=min((one.depth for one in (own, more) if one.depth is not None), default=None),
+        excludes=own.excludes + more.excludes,
+        excluded=sorted({*own.excluded, *more.excluded}),
+        roots=own.roots,
+    )
+    return replace(run, pruning=both)
+
+
 def narrowed(profile: Profile, depth: int | None, excludes: Sequence[str]) -> Profile:
     """As if it had been recorded with this --depth and --exclude."""
     if depth is None and not excludes:
@@ -49,5 +63,11 @@ def narrowed(profile: Profile, depth: int | None, excludes: Sequence[str]) -> Pr
     kept = tree.path_sums(parent, np.isin(nodes["function"], excluded) & (parent >= 0)) == 0
     if depth is not None:
         kept &= tree.depths(parent) <= depth
-    run = replace(profile.run, whole_tree=False)
-    return replace(profile, run=run, tables=restrict(profile.tables, kept))
+    pruning = Pruning(
+        depth=depth,
+        excludes=list(excludes),
+        excluded=signatures_of(profile.functions, excluded),
+        roots=signatures_of(profile.functions, called_roots(profile.tables)),
+    )
+    run, *parts = (_pruned(run, pruning) for run in (profile.run, *profile.parts))
+    return replace(profile, run=run, parts=parts, tables=restrict(profile.tables, kept))

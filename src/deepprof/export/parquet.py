@@ -23,7 +23,8 @@ def _tables(profile: Profile) -> Sequence[str]:
 
 def _label(profile: Profile) -> str:
     """A file's name would not tell the profiles of a fleet apart."""
-    return hashlib.sha256(orjson.dumps((profile.run, profile.parts))).hexdigest()[:16]
+    runs = profile.run.described(), [run.described() for run in profile.parts]
+    return hashlib.sha256(orjson.dumps(runs)).hexdigest()[:16]
 
 
 @contextlib.contextmanager

@@ -12,11 +12,12 @@ import numpy as np
 import orjson
 
 from deepprof.errors import DeepprofError
-from deepprof.model import atomic, validation
+from deepprof.model import atomic, migration, validation
 from deepprof.model.profile import LAYOUTS, Profile, Table, Tables
+from deepprof.model.warnings import record_of
 
 FORMAT = "deepprof"
-VERSION = 1
+VERSION = migration.VERSION
 _DOCUMENT = "profile.json"
 
 # A reader unpacks no more than this, so a small file cannot take much memory. The writer stores a
@@ -40,6 +41,7 @@ def save(profile: Profile, path: str, keep_old: bool = False) -> None:
     document = {"format": FORMAT, "version": VERSION} | {
         item.name: getattr(profile, item.name) for item in fields(profile) if item.name != "tables"
     }
+    document["warnings"] = [record_of(sentence) for sentence in profile.warnings]
     with atomic.replacing(path, keep_old) as stream, zipfile.ZipFile(stream, "w") as archive:
         _add(archive, _DOCUMENT, orjson.dumps(document))
         for name, rows in profile.tables.by_name().items():
@@ -85,10 +87,10 @@ def _read(stream: IO[bytes], path: str, size: int) -> Profile:
                 f"{path} has format version {version}, and this deepprof reads up to {VERSION}: "
                 "upgrade deepprof"
             )
-        if version != VERSION:
+        if not isinstance(version, int) or version < 1:
             raise ValueError("it has no version")
         tables = {name: _table(name, _member(archive, f"{name}.npy", size)) for name in LAYOUTS}
-    return validation.checked_profile(document, Tables(**tables))
+    return validation.checked_profile(migration.up_to_date(document, version), Tables(**tables))
 
 
 def load(path: str) -> Profile:

@@ -1,7 +1,7 @@
 """What a profile holds. docs/format.md describes each table and field."""
 
 import enum
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -128,6 +128,11 @@ def invocation_counts(tables: Tables) -> NDArray[np.int64]:
     return counts
 
 
+def called_roots(tables: Tables) -> list[int]:
+    """The function at the top of each tree."""
+    return [int(function) for function in tables.nodes["function"][tables.nodes["parent"] < 0]]
+
+
 def each_timeline(tables: Tables) -> Iterator[tuple[np.void, Table, Table]]:
     """With its calls and its switches."""
     calls = switches = 0
@@ -158,6 +163,10 @@ class Function:
     line: int = 0
 
 
+def signatures_of(functions: Sequence[Function], numbers: Iterable[int]) -> list[str]:
+    return sorted({functions[number].signature for number in numbers})
+
+
 @dataclass(frozen=True, slots=True)
 class Process:
     pid: int
@@ -184,6 +193,19 @@ class Costs:
 
 
 @dataclass(frozen=True)
+class Pruning:
+    """A run's --depth and --exclude, and the functions that they applied to."""
+
+    depth: int | None
+    excludes: list[str]
+    """The names as they were given."""
+    excluded: list[str]
+    """The signatures of the profile's functions that those names matched."""
+    roots: list[str]
+    """The signatures of the roots that were called. Runs that are merged may have had others."""
+
+
+@dataclass(frozen=True)
 class Run:
     command: list[str]
     host: str
@@ -201,6 +223,12 @@ class Run:
     """The share of the invocations whose context switches are known."""
     whole_tree: bool = False
     """It is known to have had neither --depth nor --exclude."""
+    pruning: Pruning | None = None
+    """If it had either. Files of version 1 lack it, and the runs of a merged profile may differ."""
+
+    def described(self) -> dict[str, Any]:
+        """What reports and exports say of it."""
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "pruning"}
 
 
 @dataclass(frozen=True)
@@ -212,6 +240,7 @@ class Profile:
     """The functions that were roots, whether called or not."""
     processes: list[Process]
     warnings: list[str]
+    """Those that deepprof made also know their codes: see warnings.py."""
     tables: Tables
     parts: list[Run] = field(default_factory=list)
     """The runs that a merged profile was made of. Rows name theirs as `part`."""

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from deepprof.model import correction, histogram, tree
 from deepprof.model.coverage import NOT_COUNTED, Coverage
 from deepprof.model.profile import ALONG_TIMELINES, EventKind, Profile, Tables
+from deepprof.model.warnings import SUMMED, Coded, Record, warning
 
 # Sums of a column then fit in 64 bits.
 _LARGEST_SUM = 2.0**62
@@ -43,6 +44,8 @@ def _reader(kind: Any) -> Callable[[Any], Any]:
     if typing.get_origin(kind) is list:
         read_item, read_list = _reader(typing.get_args(kind)[0]), _reader(list)
         return lambda value: [read_item(item) for item in read_list(value)]
+    if typing.get_origin(kind) is dict:
+        return _reader(dict)
 
     def read_plain(value: Any) -> Any:
         if type(value) is not kind:
@@ -93,8 +96,23 @@ def _check_coverage(coverage: Coverage, function_count: int) -> None:
         _require(counted or one.calls == NOT_COUNTED, "a count of calls is out of range")
 
 
+def _checked_warning(record: Record) -> Coded:
+    values = record.arguments.values()
+    _require(all(type(v) in (int, float, str) for v in values), "a warning has a bad argument")
+    _require(min(record.in_runs, record.of_runs) >= 0, "a warning's runs are negative")
+    if record.code in SUMMED:  # merging will word it anew
+        count = record.arguments.get("count")
+        _require(isinstance(count, int) and count >= 0, "a warning has no count")
+        try:
+            warning(record.code, **record.arguments)
+        except (KeyError, ValueError):
+            raise ValueError("a warning has a bad argument") from None
+    return Coded(record)
+
+
 def checked_profile(document: dict[str, Any], tables: Tables) -> Profile:
-    profile: Profile = _reader(Profile)(document | {"tables": tables})
+    profile: Profile = _reader(Profile)(document | {"tables": tables, "warnings": []})
+    profile.warnings.extend(map(_checked_warning, _reader(list[Record])(document.get("warnings"))))
     functions = profile.functions
     _require(all(-1 <= f.module < len(profile.modules) for f in functions), "a module is missing")
     _require(all(0 <= root < len(functions) for root in profile.roots), "a root has no function")
@@ -106,6 +124,8 @@ def checked_profile(document: dict[str, Any], tables: Tables) -> Profile:
     numbered = [owner.part for owners in (profile.processes, points) for owner in owners]
     for parts in (tables.timelines["part"], tables.open_calls["part"], np.array(numbered)):
         _require(_within(parts, 0, len(profile.parts) or 1), "a merged run is missing")
+    depths = [run.pruning.depth or 0 for run in (profile.run, *profile.parts) if run.pruning]
+    _require(all(0 <= depth < _LARGEST_SUM for depth in depths), "a depth is out of range")
     if profile.coverage:
         _check_coverage(profile.coverage, len(functions))
     check_tables(tables, len(functions))

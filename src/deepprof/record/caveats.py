@@ -1,4 +1,4 @@
-"""Putting into words whatever makes a profile less than whole and exact."""
+"""Finding whatever makes a profile less than whole and exact."""
 
 import os
 from collections import Counter
@@ -15,119 +15,88 @@ from deepprof.binary.sites import EVENTS
 from deepprof.model import tree
 from deepprof.model.correction import true_ns
 from deepprof.model.profile import Tables
+from deepprof.model.warnings import SUMMED, warning
 from deepprof.record.collect.decode import PAST_DEPTH, PAST_PATHS, hidden_calls_of
 from deepprof.record.collect.functions import FunctionTable
 from deepprof.record.plan.selection import Choice, Selection
 from deepprof.record.shared.layout import runtime
 from deepprof.record.shared.options import Options
-from deepprof.text import counted
 
-NEVER_STARTED = (
-    "the runtime never started in the program, so nothing was recorded\n"
-    "  it needs glibc, LD_PRELOAD or libdeepprof.a, and access to /proc"
-)
 # More than this takes over a tenth of a second to search; `doctor` does.
 _SMALL_DWARF = 16_000
 _ROOT_ALONE_NS = 100
-_STOPPED = "so recording stopped there and the program went on"
-_FAULTS = {
-    "MEMORY": f"the runtime could not get memory, {_STOPPED}: raise the program's memory limits",
-    "MEMORY_LIMIT": f"the shared memory is full, {_STOPPED}: record less with --depth or --exclude",
-    "PATCH_DENIED": f"the system denied making code writable, {_STOPPED}: "
-    "lift MemoryDenyWriteExecute, or the SELinux or seccomp rule on mprotect",
-    "SLEDS_DIFFER": "a module's sleds are not as its file has them, so it was not recorded: "
-    "run it without a debugger, uprobes or XRAY_OPTIONS",
-    "NO_STUBS": "there is no free memory within reach of a module, so it was not recorded",
-    "NO_ANSWER": "a module was loaded while deepprof was stopped, so it was not recorded",
-    "MODULE_LIMIT": f"modules after the first {runtime.DP_MAX_MODULES:,} were not recorded",
-    "NO_LOADER_HOOK": "the loader cannot be patched, so libraries loaded later were not recorded",
-    "NO_WATCHER": "no thread could be started to switch the sleds off, so they stayed on",
-    "CALLS_DROPPED": "{count:,} calls were not recorded: a signal handler interrupted a hook, and "
-    "then switched to another fiber or made more calls than can be queued",
-    "NO_UNWINDING": "{count:,} calls were not recorded: -finstrument-functions needs unwind "
-    "tables, so build with -fasynchronous-unwind-tables",
-}
+# Each is a warning's code, and in capitals the name of a DP_FAULT.
+_FAULTS = (
+    "memory",
+    "memory_limit",
+    "patch_denied",
+    "sleds_differ",
+    "no_stubs",
+    "no_answer",
+    "module_limit",
+    "no_loader_hook",
+    "no_watcher",
+    "calls_dropped",
+    "no_unwinding",
+)
 
 
-def faults(header: Any, texts: dict[str, str] = _FAULTS) -> Iterator[str]:
-    for name, text in texts.items():
-        fault = header.faults[getattr(runtime, f"DP_FAULT_{name}")]
-        if fault.count:
-            reason = f" ({os.strerror(fault.error)})" if 0 < fault.error < 256 else ""
-            yield text.format(count=fault.count) + reason
+def faults(header: Any, when_full: str = "memory_limit") -> Iterator[str]:
+    for code in _FAULTS:
+        fault = header.faults[getattr(runtime, f"DP_FAULT_{code.upper()}")]
+        if not fault.count:
+            continue
+        error = f" ({os.strerror(fault.error)})" if 0 < fault.error < 256 else ""
+        if code in SUMMED:
+            yield warning(code, count=fault.count, error=error)
+        elif code == "module_limit":
+            yield warning(code, limit=runtime.DP_MAX_MODULES, error=error)
+        else:
+            yield warning(when_full if code == "memory_limit" else code, error=error)
 
 
 def probe_faults(header: Any) -> Iterator[str]:
-    return faults(header, _FAULTS | {"MEMORY_LIMIT": f"the shared memory is full, {_STOPPED}"})
+    return faults(header, when_full="coverage_memory_limit")
 
 
 def oddities(tally: Counter[str], options: Options) -> Iterator[str]:
     limits = options.limits
-    for key, noun, text in (
-        ("corrupt", "record", "in shared memory had been overwritten, and had to be left out"),
-        (PAST_DEPTH, "call", f"over {limits.depth:,} deep: counted, untimed, under {PAST_DEPTH}"),
-        (PAST_PATHS, "call", f"on paths with no room left: counted, untimed, under {PAST_PATHS}"),
-        ("unfinished", "invocation", "had not returned: timed to when the process was last seen"),
-        (
-            "interrupted",
-            "invocation",
-            "left the thread on a fiber: timed only while running, with no band or timeline",
-        ),
-        (
-            "guessed",
-            "call",
-            "may hang under the wrong caller, after a tail call into code without sleds: "
-            "give that code sleds, or build with -fno-optimize-sibling-calls",
-        ),
-        (
-            "cut short",
-            "invocation",
-            "ended unseen, and may have lasted longer than reported: give sleds to the function "
-            "that the root ends in, or build with -fno-optimize-sibling-calls, a shared C++ "
-            "runtime and a PLT",
-        ),
-        (
-            "queued",
-            "call",
-            "not recorded: the program died in a signal handler that interrupted a hook",
-        ),
-        ("left running", "child", "still running when the recording ended"),
-        ("lost track", "invocation", "never seen to finish: counted, but not in the percentiles"),
-        (
-            "not kept",
-            "timeline",
-            f"not kept: --keep-all stops at {limits.timeline_memory >> 20:,} MB",
-        ),
+    for key, code, arguments in (
+        ("corrupt", "corrupt", {}),
+        (PAST_DEPTH, "past_depth", {"limit": limits.depth}),
+        (PAST_PATHS, "past_paths", {}),
+        ("unfinished", "unfinished", {}),
+        ("interrupted", "interrupted", {}),
+        ("guessed", "guessed", {}),
+        ("cut short", "cut_short", {}),
+        ("queued", "queued", {}),
+        ("left running", "left_running", {}),
+        ("lost track", "lost_track", {}),
+        ("not kept", "not_kept", {"megabytes": limits.timeline_memory >> 20}),
     ):
         if tally[key]:
-            yield f"{counted(tally[key], noun, 'children' if noun == 'child' else None)} {text}"
+            yield warning(code, count=int(tally[key]), **arguments)
 
 
 def economies(tables: Tables) -> Iterator[str]:
     """Where sampling may have hidden what the user is looking for."""
     nodes, parent = tables.nodes, tables.nodes["parent"]
     if len(nodes) and not nodes["calls"].any():
-        yield "no invocation was chosen for recording: raise --sample or --max-overhead"
+        yield warning("none_sampled")
     if not nodes["untimed"].any():
         return
     true = true_ns(nodes)
     untimed = tree.sums_by(parent + 1, nodes["untimed"], len(nodes) + 1)[1:]
     own = tree.self_time(parent, true) * (untimed > 0)
     if (2 * own > true[parent < 0].sum()).any():
-        yield (
-            "most of the time is the self time of a function whose callees were timed on a sample, "
-            "and may really be a few slow calls of those: --timing all would tell"
-        )
+        yield warning("untimed_callees")
 
 
 def over_budget(tables: Tables, options: Options, duration_ns: int, threads: int) -> Iterator[str]:
     """--max-overhead can leave out the trees, but not the timing of each invocation."""
     share = int(tables.histogram["count"].sum()) * _ROOT_ALONE_NS / max(duration_ns * threads, 1)
     if options.max_overhead and share > options.max_overhead / 2:
-        yield (
-            f"--max-overhead was probably exceeded: timing so many invocations at the root takes "
-            f"about {min(share, 1):.1%} of the run by itself; choose a rarer root"
-        )
+        yield warning("over_budget", share=min(share, 1.0))
 
 
 def unread(modules: Sequence[Module], options: Options) -> Iterator[str]:
@@ -135,30 +104,29 @@ def unread(modules: Sequence[Module], options: Options) -> Iterator[str]:
     for module in modules:
         left_off = is_event(module.sleds).sum() - np.isin(module.sites["kind"], EVENTS).sum()
         if left_off and module.machine != "x86_64":
-            yield f"the events of {module.file_name} were not recorded: that needs x86-64"
+            yield warning("events_unsupported", module=module.file_name)
         elif left_off:
-            yield (
-                f"{counted(int(left_off), 'event sled')} of {module.file_name} stayed off: clang "
-                f"before {FIRST_SOUND_CLANG} makes ones that overwrite the program's data, and any "
-                "version some that mix up their arguments"
+            yield warning(
+                "event_sleds_off",
+                sleds=int(left_off),
+                module=module.file_name,
+                clang=FIRST_SOUND_CLANG,
             )
         if options.roots and Family.ENTRY_ONLY in module.families:
-            number = counted(len(module.functions_without(Ability.TREES)), "function")
-            yield (
-                f"left out of trees: {number} of {module.file_name} with entry sleds alone\n"
-                f"  to see them, {diagnosis.REBUILD}"
+            yield warning(
+                "entry_sleds_only",
+                functions=len(module.functions_without(Ability.TREES)),
+                module=module.file_name,
+                advice=diagnosis.REBUILD,
             )
     if options.tag and not any(module.tag_section for module in modules):
-        yield "no invocation can match --tag, since the program does not include deepprof.h"
+        yield warning("no_tags")
 
 
 def inferences(tables: Tables) -> Iterator[str]:
     nodes = tables.nodes
     if inferred := int(nodes["inferred"].sum()):
-        yield (
-            f"{counted(inferred, 'call')} closed by inference: an exception, a longjmp, an exit or "
-            "a tail call into code without sleds hid the return. Their times are marked ~"
-        )
+        yield warning("inferred", count=inferred)
 
 
 def _inlined_too(choice: Choice) -> Iterator[str]:
@@ -168,17 +136,16 @@ def _inlined_too(choice: Choice) -> Iterator[str]:
         if m.symbols.dwarf_bytes < _SMALL_DWARF
     ]
     if note := diagnosis.inlined_too(choice.pattern, modules):
-        yield note
+        yield warning("root_inlined", diagnosis=note)
 
 
 def _idle_root(choice: Choice, nested: int) -> str:
     if nested:
-        return (
-            f"'{choice.pattern.text}' was called only inside other roots "
-            f"({counted(nested, 'time')}), and is a part of their trees"
-        )
+        return warning("root_nested", name=choice.pattern.text, calls=nested)
     modules = list(dict.fromkeys(match.module for match in choice.matches))
-    return str(diagnosis.never_called(choice.pattern, modules))
+    return warning(
+        "root_never_called", diagnosis=str(diagnosis.never_called(choice.pattern, modules))
+    )
 
 
 def about_names(
@@ -195,23 +162,23 @@ def about_names(
         numbers = [functions.of_match(match) for match in choice.matches]
         own = np.isin(nodes["function"], numbers)
         if choice.refusal or not choice.matches:
-            yield str(selection.why_missing(choice))
+            yield warning("root_missing", diagnosis=str(selection.why_missing(choice)))
             continue
         if (own & (nodes["parent"] < 0)).any():
             yield from _inlined_too(choice)
         elif tag:
-            yield f"'{choice.pattern.text}' was never called with a tag that matches '{tag}'"
+            yield warning("root_never_tagged", name=choice.pattern.text, tag=tag)
         elif not faulted:
             hidden = sum(tally[hidden_calls_of(number)] for number in numbers)
             yield _idle_root(choice, int(nodes["calls"][own].sum()) + hidden)
         if choice.without_sleds:
-            others = counted(len(choice.without_sleds), "function")
-            yield (
-                f"'{choice.pattern.text}' also names {others}"
-                f" without a sled, such as {choice.without_sleds[0].name.signature}\n"
-                f"  to record those too, compile with "
-                + diagnosis.flags_like(choice.without_sleds[0].module)
+            yield warning(
+                "root_without_sleds",
+                name=choice.pattern.text,
+                functions=len(choice.without_sleds),
+                example=choice.without_sleds[0].name.signature,
+                flags=diagnosis.flags_like(choice.without_sleds[0].module),
             )
     for choice in selection.excludes:
         if choice.refusal or not (choice.matches or choice.without_sleds):
-            yield f"--exclude left nothing out: {selection.why_missing(choice)}"
+            yield warning("exclude_missing", diagnosis=str(selection.why_missing(choice)))

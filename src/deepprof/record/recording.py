@@ -11,7 +11,8 @@ from typing import NamedTuple
 from deepprof.errors import DeepprofError
 from deepprof.model import correction, file
 from deepprof.model.instrumentation import Instrumentation
-from deepprof.model.profile import Costs, Profile, Run, Tables
+from deepprof.model.profile import Costs, Profile, Pruning, Run, Tables, called_roots, signatures_of
+from deepprof.model.warnings import warning
 from deepprof.record import caveats
 from deepprof.record.collect.collector import Collector
 from deepprof.record.collect.points import Points
@@ -27,7 +28,6 @@ from deepprof.text import printable
 
 # What a bystander pays for sleds that are on, as a share of what a recorded call does.
 _BYSTANDER_SHARE = 0.1
-STILL_RUNNING = "this was saved while the program was running, and lacks whatever came after"
 
 
 class Ending(NamedTuple):
@@ -127,6 +127,18 @@ class Recording:
         scale = scale or self._sampled_scale
         return replace(self._costs, scale=scale or 1.0, scale_measured=scale is not None)
 
+    def _pruning(self, tables: Tables) -> Pruning | None:
+        options, table = self._options, self.collector.functions
+        if options.depth is None and not options.excludes:
+            return None
+        matches = [match for choice in self._selection.excludes for match in choice.matches]
+        return Pruning(
+            depth=options.depth,
+            excludes=[printable(name) for name in options.excludes],
+            excluded=signatures_of(table.functions, table.listed(matches)),
+            roots=signatures_of(table.functions, called_roots(tables)),
+        )
+
     def profile(self, ending: Ending | None = None) -> Profile:
         """`ending` says how the program ended, once it has."""
         functions, now = self.collector.functions, ending.ticks if ending else self._clock.ticks()
@@ -146,9 +158,9 @@ class Recording:
                 self._selection, functions, tables, harvest.tally, faulted, self._options.tag
             )
         else:
-            warnings.append(STILL_RUNNING)
+            warnings.append(warning("still_running"))
         if not self.collector.any_process:
-            warnings.append(caveats.NEVER_STARTED)
+            warnings.append(warning("never_started"))
         duration_ns = int(self._clock.ns(now - self._clock.origin))
         threads = min(sum(process.threads for process in harvest.processes), os.cpu_count() or 1)
         warnings += [
@@ -158,6 +170,7 @@ class Recording:
             *caveats.inferences(tables),
             *caveats.economies(tables),
         ]
+        pruning = self._pruning(tables)
         return Profile(
             run=Run(
                 command=[printable(word) for word in self._command],
@@ -170,13 +183,14 @@ class Recording:
                 keep=self._options.keep,
                 costs=costs,
                 waits_seen=self.collector.waits.seen if self.collector.waits else 0.0,
-                whole_tree=self._options.depth is None and not self._options.excludes,
+                whole_tree=pruning is None,
+                pruning=pruning,
             ),
             modules=list(functions.modules),
             functions=functions.located() if ending else list(functions.functions),
             roots=roots,
             processes=harvest.processes,
-            warnings=["\n".join(map(printable, text.split("\n"))) for text in warnings],
+            warnings=warnings,
             tables=tables,
             instrumentation=self.instrumentation(),
         )

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from deepprof.binary import diagnosis
 from deepprof.errors import DeepprofError
 from deepprof.model.profile import Profile
+from deepprof.model.warnings import warning
 from deepprof.record import preflight
 from deepprof.record.autosave import Autosave
 from deepprof.record.awaiting import AWAITED, await_descendants, await_program, ending_words
@@ -20,7 +21,6 @@ from deepprof.record.recording import Ending, Recording
 from deepprof.record.shared.channel import open_channel
 from deepprof.record.shared.clock import Clock
 from deepprof.record.shared.options import Options
-from deepprof.text import printable
 
 
 @dataclass(frozen=True)
@@ -105,6 +105,6 @@ def run(
                 status, None, DeepprofError("\n  ".join(reasons), "no profile was written")
             )
         profile = recording.profile(ending)
-    warnings = ["\n".join(map(printable, text.split("\n"))) for text in unmet]
-    profile = replace(profile, warnings=profile.warnings + warnings)
+    warnings = [warning("point_missing", diagnosis=text) for text in unmet]
+    profile = replace(profile, warnings=[*profile.warnings, *warnings])
     return Outcome(status, profile, recording.save(profile))

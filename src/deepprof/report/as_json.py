@@ -139,7 +139,7 @@ def write_json(
     stream: BinaryIO, profile: Profile, sort: str, callers_of: Sequence[int] | None = None
 ) -> None:
     document = {
-        "run": profile.run,
+        "run": profile.run.described(),
         "roots": list(_roots(profile)),
         "functions": list(_functions(profile, sort)),
         "processes": profile.processes,

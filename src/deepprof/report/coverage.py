@@ -118,6 +118,7 @@ def show_report(screen: Screen, profile: Profile, flat: bool, everything: bool) 
 def write_json(stream: BinaryIO, profile: Profile) -> None:
     rows = _in_order(summary.functions_of(profile))
     groups = {f"{by}s": summary.grouped(rows, by) for by in summary.GROUPINGS}
-    document = {"run": profile.run, "roots": [], "nodes": [], "functions": rows}
+    run = profile.run.described()
+    document: dict[str, object] = {"run": run, "roots": [], "nodes": [], "functions": rows}
     document |= {"totals": summary.totals(rows), **groups, "warnings": profile.warnings}
     stream.write(orjson.dumps(document, option=orjson.OPT_APPEND_NEWLINE))

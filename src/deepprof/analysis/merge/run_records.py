@@ -95,4 +95,5 @@ def combined(runs: Sequence[Run], processes: Sequence[Process]) -> Run:
         ),
         waits_seen=mean([run.waits_seen for run in counting]),
         whole_tree=all(run.whole_tree for run in runs),
+        pruning=runs[0].pruning if all(run.pruning == runs[0].pruning for run in runs) else None,
     )

@@ -1,6 +1,6 @@
 """Giving the runtime's functions, which are a module and an offset, their numbers and names."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -49,6 +49,11 @@ class FunctionTable:
         sleds = match.module.sleds
         first = min(int(np.searchsorted(sleds["address"], match.address)), len(sleds) - 1)
         return self._number(match.module, match.address, match.symbol, int(sleds["xray_id"][first]))
+
+    def listed(self, matches: Iterable[Match]) -> list[int]:
+        """The numbers of those that have a row."""
+        keys = ((match.module, match.address) for match in matches)
+        return [self._numbers[key] for key in keys if key in self._numbers]
 
     def of_keys(self, keys: NDArray[Any]) -> NDArray[np.int64]:
         distinct, where = np.unique(keys, return_inverse=True)

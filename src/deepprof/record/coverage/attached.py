@@ -13,6 +13,7 @@ import psutil
 from deepprof.errors import DeepprofError
 from deepprof.model import atomic
 from deepprof.model.profile import Costs
+from deepprof.model.warnings import warning
 from deepprof.record.attach import DETACHED
 from deepprof.record.coverage.pausing import put_in_stopped
 from deepprof.record.coverage.scope import Scope
@@ -28,7 +29,6 @@ from deepprof.record.shared.options import Options
 from deepprof.text import counted, duration
 
 _POLL_SECONDS = 0.1
-_SINCE_ATTACHING = "only calls that began after attaching are seen: main, say, shows as never run"
 
 
 def _children(pid: int) -> list[int]:
@@ -64,8 +64,7 @@ class _Attachments:
                 self.longest_stop = max(self.longest_stop, put_in_stopped(target, server.probed))
         except OSError as error:
             self._tally.notes.append(
-                f"process {target.pid} could not be stopped ({error.strerror}), which most probes "
-                "need without sleds\n  allow deepprof ptrace, or launch the program with it"
+                warning("not_stopped", pid=target.pid, reason=str(error.strerror))
             )
 
     def add_children(self, pid: int) -> None:
@@ -76,7 +75,7 @@ class _Attachments:
                     self.add(target)
                 except DeepprofError as error:
                     if not target.has_ended:
-                        self._tally.notes.append(f"a child's calls are not here: {error}")
+                        self._tally.notes.append(warning("child_unattached", diagnosis=str(error)))
                 self.add_children(child)
 
 
@@ -95,7 +94,7 @@ def cover_process(
             raise scope.refusal or scope.why_empty()
         clock = Clock()
         tally = Tally(target.command(), scope, clock, options.output)
-        tally.notes.append(_SINCE_ATTACHING)
+        tally.notes.append(warning("since_attaching"))
         for module in scope.chosen:
             tally.designs.of(module, running=True)
 

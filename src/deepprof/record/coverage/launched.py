@@ -11,7 +11,8 @@ from deepprof.binary.elf import NotElfError
 from deepprof.binary.program import Program
 from deepprof.errors import DeepprofError
 from deepprof.model.profile import Costs
-from deepprof.record import caveats, preflight
+from deepprof.model.warnings import warning
+from deepprof.record import preflight
 from deepprof.record.awaiting import AWAITED, await_descendants, await_program, ending_words
 from deepprof.record.collect.collector import Collector
 from deepprof.record.coverage.executions import Executions
@@ -92,10 +93,10 @@ def cover_command(
         if options.follow_children:
             tally.note_unfollowed(executions.unfollowed(processes.starts))
         if not processes.any_process or scope.is_empty:
-            reason = str(scope.why_empty()) if processes.any_process else caveats.NEVER_STARTED
+            reason = str(scope.why_empty()) if processes.any_process else warning("never_started")
             error = DeepprofError(reason, *tally.problems(), "no profile was written")
             return Outcome(status, None, error)
         if any(has_probes for _, has_probes in processes.running()):
-            tally.notes.append("a child was still running, and its later calls are not here")
+            tally.notes.append(warning("child_running"))
         profile = tally.profile(ending)
     return Outcome(status, profile, tally.save(profile))

@@ -12,7 +12,8 @@ from deepprof.binary.module import Module
 from deepprof.binary.patterns import Pattern
 from deepprof.binary.probes.entries import Entry, entries_of, is_language_runtime
 from deepprof.errors import DeepprofError
-from deepprof.text import counted, listing
+from deepprof.model.warnings import warning
+from deepprof.text import listing
 
 _LARGEST_LIST = 64 << 20
 _FILE_NAME = re.compile(r"[^*?(]*(/[^*?(]*|\.(txt|lst|list|csv))", re.IGNORECASE)
@@ -111,16 +112,13 @@ class Scope:
 
     def warnings(self) -> Iterator[str]:
         if self.refusal:
-            yield str(self.refusal)
+            yield warning("only_ambiguous", diagnosis=str(self.refusal))
         if names := [pattern.text for pattern in self._unmatched]:
-            heading = f"no function matches {counted(len(names), 'name')} given to --only"
-            yield "\n".join([heading, *listing("", names, 5)])
+            shown = "\n".join(listing("", names, 5))
+            yield warning("only_missing", names=len(names), listing=shown)
         stripped = [m.file_name for m, own in self.chosen.items() if own and m.symbols.stripped]
         if stripped:
             more = f" and {len(stripped) - 3} more" * (len(stripped) > 3)
-            yield (
-                f"only exported functions are known in what is stripped: {', '.join(stripped[:3])}"
-                f"{more}\n  install the debug files to see the others"
-            )
+            yield warning("stripped", modules=", ".join(stripped[:3]) + more)
         if any(own and is_language_runtime(module) for module, own in self.chosen.items()):
-            yield "the runtime itself calls a few functions of the C library, and those count too"
+            yield warning("own_calls")

@@ -12,12 +12,13 @@ from deepprof.errors import DeepprofError
 from deepprof.model import file
 from deepprof.model.coverage import NOT_COUNTED, Coverage, Covered
 from deepprof.model.profile import Costs, Function, Keep, ModuleInfo, Profile, Run, Tables
+from deepprof.model.warnings import warning
 from deepprof.record import caveats
 from deepprof.record.autosave import LARGEST_SHARE, SAVE_SECONDS
 from deepprof.record.coverage.executions import NAME_BYTES
 from deepprof.record.coverage.scope import Scope
 from deepprof.record.coverage.server import Designs, ProbeServer, Reading
-from deepprof.record.recording import STILL_RUNNING, Ending
+from deepprof.record.recording import Ending
 from deepprof.record.shared.channel import Channel
 from deepprof.record.shared.clock import Clock
 from deepprof.text import listing, printable
@@ -73,9 +74,7 @@ class Tally:
     def note_unfollowed(self, names: set[bytes]) -> None:
         self._unfollowed = names
         if shown := sorted(name.decode(errors="backslashreplace") for name in names):
-            heading = "these programs ran without the runtime, so their calls are not here"
-            advice = "  they are static, or lost LD_PRELOAD or DEEPPROF_CHANNEL, or changed user"
-            self.notes.append("\n".join([heading, *listing("", shown, 5), advice]))
+            self.notes.append(warning("unfollowed", listing="\n".join(listing("", shown, 5))))
 
     def _escaped(self, modules: Sequence[Module]) -> list[Module]:
         """The programs that also ran without their probes, and then any library."""
@@ -104,7 +103,7 @@ class Tally:
             )
             covered += (_covered(column, self._scope.counts) for column in columns)
         warnings = [*self.problems(), *self.notes, *self._scope.warnings()]
-        warnings += [STILL_RUNNING] * (not ending)
+        warnings += [warning("still_running")] * (not ending)
         clock = self._clock
         run = Run(
             command=[printable(word) for word in self._command],
@@ -117,7 +116,6 @@ class Tally:
             keep=Keep(0, 0),
             costs=Costs(),
         )
-        warnings = ["\n".join(map(printable, text.split("\n"))) for text in warnings]
         coverage = Coverage(self._scope.counts, covered)
         return Profile(run, modules, functions, [], [], warnings, Tables(), coverage=coverage)
 

@@ -10,6 +10,7 @@ from typing import Any
 from deepprof.binary.elf import FileIdentity
 from deepprof.binary.module import Module
 from deepprof.errors import DeepprofError
+from deepprof.model.warnings import warning
 from deepprof.record.process.target import Target
 from deepprof.record.shared.channel import Channel, futex_wait, futex_wake
 from deepprof.record.shared.layout import RUNTIME_PATH, ffi, runtime
@@ -71,7 +72,7 @@ class ModuleServer(threading.Thread, abc.ABC):
                     if not request.plan_at:
                         raise DeepprofError(f"there is no shared memory left for {module.path}")
         except (DeepprofError, OSError, MemoryError) as error:
-            self.problems.append(f"calls in a module were not recorded: {error}")
+            self.problems.append(warning("module_unread", diagnosis=str(error)))
         finally:
             request.state = runtime.DP_MODULE_ANSWERED
             futex_wake(ffi.addressof(request, "state"))

@@ -1,0 +1,164 @@
+"""What makes a profile less than whole and exact: a code for each cause, and its sentence.
+
+`warning("unfinished", count=2)` is the string "2 invocations had not returned: ...". It also
+remembers its code and arguments, which the file stores and merging adds up.
+"""
+
+import string
+from dataclasses import dataclass
+from typing import Any, Self
+
+from deepprof.text import counted, printable
+
+Argument = int | float | str
+
+TEXT = "text"
+"""The code of a warning that is only a sentence, such as one that a program added."""
+_LARGEST = 2**62
+_STOPPED = "so recording stopped there and the program went on"
+
+# `{count:#call}` is "1 call" or "2 calls". An `error` is empty, or the system's words in brackets.
+# A `diagnosis` is the whole message of an error.
+SUMMED = {
+    "corrupt": "{count:#record} in shared memory had been overwritten, and had to be left out",
+    "past_depth": "{count:#call} over {limit:,} deep: counted, untimed, under "
+    "(past the depth limit)",
+    "past_paths": "{count:#call} on paths with no room left: counted, untimed, under "
+    "(past the path limit)",
+    "unfinished": "{count:#invocation} had not returned: timed to when the process was last seen",
+    "interrupted": "{count:#invocation} left the thread on a fiber: timed only while running, "
+    "with no band or timeline",
+    "guessed": "{count:#call} may hang under the wrong caller, after a tail call into code without "
+    "sleds: give that code sleds, or build with -fno-optimize-sibling-calls",
+    "cut_short": "{count:#invocation} ended unseen, and may have lasted longer than reported: give "
+    "sleds to the function that the root ends in, or build with -fno-optimize-sibling-calls, a "
+    "shared C++ runtime and a PLT",
+    "queued": "{count:#call} not recorded: the program died in a signal handler that interrupted "
+    "a hook",
+    "left_running": "{count:#child/children} still running when the recording ended",
+    "lost_track": "{count:#invocation} never seen to finish: counted, but not in the percentiles",
+    "not_kept": "{count:#timeline} not kept: --keep-all stops at {megabytes:,} MB",
+    "inferred": "{count:#call} closed by inference: an exception, a longjmp, an exit or a tail "
+    "call into code without sleds hid the return. Their times are marked ~",
+    "calls_dropped": "{count:,} calls were not recorded: a signal handler interrupted a hook, and "
+    "then switched to another fiber or made more calls than can be queued{error}",
+    "no_unwinding": "{count:,} calls were not recorded: -finstrument-functions needs unwind "
+    "tables, so build with -fasynchronous-unwind-tables{error}",
+    "hits_left_out": "{count:#hit} left out by merging, past its limit: query the files together "
+    "with deepprof sql",
+}
+"""Merging adds up the `count` of those whose other arguments are equal."""
+
+SENTENCES = SUMMED | {
+    # The runtime's faults.
+    "memory": f"the runtime could not get memory, {_STOPPED}: raise the program's memory limits"
+    "{error}",
+    "memory_limit": f"the shared memory is full, {_STOPPED}: record less with --depth or --exclude"
+    "{error}",
+    "patch_denied": f"the system denied making code writable, {_STOPPED}: "
+    "lift MemoryDenyWriteExecute, or the SELinux or seccomp rule on mprotect{error}",
+    "sleds_differ": "a module's sleds are not as its file has them, so it was not recorded: "
+    "run it without a debugger, uprobes or XRAY_OPTIONS{error}",
+    "no_stubs": "there is no free memory within reach of a module, so it was not recorded{error}",
+    "no_answer": "a module was loaded while deepprof was stopped, so it was not recorded{error}",
+    "module_limit": "modules after the first {limit:,} were not recorded{error}",
+    "no_loader_hook": "the loader cannot be patched, so libraries loaded later were not recorded"
+    "{error}",
+    "no_watcher": "no thread could be started to switch the sleds off, so they stayed on{error}",
+    # The recording as a whole.
+    "never_started": "the runtime never started in the program, so nothing was recorded\n"
+    "  it needs glibc, LD_PRELOAD or libdeepprof.a, and access to /proc",
+    "still_running": "this was saved while the program was running, and lacks whatever came after",
+    "none_sampled": "no invocation was chosen for recording: raise --sample or --max-overhead",
+    "untimed_callees": "most of the time is the self time of a function whose callees were timed "
+    "on a sample, and may really be a few slow calls of those: --timing all would tell",
+    "over_budget": "--max-overhead was probably exceeded: timing so many invocations at the root "
+    "takes about {share:.1%} of the run by itself; choose a rarer root",
+    # Modules.
+    "module_unread": "calls in a module were not recorded: {diagnosis}",
+    "events_unsupported": "the events of {module} were not recorded: that needs x86-64",
+    "event_sleds_off": "{sleds:#event sled} of {module} stayed off: clang before {clang} makes "
+    "ones that overwrite the program's data, and any version some that mix up their arguments",
+    "entry_sleds_only": "left out of trees: {functions:#function} of {module} with entry sleds "
+    "alone\n  to see them, {advice}",
+    "no_tags": "no invocation can match --tag, since the program does not include deepprof.h",
+    # Names that came to less than they promised.
+    "root_missing": "{diagnosis}",
+    "root_inlined": "{diagnosis}",
+    "root_never_called": "{diagnosis}",
+    "root_nested": "'{name}' was called only inside other roots ({calls:#time}), and is a part of "
+    "their trees",
+    "root_never_tagged": "'{name}' was never called with a tag that matches '{tag}'",
+    "root_without_sleds": "'{name}' also names {functions:#function} without a sled, such as "
+    "{example}\n  to record those too, compile with {flags}",
+    "exclude_missing": "--exclude left nothing out: {diagnosis}",
+    "point_missing": "{diagnosis}",
+    # Coverage.
+    "coverage_memory_limit": f"the shared memory is full, {_STOPPED}{{error}}",
+    "only_ambiguous": "{diagnosis}",
+    "only_missing": "no function matches {names:#name} given to --only\n{listing}",
+    "stripped": "only exported functions are known in what is stripped: {modules}\n"
+    "  install the debug files to see the others",
+    "own_calls": "the runtime itself calls a few functions of the C library, and those count too",
+    "unfollowed": "these programs ran without the runtime, so their calls are not here\n{listing}\n"
+    "  they are static, or lost LD_PRELOAD or DEEPPROF_CHANNEL, or changed user",
+    "since_attaching": "only calls that began after attaching are seen: main, say, shows as "
+    "never run",
+    "not_stopped": "process {pid} could not be stopped ({reason}), which most probes need without "
+    "sleds\n  allow deepprof ptrace, or launch the program with it",
+    "child_unattached": "a child's calls are not here: {diagnosis}",
+    "child_running": "a child was still running, and its later calls are not here",
+    # Merging.
+    "repeated_runs": "{runs:#run} given more than once, and counted each time: if that is a "
+    "mistake, merge each run once",
+}
+
+
+@dataclass(frozen=True)
+class Record:
+    """A warning as the file stores it."""
+
+    code: str
+    arguments: dict[str, Argument]
+    text: str
+    """The sentence as it was written, so that a release that lacks the code can still show it."""
+    in_runs: int = 0
+    of_runs: int = 0
+    """If only some runs of a merged profile had the warning: how many, and of how many."""
+
+
+class Coded(str):
+    """A warning's sentence, which knows the record that it stands for."""
+
+    record: Record
+
+    def __new__(cls, record: Record) -> Self:
+        some = f"in {record.in_runs:,} of {record.of_runs:,} runs: " if record.of_runs else ""
+        self = super().__new__(cls, some + record.text)
+        self.record = record
+        return self
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Record]]:
+        return type(self), (self.record,)
+
+
+class _Formatter(string.Formatter):
+    def format_field(self, value: Any, format_spec: str) -> str:
+        if format_spec.startswith("#"):
+            return counted(value, *format_spec[1:].split("/"))
+        return format(value, format_spec)
+
+
+def _storable(value: Argument) -> Argument:
+    if isinstance(value, str):
+        return "\n".join(map(printable, value.split("\n")))
+    return min(value, _LARGEST)
+
+
+def warning(code: str, /, **arguments: Argument) -> Coded:
+    arguments = {name: _storable(value) for name, value in sorted(arguments.items())}
+    return Coded(Record(code, arguments, _Formatter().vformat(SENTENCES[code], (), arguments)))
+
+
+def record_of(sentence: str) -> Record:
+    return sentence.record if isinstance(sentence, Coded) else Record(TEXT, {}, sentence)
