@@ -1,8 +1,7 @@
-"""Paths that one profile has only because the other was recorded with --depth or --exclude.
+"""Paths that a profile lacks because it was recorded with --depth or --exclude."""
 
-A profile says only whether it had either, so the paths are told from what the options leave behind.
-"""
-
+import shlex
+from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,58 +9,53 @@ import numpy as np
 
 from deepprof.analysis.diff.band_forest import band_forest
 from deepprof.analysis.diff.pairing import Pairing
-from deepprof.analysis.diff.path_statistics import Mask, Sample, sums_by
+from deepprof.analysis.diff.path_statistics import Mask, sums_by
 from deepprof.model import tree
 from deepprof.model.merge import restrict
 from deepprof.model.profile import Profile
 
-# Callees that take less than this share of their callers' self time are lost in the drift.
-_SMALLEST_MOVED = 0.25
-
 
 class Hidden(NamedTuple):
     paths: Mask
-    """Of the pairing: those that the other side has, with all under them."""
-    depth: int | None
-    """The --depth that this side seems to have had."""
+    """Of the pairing: those that some run of this side could not record."""
+    options: list[str]
+    """Those that hid any, as on the command line."""
 
 
-def _time_moved_up(parent: tree.Integers, side: Sample, other: Sample, beyond: Mask) -> bool:
-    """Whether the callers' self time in `side` is more like their total in `other` than not."""
-    callers = np.flatnonzero(sums_by(parent[beyond], np.ones(beyond.sum()), len(parent)))
-    callers = callers[side.calls[callers] > 0]
-    here, there = (float(other.rate[callers] @ s.own_ns[callers]) for s in (side, other))
-    below = float(other.rate[beyond] @ other.own_ns[beyond])
-    return below > _SMALLEST_MOVED * there and here**2 > there * (there + below)
+def hidden_from(profile: Profile, labels: tree.Integers, pairing: Pairing) -> Hidden:
+    """By the options that its runs stored. `labels` are those of the profile's functions."""
+    parent = pairing.parent
+    paths, options = np.zeros(len(parent), np.bool_), set[str]()
+    prunings = {
+        (own.depth, tuple(own.excludes), tuple(own.excluded), tuple(own.roots))
+        for run in profile.parts or [profile.run]
+        if (own := run.pruning)
+    }
+    if not prunings:
+        return Hidden(paths, [])
+    by_signature = defaultdict[str, list[int]](list)
+    for function, label in zip(profile.functions, labels.tolist(), strict=True):
+        by_signature[function.signature].append(label)
+
+    def ending_in(signatures: tuple[str, ...]) -> Mask:
+        return np.isin(pairing.label, [n for one in signatures for n in by_signature[one]])
+
+    depths = tree.depths(parent)
+    for depth, excludes, excluded, roots in prunings:
+        below_roots = ending_in(roots)[pairing.root] & (parent >= 0)
+        if depth is not None and (deeper := below_roots & (depths > depth)).any():
+            paths |= deeper
+            options.add(f"--depth {depth}")
+        if (left_out := below_roots & ending_in(excluded)).any():
+            paths |= tree.path_sums(parent, left_out) > 0
+            options.update(f"--exclude {shlex.quote(name)}" for name in excludes)
+    return Hidden(paths, sorted(options))
 
 
-def hidden_from(
-    profile: Profile, labels: tree.Integers, pairing: Pairing, side: Sample, other: Sample
-) -> Hidden:
-    """`labels` are those of the profile's functions, and `side` is its sample."""
-    parent, has = pairing.parent, side.calls > 0
-    missing = (parent >= 0) & ~has & (other.calls > 0) & has[parent]
-    if profile.run.whole_tree or not missing.any():
-        return Hidden(np.zeros_like(missing), None)
-    # A function is listed if it was called, even where no path was kept for it.
-    unseen = np.zeros(len(pairing.functions), np.bool_)
-    unseen[labels] = True
-    unseen[labels[profile.tables.nodes["function"]]] = unseen[labels[profile.roots]] = False
-    left_out = missing & unseen[pairing.label]
-
-    depths, depth = tree.depths(parent), int(tree.depths(profile.tables.nodes["parent"]).max())
-    deeper = missing & (depths > depth)
-    cut = deeper.any() and (
-        (left_out & deeper).any()
-        or _time_moved_up(parent, side, other, tree.path_sums(parent, deeper) > 0)
-    )
-    return Hidden(tree.path_sums(parent, left_out | (deeper & cut)) > 0, depth if cut else None)
-
-
-def blurred(profile: Profile, place: tree.Integers, pairing: Pairing, hidden: Hidden) -> Mask:
+def blurred(profile: Profile, place: tree.Integers, pairing: Pairing, hidden: Mask) -> Mask:
     """Callers of hidden paths that this side timed on a sample, and so missed their slow calls."""
     untimed = sums_by(place, profile.tables.nodes["untimed"], len(pairing.parent)) > 0
-    return untimed & (tree.subtree_sums(pairing.parent, hidden.paths) > 0) & (pairing.parent >= 0)
+    return untimed & (tree.subtree_sums(pairing.parent, hidden) > 0) & (pairing.parent >= 0)
 
 
 def without(profile: Profile, hidden: Mask, emptied: Mask) -> tuple[Profile, tree.Integers]:
