@@ -27,7 +27,7 @@ class Profile:
 
     def __init__(self, data: model.Profile, path: str = "") -> None:
         self.data = data
-        """The file's own tables, which docs/format.md describes."""
+        """The file's own tables, which docs/internals.md describes."""
         self.path = path
         self._forest = views.Forest(data)
 

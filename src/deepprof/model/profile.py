@@ -1,4 +1,4 @@
-"""What a profile holds. docs/format.md describes each table and field."""
+"""What a profile holds. docs/internals.md describes each table and field."""
 
 import enum
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""A profile for programs. docs/reports.md lists the keys."""
+"""A profile for programs. docs/read.md lists the keys."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO

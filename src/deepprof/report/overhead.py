@@ -1,4 +1,4 @@
-"""The result of `deepprof overhead`. docs/performance.md lists its keys."""
+"""The result of `deepprof overhead`. docs/accuracy.md lists its keys."""
 
 import statistics
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""What changed between two profiles, by path and per invocation. docs/diff.md has the method."""
+"""What changed between two profiles, by path and per invocation, as docs/compare.md explains."""
 
 from collections.abc import Sequence
 

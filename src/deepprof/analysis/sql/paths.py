@@ -1,4 +1,4 @@
-"""A path as text, and as a hash that is the same in every profile. docs/sql.md defines both."""
+"""A path as text, and as a hash that is the same in every profile. See docs/export.md."""
 
 from hashlib import sha256
 

@@ -1,4 +1,4 @@
-"""The tables that docs/sql.md describes, as views.
+"""The tables that docs/export.md describes, as views.
 
 Each joins its stored numbers (n) to the text that they would otherwise repeat: the function (f),
 the root's function (r), and the profile or the run of a merged one (p).
