@@ -217,7 +217,8 @@ def test_a_cold_part_that_jumps_back_to_the_entry_is_no_call(bench, stripping):
         }
         int main() { for (int i = 0; i < 10; i++) left = 4, retry(); }"""
     retry = bench.coverage(bench.build(source, *stripping, **STOCK), options=COUNTS)["retry"]
-    assert (retry.state, retry.calls) in ((HIT, 10), (HIT, NOT_COUNTED))
+    assert (retry.state, retry.calls) == (HIT, NOT_COUNTED)
+    assert "back to its first" in retry.reason
 
 
 def test_what_an_ifunc_resolver_calls_is_not_taken_for_never_run(bench):

@@ -9,6 +9,7 @@ from harness import PROFILE
 
 from deepprof.model import histogram
 from deepprof.model.file import load
+from deepprof.record.shared.clock import counter_is_reliable
 
 CHAIN = """
 LEAF(leaf)
@@ -68,7 +69,7 @@ def test_depth_and_exclude_agree_when_recording_and_reporting(bench, options, pa
 
 
 @pytest.mark.parametrize("clock", ["counter", "monotonic"])
-def test_durations_lie_between_the_programs_own_readings(bench, clock):
+def test_durations_lie_between_the_programs_own_readings(bench, monkeypatch, clock):
     report = bench.profile(bench.build(TIMED), same_output=False, env={"DEEPPROF_CLOCK": clock})
     inside, outside = np.sort(bounds(report))
     root = report.root
@@ -78,7 +79,9 @@ def test_durations_lie_between_the_programs_own_readings(bench, clock):
     assert (
         0.99 * inside.sum() <= report.by_path("raw_total_ns")["root;spin"] <= 1.01 * outside.sum()
     )
-    assert report["run"]["clock"] == "clock_gettime" or clock == "counter"
+    monkeypatch.setenv("DEEPPROF_CLOCK", "counter")
+    uses_counter = clock == "counter" and counter_is_reliable()
+    assert report["run"]["clock"] == ("cycle counter" if uses_counter else "clock_gettime")
 
 
 @pytest.mark.parametrize("case", ["03_tail_calls", "04_exception_caught", "13_avx", "16_errno"])

@@ -25,6 +25,7 @@ def test_names_and_panics(bench, scheme):
     names = "\n".join(
         row["name"] + row["signature"] for row in listed if row["symbol"][:2] in "_Z_R"
     )
+    assert "my_crate::foo" in names
     assert not re.search(r"\$LT\$|\$u\w+\$|::h[0-9a-f]{16}|_ZN\d|::::", names)
 
 
