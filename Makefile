@@ -7,8 +7,10 @@ MACHINE := $(shell uname -m)
 FOREIGN := $(if $(filter x86_64,$(MACHINE)),aarch64,x86_64)
 C_CODE = $(shell find native examples benchmarks tests -name '*.[ch]' -o -name '*.cpp')
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
+# Chooses the slices of the matrix and of the stress test that `make test` runs.
+SEED ?= 1
 
-.PHONY: demo test test-matrix lint foreign real-programs bench bench-live bench-coverage bench-gcc stress clean
+.PHONY: demo test test-unit test-matrix lint foreign real-programs bench bench-live bench-coverage bench-gcc stress clean
 .NOTPARALLEL:
 
 demo: needs-demo .venv/installed
@@ -23,7 +25,11 @@ demo: needs-demo .venv/installed
 test: needs-test foreign .venv/installed-test .cache/speedscope/package.json
 	@# Where PYTHONDONTWRITEBYTECODE is set, each of a thousand runs would compile the source anew.
 	@$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -n auto $(PYTEST_ARGS)
+	$(BIN)/pytest -n auto --matrix-slice 8 --matrix-seed $(SEED) $(PYTEST_ARGS)
+	$(if $(PYTEST_ARGS),@echo "PYTEST_ARGS is set: the stress test is left out.",$(BIN)/python -m benchmarks.stress --short --seed $(SEED))
+
+test-unit: needs-unit .venv/installed-test
+	$(BIN)/pytest -n auto tests/unit $(PYTEST_ARGS)
 
 test-matrix: PYTEST_ARGS = -k 'test_case or our_doing' --whole-matrix
 test-matrix: test
@@ -64,7 +70,7 @@ bench-gcc: needs-sources .venv/installed
 	$(BIN)/python -m benchmarks.gcc
 
 stress: needs-clang .venv/installed
-	$(BIN)/python -m benchmarks.stress
+	$(BIN)/python -m benchmarks.stress --seed $(SEED)
 
 clean:
 	rm -rf .venv .cache build dist

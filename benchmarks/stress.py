@@ -10,16 +10,25 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 from benchmarks.workshop import DEEPPROF, calls_of, compile_program, report, require
 
-_SWITCHINGS = 1_000_000
-_THREADS = 100_000
-_KILLS = 200
 _WORKERS = 4
+
+
+@dataclass(frozen=True)
+class Amounts:
+    switchings: int = 1_000_000
+    threads: int = 100_000
+    calls: int = 10**9
+    kills: int = 200
+
+
+_SHORT = Amounts(switchings=50_000, threads=10_000, calls=10**8, kills=12)
 
 
 @contextlib.contextmanager
@@ -62,27 +71,30 @@ def _to_its_end(folder: Path, load: str, amount: int, linger: str, laps: int) ->
     return document, memory
 
 
-def switching(folder: Path) -> None:
+def switching(folder: Path, amounts: Amounts, seed: int) -> None:
     # The program stops by how often it sees the sleds off, which is more often than they go on.
     switchings = 0
-    while switchings < _SWITCHINGS:
-        document, _ = _to_its_end(folder, "switch", _SWITCHINGS // 2, "0", 1)
+    while switchings < amounts.switchings:
+        document, _ = _to_its_end(folder, "switch", amounts.switchings // 2, "0", 1)
         made = document["processes"][0]["switchings"]
-        require(made > _SWITCHINGS // 100, f"{made:,} switchings by 64 threads")
+        require(made > amounts.switchings // 100, f"{made:,} switchings by 64 threads")
         switchings += made
 
 
-def threads(folder: Path) -> None:
-    document, _ = _to_its_end(folder, "threads", _THREADS, "100ms", 1)
-    require(document["processes"][0]["threads"] == _THREADS, f"{_THREADS:,} short threads")
+def threads(folder: Path, amounts: Amounts, seed: int) -> None:
+    document, _ = _to_its_end(folder, "threads", amounts.threads, "100ms", 1)
+    seen = document["processes"][0]["threads"]
+    require(seen == amounts.threads, f"{amounts.threads:,} short threads")
 
 
-def calls(folder: Path) -> None:
+def calls(folder: Path, amounts: Amounts, seed: int) -> None:
     sizes = []
-    for amount in (10**8, 10**9):
+    for amount in (amounts.calls // 10, amounts.calls):
         _, memory = _to_its_end(folder, "calls", amount, "100ms", 333)
         sizes.append((memory, (folder / "profile.deepprof").stat().st_size))
     for what, short, long in zip(("memory", "file size"), *sizes, strict=True):
+        if what == "file size" and amounts is _SHORT:
+            continue  # so short a run is still meeting new bands, and each adds to the file
         require(
             long < 1.15 * short, f"{what}: {short:,} bytes, and {long:,} at ten times the calls"
         )
@@ -107,29 +119,35 @@ def _kill_deepprof(folder: Path, deepprof: subprocess.Popen[str], pid: int) -> b
     return output == "finished\n" and whole and not list(folder.glob(".*"))
 
 
-def kills(folder: Path) -> None:
-    chance, failures = random.Random(1), 0
-    for turn in range(_KILLS):
+def kills(folder: Path, amounts: Amounts, seed: int) -> None:
+    chance, failures = random.Random(seed), 0
+    for turn in range(amounts.kills):
         (folder / "profile.deepprof").unlink(missing_ok=True)
         with _profiling(folder, "serve", 0, chance.choice(["0", "100ms"])) as deepprof:
             pid = int(deepprof.stdout.readline())
             # Some last until about when the profile is first saved.
             time.sleep(chance.uniform(3.0, 3.4) if turn % 20 < 2 else chance.uniform(0, 0.2))
             failures += not (_kill_program, _kill_deepprof)[turn % 2](folder, deepprof, pid)
-    require(not failures, f"{_KILLS} kills, of the program and of deepprof in turn: {failures} bad")
+    what = f"{amounts.kills} kills with seed {seed}, of the program and of deepprof in turn"
+    require(not failures, f"{what}: {failures} bad")
 
 
 def main() -> None:
     loads = {load.__name__: load for load in (switching, threads, calls, kills)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", action="append", choices=loads, help="default: all of them")
+    parser.add_argument("--short", action="store_true", help="a tenth of each load, or less")
+    parser.add_argument("--seed", type=int, default=1, help="chooses the moments of the kills")
+    options = parser.parse_args()
+    amounts = _SHORT if options.short else Amounts()
+    print(f"stress test: {'short' if options.short else 'whole'}, seed {options.seed}", flush=True)
     with tempfile.TemporaryDirectory() as top:
         compile_program("stress.c", folder=Path(top))
-        for name in parser.parse_args().only or loads:
+        for name in options.only or loads:
             print(name, flush=True)
             (Path(top) / name).mkdir()
             start = time.monotonic()
-            loads[name](Path(top) / name)
+            loads[name](Path(top) / name, amounts, options.seed)
             print(f"        in {time.monotonic() - start:.0f} s")
 
 

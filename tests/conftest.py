@@ -8,16 +8,10 @@ pytest.register_assert_rewrite("case_checks", "export_readers", "harness", "page
 
 from harness import Workbench, installed  # noqa: E402
 
+pytest_plugins = ["matrix"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
-
-
-def pytest_addoption(parser):
-    parser.addoption(
-        "--whole-matrix",
-        action="store_true",
-        help="run every case with every compiler, optimisation level and build option",
-    )
 
 
 def pytest_configure():
@@ -57,8 +51,3 @@ def browser():
         )
         yield chromium.new_context(viewport={"width": 1280, "height": 900}, offline=True)
         chromium.close()
-
-
-def pytest_collection_modifyitems(config, items):
-    if not config.getoption("whole_matrix"):
-        items[:] = [item for item in items if not item.get_closest_marker("matrix")]

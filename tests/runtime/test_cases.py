@@ -2,6 +2,7 @@
 
 import itertools
 
+import pytest
 from case_checks import CASES, check_case
 from harness import VERSIONS, installed
 
@@ -26,10 +27,11 @@ def pytest_generate_tests(metafunc):
         ways = [("-O2", "plain")]
         ways += [MATRIX[(2 * number + turn) * 37 % len(MATRIX)][1:] for turn in range(2)]
         builds = [(VERSIONS[(number + k) % len(VERSIONS)], *way) for k, way in enumerate(ways)]
-        builds = MATRIX if metafunc.config.getoption("whole_matrix") else builds
-        chosen += [(case, build) for build in builds]
-    names = [f"{case}-clang{version}{level}-{option}" for case, (version, level, option) in chosen]
-    metafunc.parametrize(("case", "build"), chosen, ids=names)
+        for build in MATRIX:
+            name = "{}-clang{}{}-{}".format(case, *build)
+            marks = [] if build in builds else [pytest.mark.matrix]
+            chosen.append(pytest.param(case, build, id=name, marks=marks))
+    metafunc.parametrize(("case", "build"), chosen)
 
 
 def test_case(bench, case, build):
