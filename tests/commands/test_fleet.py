@@ -1,4 +1,4 @@
-"""The SQL of docs/fleet.md, on ClickHouse's own engine, against `merge`."""
+"""The SQL of docs/compare.md, on ClickHouse's own engine, against `merge`."""
 
 import json
 import re
@@ -46,12 +46,12 @@ def clickhouse(fleet, shared_bench):
 
         ask("SET output_format_json_quote_64bit_integers = 0")
         [create], [load] = (
-            code_in("fleet.md", "sql", h) for h in ("Create the tables", "Load a profile")
+            code_in("compare.md", "sql", h) for h in ("Create the tables", "Load a profile")
         )
         for statement in (create + load).split(";")[:-1]:
             ask(statement)
         # One host is loaded again, in the other way, and must still count once.
-        [script] = code_in("fleet.md", "sh", "Load a profile")
+        [script] = code_in("compare.md", "sh", "Load a profile")
         for table in re.search(r"in (.*); do", script)[1].split():
             insert = re.search(r'"(INSERT .*)"', script)[1].replace("$table", table)
             ask(insert.replace("FORMAT", f"FROM INFILE 'fleet/two/{table}.parquet' FORMAT"))
@@ -59,7 +59,7 @@ def clickhouse(fleet, shared_bench):
 
 
 def answer(clickhouse, heading):
-    [query] = code_in("fleet.md", "sql", heading)
+    [query] = code_in("compare.md", "sql", heading)
     return clickhouse(query)
 
 

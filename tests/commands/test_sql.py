@@ -99,7 +99,7 @@ def test_calls_and_waits_belong_to_their_invocations(server, tables):
 
 
 def test_the_docs_name_every_column_and_their_examples_run(server):
-    page = (TOP / "docs/sql.md").read_text()
+    page = (TOP / "docs/export.md").read_text()
     common = "profile host started build_id " + page.split("- The measures")[1].split("\n-")[0]
     query = (
         "select table_name, column_name from information_schema.columns where table_schema='main'"
@@ -109,7 +109,7 @@ def test_the_docs_name_every_column_and_their_examples_run(server):
     for row in columns:
         [line] = re.findall(rf"^\| `(?:system.)?{row['table_name']}` .*", page, re.MULTILINE)
         assert row["column_name"].removeprefix("raw_") in re.findall(r"\w+", line + common)
-    for example in code_in("sql.md", "sql"):
+    for example in code_in("export.md", "sql"):
         assert ask(example, server, server)
 
 
@@ -117,7 +117,7 @@ def test_the_docs_name_every_column_and_their_examples_run(server):
 @given(hosts_profiles("host"))
 def test_paths_their_hashes_and_waits_in_any_tree(profile):
     documented = {}
-    exec(code_in("sql.md", "python")[0], documented)
+    exec(code_in("export.md", "python")[0], documented)
     paths = [[profile.functions[f] for f in path] for path in paths_of(profile.tables.nodes)]
     query = "select (select list(n) from nodes n) nodes, (select list(b) from bands b) bands"
     [found] = ask(query, profile)

@@ -195,9 +195,9 @@ def test_an_extension_is_recorded_by_tag_from_python(bench):
 
 
 def test_the_examples_in_the_docs(bench):
-    program = bench.build("\n".join(code_in("tags.md", "cpp")), "-std=c++17")
+    program = bench.build("\n".join(code_in("record.md", "cpp")), "-std=c++17")
     bench.profile(program, roots=["execute"])
-    [query] = code_in("tags.md", "sql")
+    [query] = code_in("record.md", "sql")
     rows = deepprof.sql(query, bench.folder / PROFILE)
     assert [tuple(row.values()) for row in rows] == [
         ("query-17", "lookup", "argument", 42, None),
