@@ -84,7 +84,7 @@ def test_a_sampled_run_has_the_same_counts(recorded):
 def test_runs_with_other_options_have_the_same_paths(recorded, pair):
     document = json.loads(recorded.deepprof("diff", *pair, "--json").stdout)
     assert not any(document["roots"][0][k]["largest"] for k in ("new_paths", "vanished_paths"))
-    assert "--depth" in document["notes"][0]
+    assert ("--depth 0" if "shallow" in pair else "--exclude item") in document["notes"][0]
 
 
 def test_only_a_profile_that_had_such_options_is_taken_to_hide_paths(recorded):

@@ -9,7 +9,7 @@ from deepprof.binary.elf import ElfFile
 from deepprof.binary.module import Module
 from deepprof.binary.program import Program
 from deepprof.errors import DeepprofError
-from deepprof.record.plan.module_plan import Wishes, as_plan, planned_sleds
+from deepprof.record.plan.module_plan import Choices, as_plan, planned_sleds
 from deepprof.record.plan.selection import Selection
 from deepprof.report.symbols import symbol_rows
 
@@ -26,8 +26,8 @@ def use(path):
     selection.add([module])
     if len(module.sites):
         roots = [match.address for match in selection.roots_in(module)]
-        wishes = Wishes(roots, (), dict.fromkeys(roots, 1), roots, roots)
-        as_plan(module, planned_sleds(module, wishes, True))
+        choices = Choices(roots, (), dict.fromkeys(roots, 1), roots, roots)
+        as_plan(module, planned_sleds(module, choices, True))
     assert all(isinstance(name, str) for name in module.imports)
     return symbol_rows(Program([module]), None)
 

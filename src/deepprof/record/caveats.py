@@ -78,7 +78,7 @@ def oddities(tally: Counter[str], options: Options) -> Iterator[str]:
             yield warning(code, count=int(tally[key]), **arguments)
 
 
-def economies(tables: Tables) -> Iterator[str]:
+def hidden_by_sampling(tables: Tables) -> Iterator[str]:
     """Where sampling may have hidden what the user is looking for."""
     nodes, parent = tables.nodes, tables.nodes["parent"]
     if len(nodes) and not nodes["calls"].any():

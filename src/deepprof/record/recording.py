@@ -168,7 +168,7 @@ class Recording:
             *caveats.oddities(harvest.tally, self._options),
             *caveats.unread(self._selection.modules, self._options),
             *caveats.inferences(tables),
-            *caveats.economies(tables),
+            *caveats.hidden_by_sampling(tables),
         ]
         pruning = self._pruning(tables)
         return Profile(

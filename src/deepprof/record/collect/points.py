@@ -9,7 +9,7 @@ from deepprof.binary.matching import Match
 from deepprof.binary.module import Module
 from deepprof.errors import DeepprofError
 from deepprof.record.collect.hits import HitReader
-from deepprof.record.plan.module_plan import Wishes
+from deepprof.record.plan.module_plan import Choices
 from deepprof.record.plan.server import PlanServer
 from deepprof.record.shared.channel import Channel
 from deepprof.record.shared.clock import Clock
@@ -41,7 +41,7 @@ class Points:
         self._chains: dict[tuple[Module, int], list[int]] = defaultdict(list)
         self._changed: set[Module] = set()
         self._last_place = 0
-        plans.wishes = self._wishes
+        plans.choices = self._wishes
 
     def _open(self) -> None:
         size = ffi.sizeof("struct dp_points")
@@ -105,13 +105,13 @@ class Points:
                 del chain[at]
                 self._changed.add(function.module)
 
-    def _wishes(self, module: Module, own: Wishes) -> Wishes:
+    def _wishes(self, module: Module, own: Choices) -> Choices:
         specs = [spec for spec in self._specs.values() if spec.function.module is module]
         scopes = [root for spec in self._specs.values() for root in spec.under]
         always = {*own.roots, *(root.address for root in scopes if root.module is module)}
         made = {p.function.address for p in specs if p.handler == Handler.DESCENDANTS}
         both = {Handler.PROFILE, Handler.DESCENDANTS}
-        return Wishes(
+        return Choices(
             always | made,
             own.excluded,
             {at: chain[0] for (of, at), chain in self._chains.items() if of is module and chain},

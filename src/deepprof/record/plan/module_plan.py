@@ -15,7 +15,7 @@ from deepprof.errors import DeepprofError
 from deepprof.record.shared.layout import ffi, runtime, struct
 
 
-class Wishes(NamedTuple):
+class Choices(NamedTuple):
     """Functions of one module, by their addresses."""
 
     roots: Collection[int]
@@ -47,12 +47,12 @@ def _looked_up(functions: NDArray[np.int64], table: Mapping[int, int]) -> NDArra
     return np.asarray(values[places] * (keys[places] == functions))
 
 
-def _roles(module: Module, wishes: Wishes, root_alone: bool) -> NDArray[np.int64]:
+def _roles(module: Module, choices: Choices, root_alone: bool) -> NDArray[np.int64]:
     sites = module.sites
     entry, leave = sites["kind"] == SiteKind.ENTRY, np.isin(sites["kind"], EXITS)
     root, excluded, at_entry, at_exit = (
         np.isin(sites["function"], list(functions)) & ~np.isin(sites["kind"], EVENTS)
-        for functions in (wishes.roots, wishes.excluded, wishes.at_entry, wishes.at_exit)
+        for functions in (choices.roots, choices.excluded, choices.at_entry, choices.at_exit)
     )
     point = (entry & at_entry) | (leave & at_exit)
     logging = module.sleds["address"][module.sleds["kind"] == SledKind.ENTRY_WITH_ARGUMENTS]
@@ -66,7 +66,7 @@ def _roles(module: Module, wishes: Wishes, root_alone: bool) -> NDArray[np.int64
         root * runtime.DP_ROLE_ROOT
         | excluded * runtime.DP_ROLE_EXCLUDED
         | always * runtime.DP_ROLE_ALWAYS_ON
-        | np.isin(sites["function"], list(wishes.conditional)) * runtime.DP_ROLE_CONDITIONAL
+        | np.isin(sites["function"], list(choices.conditional)) * runtime.DP_ROLE_CONDITIONAL
         | point * runtime.DP_ROLE_POINT
         | np.isin(sites["address"], logging) * runtime.DP_ROLE_ARGUMENT
         | np.isin(sites["function"], module.functions_without(Ability.TREES))
@@ -74,7 +74,7 @@ def _roles(module: Module, wishes: Wishes, root_alone: bool) -> NDArray[np.int64
     )
 
 
-def planned_sleds(module: Module, wishes: Wishes, root_alone: bool) -> Records:
+def planned_sleds(module: Module, choices: Choices, root_alone: bool) -> Records:
     sites = module.sites
     if int(sites["address"][-1]) - plan_base(module) >= 2**31:
         raise DeepprofError(f"{module.path} has more than 2 GB of code, which is the limit")
@@ -92,8 +92,8 @@ def planned_sleds(module: Module, wishes: Wishes, root_alone: bool) -> Records:
         sites["length"],
     )
     sleds["skips_exit"] = module.by_clang
-    sleds["role"] = _roles(module, wishes, root_alone)
-    sleds["ordinal"] = _looked_up(sites["function"], wishes.first_points)
+    sleds["role"] = _roles(module, choices, root_alone)
+    sleds["ordinal"] = _looked_up(sites["function"], choices.first_points)
     in_plt = sites["function"] == 0
     sleds["ordinal"][in_plt] = np.unique(sites["target"][in_plt], return_inverse=True)[1]
 

@@ -9,7 +9,7 @@ import numpy as np
 from deepprof.binary.elf import Records
 from deepprof.binary.module import Module
 from deepprof.record.plan.loading import ModuleServer
-from deepprof.record.plan.module_plan import Wishes, as_plan, planned_sleds
+from deepprof.record.plan.module_plan import Choices, as_plan, planned_sleds
 from deepprof.record.plan.selection import Selection
 from deepprof.record.shared.channel import Channel
 from deepprof.record.shared.layout import struct
@@ -21,8 +21,8 @@ class PlanServer(ModuleServer):
     ) -> None:
         super().__init__(channel, selection.modules)
         self.lock = threading.RLock()
-        """Held while a plan is made, so that wishes change only between plans."""
-        self.wishes: Callable[[Module, Wishes], Wishes] = lambda _, own: own
+        """Held while a plan is made, so that choices change only between plans."""
+        self.choices: Callable[[Module, Choices], Choices] = lambda _, own: own
         """Adds the points to what the selection wants."""
         self.on_module: Callable[[Module], None] = lambda _: None
         """For each that the selection did not start with, before its plan is made."""
@@ -34,8 +34,8 @@ class PlanServer(ModuleServer):
             {match.address for match in found(module)}
             for found in (self._selection.roots_in, self._selection.excluded_in)
         )
-        wishes = self.wishes(module, Wishes(roots, excluded, {}, (), ()))
-        return planned_sleds(module, wishes, self._root_alone)
+        choices = self.choices(module, Choices(roots, excluded, {}, (), ()))
+        return planned_sleds(module, choices, self._root_alone)
 
     def changes(self, modules: Collection[Module]) -> Records:
         """What these modules' plans need, to be as they would be made now."""
