@@ -44,17 +44,17 @@ class Effects:
         self.change_ns = sums_by(pairing.root, certain_ns, self._count)
         """At each root."""
         self.excused_ns = self._excused()
-        """At each root: the shift of the calm calls that was put down to the machine."""
+        """At each root: the shift of the usual calls that was put down to the machine."""
 
     def _excused(self) -> Floats:
         old, new, root = self.old, self.new, self.pairing.root
-        calm_shift = new.calm_ns + new.hooks_ns - old.calm_ns - old.hooks_ns
-        # What slows the calm calls slows the others too, though not a tail of stalls.
-        reach = np.maximum(ratio(old.own_ns - old.tail_ns, old.calm_ns), 1)
+        usual_shift = new.usual_ns + new.hooks_ns - old.usual_ns - old.hooks_ns
+        # What slows the usual calls slows the others too, though not a tail of stalls.
+        reach = np.maximum(ratio(old.own_ns - old.tail_ns, old.usual_ns), 1)
         shifts = np.where(
             self.times.owner >= 0,
             self.rate * (new.own_ns - old.own_ns) - self.times.gap_ns,
-            self.rate * calm_shift * reach,
+            self.rate * usual_shift * reach,
         )
         # Time that only moved between paths is a shift too, but the whole does not show it.
         left = sums_by(root, new.rate * new.own_ns, self._count) - self.base_ns - self.change_ns

@@ -56,10 +56,10 @@ class Rerun(NamedTuple):
 
 
 def _is_quiet(side: Sample, calls: Floats) -> bool:
-    running = calls @ np.maximum(side.calm_ns - side.blocked_ns, 0)
-    enough = calls * (side.invocations >= _FEWEST_QUIET) @ side.calm_ns
+    running = calls @ np.maximum(side.usual_ns - side.blocked_ns, 0)
+    enough = calls * (side.invocations >= _FEWEST_QUIET) @ side.usual_ns
     return bool(
-        calls @ side.scatter_ns < _QUIET_SCATTER * running and 2 * enough > calls @ side.calm_ns
+        calls @ side.scatter_ns < _QUIET_SCATTER * running and 2 * enough > calls @ side.usual_ns
     )
 
 
@@ -87,9 +87,9 @@ def machine(label: tree.Integers, old: Sample, new: Sample, steady: Mask, rerun:
         for s in (old, new)
     )
     large = (before > _SMALLEST_CONTROL * before.sum()) & (after > 0)
-    calm = (sums_by(label, calls * (s.calm_ns + s.hooks_ns), 0) for s in (old, new))
-    before, after, calm_before, calm_after = (
-        np.append(ns[large], ns[~large].sum()) for ns in (before, after, *calm)
+    usual = (sums_by(label, calls * (s.usual_ns + s.hooks_ns), 0) for s in (old, new))
+    before, after, usual_before, usual_after = (
+        np.append(ns[large], ns[~large].sum()) for ns in (before, after, *usual)
     )
     votes = (before > _SMALLEST_CONTROL * before.sum()) & (after > 0)
     quiet = rerun.rebuilt and _is_quiet(old, calls) and _is_quiet(new, calls)
@@ -101,9 +101,9 @@ def machine(label: tree.Integers, old: Sample, new: Sample, steady: Mask, rerun:
     middle = float(np.clip(0, low, high))
     unevenness = float(np.sort(np.abs(logs - middle))[(len(logs) - 1) // 2])
     if not rerun.same_code:
-        # A stall can spoil a mean, so a function has moved if either that or its calm calls have.
-        calm_logs = np.log(np.maximum(calm_after, 1) / np.maximum(calm_before, 1))[votes]
-        moves = (np.maximum if middle > 0 else np.minimum)(logs, calm_logs)
+        # A stall can spoil a mean, so a function has moved if either that or its usual calls have.
+        usual_logs = np.log(np.maximum(usual_after, 1) / np.maximum(usual_before, 1))[votes]
+        moves = (np.maximum if middle > 0 else np.minimum)(logs, usual_logs)
         # The shares are the faster run's, so that it does not matter which profile comes first.
         middle = _borne_out(middle, moves, before if middle > 0 else after)
     surely = rerun.overlapping or (rerun.same_code and len(logs) >= _MANY_CONTROLS)

@@ -16,7 +16,7 @@ Mask = NDArray[np.bool_]
 # A stall takes this many times a path's mean, and this share of all its time. So few of them
 # could prove nothing, and would only hide what the other calls show.
 _STALL_TIMES, _STALL_SHARE, _MOST_STALLS = 3, 0.02, 6
-_CALM_TIMES, _TAIL_TIMES = 1.1, 8
+_USUAL_TIMES, _TAIL_TIMES = 1.1, 8
 
 
 class Sample(NamedTuple):
@@ -37,12 +37,12 @@ class Sample(NamedTuple):
     """What the correction took from `own_ns`."""
     variance: Floats
     """Of `own_ns`, which is a mean."""
-    calm_ns: Floats
+    usual_ns: Floats
     """The self time of the calls that are not clearly above the mean, as noise only adds time."""
     scatter_ns: Floats
-    """How far those calls lie from `calm_ns`, on average."""
+    """How far those calls lie from `usual_ns`, on average."""
     tail_ns: Floats
-    """The part of `own_ns` that is due to calls of many times `calm_ns`."""
+    """The part of `own_ns` that is due to calls of many times `usual_ns`."""
     preempted_ns: Floats
     """At a root: in all its invocations, anywhere."""
 
@@ -101,10 +101,10 @@ def _add_spread(side: Sample, cells: _Cells, duration_ns: Floats) -> None:
     # All that a band has far above the mean may be one invocation's, which its duration bounds.
     lump = np.where(2 * off > own, np.minimum(off, duration_ns), ratio(off, cells.reached))
     side.variance[paths] = ratio(mean(off * lump), sums_by(path, calls, 0))
-    calm = own <= _CALM_TIMES * own_ns[path] * calls
-    side.calm_ns[paths] = calm_ns = mean(own * calm, calls * calm)
-    side.scatter_ns[paths] = mean(np.abs(own - calm_ns[path] * calls) * calm, calls * calm)
-    side.tail_ns[paths] = mean(own * (own > _TAIL_TIMES * calm_ns[path] * calls))
+    usual = own <= _USUAL_TIMES * own_ns[path] * calls
+    side.usual_ns[paths] = usual_ns = mean(own * usual, calls * usual)
+    side.scatter_ns[paths] = mean(np.abs(own - usual_ns[path] * calls) * usual, calls * usual)
+    side.tail_ns[paths] = mean(own * (own > _TAIL_TIMES * usual_ns[path] * calls))
 
 
 def sample(tables: Tables, pairing: Pairing, place: tree.Integers, with_waits: bool) -> Sample:
@@ -133,7 +133,7 @@ def sample(tables: Tables, pairing: Pairing, place: tree.Integers, with_waits: b
         blocked_ns=sums_by(path, cells.blocked_ns, count) * each,
         hooks_ns=np.maximum(hooks, 0) * each,
         variance=np.zeros(count),
-        calm_ns=own_ns.copy(),
+        usual_ns=own_ns.copy(),
         scatter_ns=np.zeros(count),
         tail_ns=np.zeros(count),
         preempted_ns=sums_by(pairing.root[place[waits["node"]]], waits["preempted_ns"], count),

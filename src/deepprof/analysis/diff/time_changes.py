@@ -17,14 +17,14 @@ from deepprof.analysis.diff.path_statistics import (
 )
 from deepprof.model import tree
 
-# Between runs, the calm calls of the steadiest code may drift by this share of their time. Code
+# Between runs, the usual calls of the steadiest code may drift by this share of their time. Code
 # whose calls differ within a run drifts more, and so does any code when other functions have moved.
 _DRIFT, _PER_SCATTER, _PER_UNEVENNESS = 0.25, 2.0, 1.0
 _QUIET_DRIFT = MOST_EXCUSED_IF_QUIET - 1
 # A mean drifts further, and most where it waits for something else. Interrupts make a tail.
 _MEAN_DRIFT, _WAITING_DRIFT, _TAIL_DRIFT = MOST_EXCUSED - 1, 1.5, 0.25
-# A stark change: to four times the time, of a call that is long enough to be timed every time.
-_STARK_TIMES, _STARK_NS = 3, 500
+# A drastic change: to four times the time, of a call that is long enough to be timed every time.
+_DRASTIC_TIMES, _DRASTIC_NS = 3, 500
 # A change must exceed the hooks' own cost, which is taken to be at least this for a call.
 _LEAST_HOOKS_NS = 10
 # So few calls cannot show that one of them met a pause of the virtual machine.
@@ -74,13 +74,13 @@ def _mean_drift(pairing: Pairing, old: Sample, new: Sample, rate: Floats, gap: F
 def _evidence(pairing: Pairing, old: Sample, new: Sample, rate: Floats, at: Machine) -> Evidence:
     waiting = ratio(new.blocked_ns, new.own_ns)
     gap = _gap(old.own_ns, new.own_ns, waiting, at.factor)
-    calm_gap = _gap(old.calm_ns, new.calm_ns, waiting, at.factor)
-    lesser, calm = old.own_ns + np.minimum(gap, 0), old.calm_ns + np.minimum(calm_gap, 0)
+    usual_gap = _gap(old.usual_ns, new.usual_ns, waiting, at.factor)
+    lesser, usual = old.own_ns + np.minimum(gap, 0), old.usual_ns + np.minimum(usual_gap, 0)
 
     doubt = _hooks_ns(pairing.parent, old, new) / min(at.factor, 1)
     # A pause can only have added to the slower side.
     few = np.where(gap > 0, new.reached, old.reached) < _FEWEST_REACHED
-    scatter = np.minimum(ratio(old.scatter_ns, old.calm_ns), ratio(new.scatter_ns, new.calm_ns))
+    scatter = np.minimum(ratio(old.scatter_ns, old.usual_ns), ratio(new.scatter_ns, new.usual_ns))
     least = _QUIET_DRIFT if at.quiet else _DRIFT
     share = least + _PER_SCATTER * scatter + _PER_UNEVENNESS * at.unevenness * (1 - waiting)
     drift = _mean_drift(pairing, old, new, rate, gap)
@@ -88,10 +88,10 @@ def _evidence(pairing: Pairing, old: Sample, new: Sample, rate: Floats, at: Mach
         gap_ns=gap * rate,
         drift_ns=drift + doubt * rate,
         variance=(old.variance + new.variance) * rate**2,
-        calm_gap_ns=calm_gap * rate,
-        calm_drift_ns=(np.minimum(share, _MEAN_DRIFT) * calm + doubt) * rate,
+        usual_gap_ns=usual_gap * rate,
+        usual_drift_ns=(np.minimum(share, _MEAN_DRIFT) * usual + doubt) * rate,
         lone_ns=np.abs(gap) * rate * few,
-        stark_ns=(_STARK_TIMES * lesser + _STARK_NS) * rate,
+        drastic_ns=(_DRASTIC_TIMES * lesser + _DRASTIC_NS) * rate,
     )
 
 

@@ -22,7 +22,7 @@ _TRIED_AT_ONCE = 3
 _PATIENCE_SECONDS = 10
 # Starting a thread takes a thousandth of this, unless the borrowed one holds a lock that it needs.
 _STUCK_SECONDS = 0.02
-_FUSSY_SECONDS = 1
+_STRICT_SECONDS = 1
 _PARKED_SECONDS = 0.5
 
 
@@ -60,13 +60,13 @@ class Injector:
         os.pwrite(self._memory, code, rooms[0].start)
         return head, rooms[0]
 
-    def _divert(self, tid: int, fussy: bool) -> int | None:
+    def _divert(self, tid: int, strict: bool) -> int | None:
         """Gives the stack pointer that the thread enters the bootstrap with, if it was sent."""
         with ptrace.stopped(tid) as thread:
             if thread is None or thread.registers["rip"] in self._bootstrap:
                 return None
             registers = thread.registers
-            if not self._points.is_safe(registers["rip"], fussy, thread.waiting_in is not None):
+            if not self._points.is_safe(registers["rip"], strict, thread.waiting_in is not None):
                 return None
             registers["rsp"] -= _RED_ZONE + 16
             words = registers["rip"].to_bytes(8, "little") + self._token
@@ -96,8 +96,8 @@ class Injector:
         fields = (self._target.folder / f"task/{tid}/stat").read_bytes().rpartition(b")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
-    def _borrow(self, tid: int, fussy: bool) -> bool:
-        stack = self._divert(tid, fussy)
+    def _borrow(self, tid: int, strict: bool) -> bool:
+        stack = self._divert(tid, strict)
         if stack is None:
             return False
         stuck_at, deadline = (time.monotonic() + s for s in (_STUCK_SECONDS, _PATIENCE_SECONDS))
@@ -128,10 +128,10 @@ class Injector:
     def start_thread(self) -> None:
         began = time.monotonic()
         while (waited := time.monotonic() - began) < _PATIENCE_SECONDS:
-            fussy = waited < _FUSSY_SECONDS
-            for tid in candidates(self._target, fussy)[:_TRIED_AT_ONCE]:
+            strict = waited < _STRICT_SECONDS
+            for tid in candidates(self._target, strict)[:_TRIED_AT_ONCE]:
                 with contextlib.suppress(ProcessLookupError, FileNotFoundError, ChildProcessError):
-                    if self._borrow(tid, fussy):
+                    if self._borrow(tid, strict):
                         return
             if self._target.has_ended:
                 return

@@ -37,12 +37,12 @@ def _cost(target: Target, tid: int) -> int:
     return _RUNNING
 
 
-def candidates(target: Target, fussy: bool) -> list[int]:
+def candidates(target: Target, strict: bool) -> list[int]:
     """Those that lose least by being interrupted come first."""
     threads = target.threads()
     threads = random.sample(threads, min(len(threads), _MOST_LOOKED_AT))
     costs = {t: _cost(target, t) for t in threads if target.status(t).get("State", "Z") < "T"}
-    return [t for t in sorted(costs, key=costs.__getitem__) if not fussy or costs[t] < _CUT_SHORT]
+    return [t for t in sorted(costs, key=costs.__getitem__) if not strict or costs[t] < _CUT_SHORT]
 
 
 def _is_sanitizer(image: Image) -> bool:
@@ -79,11 +79,11 @@ class SafePoints:
             self._allocating += [range(bias + span.start, bias + span.stop) for span in spans]
             self._mixed += image.code
 
-    def is_safe(self, address: int, fussy: bool, waiting: bool) -> bool:
+    def is_safe(self, address: int, strict: bool, waiting: bool) -> bool:
         """A thread that waits in a system call may be anywhere but in a sanitizer, which has
         threads of its own."""
         if waiting:
             return not any(address in span for span in self._sanitizing)
-        if not fussy and any(address in span for span in self._mixed):
+        if not strict and any(address in span for span in self._mixed):
             return not any(address in span for span in self._allocating)
         return not any(address in span for span in self._unsafe)
