@@ -36,7 +36,7 @@
 #define DP_LONGEST_TYPICAL 16384
 /* `opened` of a call that is not being timed. */
 #define DP_OPEN_UNTIMED 1
-/* This bit of `function` spans a root's twin, which holds the invocations timed at the root alone.
+/* This bit of `function` marks a root's twin, which holds the invocations timed at the root alone.
  */
 #define DP_ALONE_BIT 63
 

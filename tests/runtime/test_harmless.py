@@ -409,7 +409,7 @@ def test_an_unwritable_output_is_refused_before_launch(bench, output):
 
 def test_a_disk_that_fills_up_harms_no_earlier_file(bench):
     (bench.folder / PROFILE).write_text("earlier")
-    # A long invocation leaves marks, whose reading deepprof notes in the shared file.
+    # A long invocation leaves spans, whose reading deepprof notes in the shared file.
     program = bench.build('\nFN void root() { rendezvous("ready"); } int main() { root(); }')
     deepprof = bench.start(*RUN, program)
     deepprof.stdout.readline()

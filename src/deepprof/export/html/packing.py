@@ -1,4 +1,4 @@
-"""The page's data as bytes, which page/unpack.js reads.
+"""The page's data as bytes, which page/scripts/unpack.js reads.
 
 They are deflated: the length of a JSON head in 4 bytes, the head, and then each column. A column
 holds its values less the lowest, a byte plane at a time and only the planes that it needs: like

@@ -13,7 +13,7 @@ from deepprof.model.profile import Table, Tables
 
 
 def _marks(rows: Table) -> tree.Integers:
-    """For rows of measures. page/text.js names the bits."""
+    """For rows of measures. page/scripts/text.js names the bits."""
     bits = (
         rows["untimed"] > 0,
         rows["inferred"] > 0,
