@@ -109,7 +109,7 @@ def add_roots(parser: argparse.ArgumentParser, required: bool = True) -> None:
     parser.add_argument("--root", action="append", required=required, metavar="NAME", help=text)
 
 
-def add_economies(parser: argparse.ArgumentParser) -> None:
+def add_cost_options(parser: argparse.ArgumentParser) -> None:
     """The options that make recording cheaper."""
     add_narrowing(parser)
     parser.add_argument(

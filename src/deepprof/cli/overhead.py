@@ -8,7 +8,7 @@ import sys
 
 from deepprof.cli.arguments import (
     add_command,
-    add_economies,
+    add_cost_options,
     add_roots,
     command_of,
     say,
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="of each variant (default: 7)",
     )
     add("--json", action="store_true", help="the figures, for programs")
-    add_economies(parser)
+    add_cost_options(parser)
     add_command(parser)
 
 

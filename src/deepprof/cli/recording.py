@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from deepprof.cli.arguments import (
     DEFAULT_PROFILE,
-    add_economies,
+    add_cost_options,
     add_roots,
     say,
     tag_pattern,
@@ -37,7 +37,7 @@ def add_recording(parser: argparse.ArgumentParser, needs_root: bool = True) -> N
     add_output(parser)
     text = "record only the invocations whose thread's tag fits this glob, of * and ?"
     add("--tag", type=tag_pattern, metavar="PATTERN", help=text)
-    add_economies(parser)
+    add_cost_options(parser)
     for name, default, which in (
         ("slowest", 20, "the N slowest invocations"),
         ("sample", 20, "N invocations drawn at random"),

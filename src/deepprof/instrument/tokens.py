@@ -10,7 +10,7 @@ from deepprof.instrument.statements import Position, Source
 # In a query, #1 is its first column.
 _BLANK = re.compile(r"(?:\s|\ufeff|(?:--|#(?!\d))[^\n]*|/\*.*?\*/)*+", re.DOTALL)
 _PLAIN = re.compile(
-    r"(?P<NUMBER>(?:[-+]?\.?\d)(?:[eE][-+]\d|[\w.])*+)|(?P<WORD>\w+)|(?P<MARK>.)", re.DOTALL
+    r"(?P<NUMBER>(?:[-+]?\.?\d)(?:[eE][-+]\d|[\w.])*+)|(?P<WORD>\w+)|(?P<PUNCTUATION>.)", re.DOTALL
 )
 _QUOTES = "'\"`"
 _STRINGS = {
@@ -34,7 +34,7 @@ class Kind(enum.Enum):
     WORD = enum.auto()
     NUMBER = enum.auto()
     STRING = enum.auto()
-    MARK = enum.auto()
+    PUNCTUATION = enum.auto()
     END = enum.auto()
 
 
@@ -47,7 +47,7 @@ class Token(NamedTuple):
 
     @property
     def key(self) -> str:
-        """What to compare with a keyword or a mark."""
+        """What to compare with a keyword or punctuation."""
         return self.text.upper()
 
     @property

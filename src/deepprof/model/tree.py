@@ -23,9 +23,9 @@ def _number_paths(parent: Any, label: Any, slots: Any, path: Any) -> None:
         mixed = (above + 1) * 1_000_000_007 + label[node] * 998_244_353
         slot = (mixed ^ (mixed >> 23)) & mask
         while slots[slot] >= 0:
-            twin = slots[slot]
-            if label[twin] == label[node] and above == (
-                path[parent[twin]] if parent[twin] >= 0 else -1
+            other = slots[slot]
+            if label[other] == label[node] and above == (
+                path[parent[other]] if parent[other] >= 0 else -1
             ):
                 break
             slot = (slot + 1) & mask
