@@ -14,6 +14,12 @@ option(DEEPPROF_WERROR "Treat warnings as errors" OFF)
 set(RUNTIME_OPTIONS -O2 -mgeneral-regs-only -fno-stack-protector -U_FORTIFY_SOURCE
     -fasynchronous-unwind-tables -fno-strict-aliasing
     -Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes)
+# `rep stos` takes as long to clear a small struct as a whole hook should.
+include(CheckCCompilerFlag)
+check_c_compiler_flag(-mstringop-strategy=unrolled_loop CAN_AVOID_REP)
+if(CAN_AVOID_REP)
+  list(APPEND RUNTIME_OPTIONS -mstringop-strategy=unrolled_loop)
+endif()
 set(FIRST_GLIBC 2.2.5)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
   list(APPEND RUNTIME_OPTIONS -mno-outline-atomics)
@@ -21,7 +27,7 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
 endif()
 
 file(GLOB SOURCES CONFIGURE_DEPENDS native/base/*.c native/patch/*.c native/unwind/*.c native/tree/*.c
-  native/hooks/*.c native/session/*.c ${ARCH}/*.c ${ARCH}/*.S)
+  native/hooks/*.c native/session/*.c native/arch/*.c ${ARCH}/*.c ${ARCH}/*.S)
 set_source_files_properties(native/base/bytes.c PROPERTIES COMPILE_OPTIONS -fno-lto)
 add_library(deepprof SHARED ${SOURCES})
 add_library(static_parts OBJECT ${SOURCES})
@@ -67,8 +73,6 @@ add_custom_command(OUTPUT libdeepprof.a COMMAND_EXPAND_LISTS
 add_custom_target(archive ALL DEPENDS libdeepprof.a)
 
 add_library(idle OBJECT native/linking/idle.S)
-add_executable(calibration native/calibration/${CMAKE_SYSTEM_PROCESSOR}.S)
-target_link_options(calibration PRIVATE -nostartfiles)
 
 if(SKBUILD)
   find_package(Python REQUIRED COMPONENTS Interpreter)
@@ -79,7 +83,7 @@ if(SKBUILD)
   install(FILES ${CMAKE_BINARY_DIR}/declarations.py DESTINATION deepprof/record)
 endif()
 
-install(TARGETS deepprof calibration DESTINATION deepprof/record)
+install(TARGETS deepprof DESTINATION deepprof/record)
 install(FILES ${CMAKE_BINARY_DIR}/libdeepprof.a DESTINATION deepprof/record)
 install(FILES $<TARGET_OBJECTS:idle> DESTINATION deepprof/record RENAME deepprof_idle.o)
 install(FILES native/include/deepprof.h DESTINATION deepprof/record/include)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 LAYERS = ["arch", "base", "patch", "unwind", "tree", "hooks", "session"]
 """Lowest first. Only arch.h counts as `arch`: its neighbours implement the layers' interfaces."""
-OUTSIDE = {"calibration", "include", "linking"}
+OUTSIDE = {"include", "linking"}
 
 
 def faults(native: Path) -> Iterator[str]:

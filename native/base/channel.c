@@ -188,24 +188,38 @@ void channel_link(uint64_t *newest, uint64_t *older, uint64_t at) {
     continue;
 }
 
-void *channel_take(size_t bytes, uint64_t *at) {
-  bytes = round_up(bytes, CACHE_LINE);
-  /* Acquire: pairs with the store below. */
-  struct dp_slab *slab = __atomic_load_n(&current_slab, __ATOMIC_ACQUIRE);
-  bool large = bytes > LARGEST_SLAB / 4;
-  void *memory = large ? NULL : carve(slab, bytes, at);
-  if (memory)
-    return memory;
+static void *take_from_current(size_t bytes, uint64_t *at) {
+  /* Acquire: pairs with the store in take_from_new. */
+  return carve(__atomic_load_n(&current_slab, __ATOMIC_ACQUIRE), bytes, at);
+}
 
-  size_t needed = round_up(sizeof *slab + bytes, DP_PAGE);
-  size_t grown = slab->bytes * 2 < LARGEST_SLAB ? slab->bytes * 2 : LARGEST_SLAB;
-  slab = new_slab(large || needed > grown ? needed : grown);
+static void *take_from_new(size_t bytes, uint64_t *at, bool large) {
+  size_t needed = round_up(sizeof *current_slab + bytes, DP_PAGE);
+  size_t grown = current_slab->bytes * 2 < LARGEST_SLAB ? current_slab->bytes * 2 : LARGEST_SLAB;
+  struct dp_slab *slab = new_slab(large || needed > grown ? needed : grown);
   if (!slab)
     return NULL;
   channel_link(&channel_process->newest_slab, &slab->older, slab->at);
-  memory = carve(slab, bytes, at);
+  void *memory = carve(slab, bytes, at);
   if (!large)
     __atomic_store_n(&current_slab, slab, __ATOMIC_RELEASE);
+  return memory;
+}
+
+void *channel_take(size_t bytes, uint64_t *at) {
+  bytes = round_up(bytes, CACHE_LINE);
+  bool large = bytes > LARGEST_SLAB / 4;
+  void *memory = large ? NULL : take_from_current(bytes, at);
+  if (memory)
+    return memory;
+  /* Of the threads that find the slab full together, only one makes the next. */
+  static uint32_t lock;
+  uint64_t mask = signals_block();
+  slow_lock(&lock);
+  if (large || !(memory = take_from_current(bytes, at)))
+    memory = take_from_new(bytes, at, large);
+  slow_unlock(&lock);
+  signals_restore(mask);
   return memory;
 }
 
@@ -252,7 +266,7 @@ void channel_dispose_of_copies(struct dp_slab *copies, bool replace) {
   }
 }
 
-void *list_append(struct list *list, uint64_t *newest, size_t item_bytes) {
+NOT_INLINED void *list_append(struct list *list, uint64_t *newest, size_t item_bytes) {
   struct dp_chunk *chunk = list->chunk;
   if (!chunk || chunk->count == chunk->capacity) {
     size_t bytes = chunk ? 2 * item_bytes * chunk->capacity : DP_PAGE / 2;

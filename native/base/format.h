@@ -11,7 +11,7 @@
 
 #include <stdint.h>
 
-#define DP_LAYOUT_VERSION 1
+#define DP_LAYOUT_VERSION 2
 #define DP_PAGE 4096
 #define DP_MAX_MODULES 4096
 #define DP_MAX_PLT_SLEDS 64
@@ -31,14 +31,13 @@
 #define DP_PAGE_CELLS 64
 #define DP_FIXED 256
 
-/* A timed call adds at most this many ticks to its node's `typical_ticks`, so that a rare slow one
- * is not multiplied into the estimate for all the others. */
-#define DP_LONGEST_TYPICAL 16384
-/* `opened` of a call that is not being timed. */
-#define DP_OPEN_UNTIMED 1
-/* This bit of `function` marks a root's twin, which holds the invocations timed at the root alone.
- */
-#define DP_ALONE_BIT 63
+/* The fold remembers what this many events of a log amount to. */
+#define DP_BLOCK_EVENTS 16
+#define DP_PAGE_BLOCKS 128
+
+/* This bit of `function` marks the node of a root's untraced invocations, which are timed at the
+ * root alone. */
+#define DP_UNTRACED_BIT 63
 
 /* ---- Written by deepprof ---- */
 
@@ -114,10 +113,8 @@ struct dp_settings {
   uint64_t timeline_limit;   /* bytes of kept timelines; once more for keep_all */
   uint64_t record_below;     /* an invocation is recorded if a random number is at most this */
   uint64_t most_invocations; /* 0 for no limit */
-  uint32_t budget;       /* wall time for each unit of overhead, times DP_FIXED; 0 for no budget */
-  uint32_t timed_cost;   /* of a timed call: ticks times DP_FIXED */
-  uint32_t counted_cost; /* the same for one that is only counted */
-  uint32_t tiny_ticks;   /* calls that take less than this are sampled; 0 to time them all */
+  uint32_t budget;   /* wall time for each unit of overhead, times DP_FIXED; 0 for no budget */
+  uint32_t time_all; /* else only the functions that can afford the clock */
   uint32_t timeline_calls; /* calls in one timeline */
   uint32_t use_counter;    /* ticks are the cycle counter's, else CLOCK_MONOTONIC's */
   uint32_t depth;          /* calls below this depth are hidden */
@@ -146,7 +143,8 @@ enum dp_fault_kind {
   DP_FAULT_MODULE_LIMIT,
   DP_FAULT_NO_LOADER_HOOK,
   DP_FAULT_NO_WATCHER,
-  DP_FAULT_CALLS_DROPPED,
+  DP_FAULT_HOOK_SET_ASIDE,
+  DP_FAULT_EXCLUDED_UNSEEN,
   DP_FAULT_NO_UNWINDING,
   DP_FAULT_KINDS
 };
@@ -196,45 +194,37 @@ enum dp_node_kind {
   DP_NODE_PAST_PATHS
 };
 
-/* One path on one thread. A call that is only counted touches the first cache line alone. */
+/* One path on one thread. Its calls are `calls`, and those of the blocks that list it. */
 struct dp_node {
   uint64_t function; /* index of the module << 32 | offset of the entry sled */
   uint32_t parent;   /* an index; node 0 is the parent of the roots */
   uint32_t scope;    /* the `parent` of its callees: itself, or a label */
-  uint32_t frame_bytes;
   uint32_t extent;
-  uint64_t calls;
-  uint64_t opened; /* when the call in progress began, or 0 */
-  struct dp_node *next_touched;
-  struct dp_node *successor; /* the node that was entered next, last time: a guess for this time */
-  int32_t countdown;         /* calls to go untimed */
   uint32_t index;
+  uint64_t calls;
+  uint64_t opened; /* when the call in progress began, if it is timed; else 0 */
+  struct dp_node *next_touched;
+  struct dp_node *next_in_bucket;
+  uint32_t place; /* the low bits of an event's, for a call that was open as the log began */
+  uint32_t depth;
 
   uint64_t ticks;        /* of the timed calls */
-  uint64_t timed_calls;  /* counted only with adaptive timing */
-  uint64_t banded_calls; /* how much of `calls` and `ticks` finished invocations account for */
+  uint64_t timed_calls;  /* that have ended */
+  uint64_t inferred;     /* calls whose end was not seen */
+  uint64_t banded_calls; /* how much of the above finished invocations account for */
   uint64_t banded_ticks;
   struct dp_cells **cells; /* by band; shared by DP_PAGE_CELLS neighbours */
-  uint32_t typical_ticks;  /* of the timed calls since the last review */
-  uint32_t sample_mask;    /* the next countdown is a random number & this */
   struct root *root;
-  uint32_t depth;
+  uint32_t banded_timed_calls;
   uint16_t kind;
-  uint16_t timed; /* 0 if it never is */
-
-  uint64_t inferred;        /* calls whose end was not seen */
-  uint64_t estimated_calls; /* the untimed calls up to the last review */
-  uint64_t estimated_ticks; /* what they would have measured */
-  uint64_t reviewed_calls;  /* `timed_calls` at the last review */
-  uint64_t reviewed_mean;   /* ticks times DP_FIXED */
-  struct dp_node *next_in_bucket;
-  const struct dp_node *caller;
-  uint64_t credit; /* ticks that may be spent on timing all its calls, though they are tiny */
+  uint8_t timed; /* 0 if it never is */
+  uint8_t excluded;
 };
 
 struct dp_cell {
   uint64_t calls;
   uint64_t ticks;
+  uint64_t timed_calls;
 };
 
 /* What the invocations of one band spent in DP_PAGE_CELLS consecutive nodes. */
@@ -243,6 +233,51 @@ struct dp_cells {
   uint32_t first_node;
   uint64_t unused;
   struct dp_cell cells[DP_PAGE_CELLS];
+};
+
+/* The calls in a stretch of log that has come more than once. Unused places hold 0. */
+struct dp_block {
+  uint32_t nodes[DP_BLOCK_EVENTS];
+};
+
+/* How often DP_PAGE_BLOCKS consecutive blocks came in one band. A band's tree is its cells and
+ * these. Those of DP_BANDS came before the band was known, and are added to its cells. */
+struct dp_block_counts {
+  uint32_t band;
+  uint32_t first_block;
+  uint64_t counts[DP_PAGE_BLOCKS];
+};
+
+/* A log is an array of events, and then a second of the same size, where each timed event has its
+ * ticks as `head`. In the first, the `head` of an event is written last, and is 0 until then:
+ *
+ *   bits 0-2  its kind        3-47  its place: the call's cfa, less 8
+ *   48-59     the module      60-   the flags below
+ *
+ *   kind        detail
+ *   EXIT        0, or if named the function's offset
+ *   ENTRY       the function's offset; above it, that of the last byte of the instruction that
+ * called TAIL        an `enum tail` or the jump's target; above bit 48, a digest of the registers
+ *   FAR_ENTRY   the function's offset; above it, how many of the next two kinds follow
+ *   STEP        the return address of a call on the way out to the caller, the entry's own first
+ *   REGISTERS   what the call site would call now; above bit 48, the digest */
+enum dp_event_kind {
+  DP_EVENT_EXIT,
+  DP_EVENT_ENTRY,
+  DP_EVENT_TAIL,
+  DP_EVENT_FAR_ENTRY,
+  DP_EVENT_STEP,
+  DP_EVENT_REGISTERS
+};
+#define DP_EVENT_KIND_MASK 7
+#define DP_EVENT_MODULE_SHIFT 48
+#define DP_EVENT_EXCLUDED_BIT 61
+#define DP_EVENT_NAMED_BIT 62
+#define DP_EVENT_TIMED_BIT 63
+
+struct dp_event {
+  uint64_t head;
+  uint64_t detail;
 };
 
 struct dp_band {
@@ -327,19 +362,27 @@ struct dp_recorder {
   uint64_t newest_cells;
   uint64_t newest_bands;
   uint64_t newest_timelines;
-  uint64_t paused;  /* ticks that the invocation in progress has spent on our own chores */
-  uint64_t threads; /* how many have used it */
+  uint64_t newest_blocks;
+  uint64_t newest_block_counts;
+  /* What is in the log has yet to be counted, unless a fold was cut short: then the calls in the
+   * tree, less `counted`, say how many of its entries have been. */
+  uint64_t log_at;
+  uint64_t log_events; /* its size */
+  uint64_t counted;    /* the calls before the log */
+  uint64_t top;        /* the node that was innermost as it began */
+  uint64_t top_tail;   /* and how that call had left, as in a TAIL event */
+  uint64_t careful;    /* events that took the careful path, for another reason than a full log */
+  uint64_t paused;     /* ticks that the invocation in progress has spent on our own chores */
+  uint64_t threads;    /* how many have used it */
   uint64_t
       interrupted;    /* invocations that were suspended on a fiber, and so are in no band's tree */
   uint64_t not_kept;  /* timelines that there was no room for */
   uint64_t guessed;   /* calls whose parent was in doubt */
-  uint64_t queued;    /* calls of a signal handler that wait for the hook that it interrupted */
   uint64_t cut_short; /* invocations timed only to their last event */
   uint64_t tid;
   uint64_t began;      /* when the invocation in progress did, or 0 */
   uint64_t spans_at;   /* a dp_spans; a larger one takes over its unread spans */
   uint64_t spans_read; /* written by deepprof */
-  uint64_t hook_ticks; /* what the calibration makes of the finished invocations' hooks */
   uint64_t spans_lost; /* long invocations that there was no room for */
 };
 
@@ -378,7 +421,9 @@ struct dp_header {
   uint64_t wants_spans; /* deepprof is reading context switches */
   uint64_t closing;     /* deepprof wants no more invocations to begin */
   uint64_t points_at;   /* a dp_points, from before the first plan or change that needs it */
-  uint64_t unused[2];
+  uint64_t clock_pair;  /* what the runtime found two readings of the clock to take: ticks times
+                           DP_FIXED */
+  uint64_t unused;
 
   uint64_t arena_bytes;
   uint64_t arena_used;

@@ -18,9 +18,13 @@ void *mappings_note(void *start, size_t bytes) {
   return start;
 }
 
-void mappings_release_all(void) {
+void mappings_release_all(bool keep_addresses) {
   for (uint32_t i = 0; i < mapping_count && i < MOST_MAPPINGS; i++) {
-    SYSTEM(SYS_munmap, mappings[i].start, mappings[i].bytes);
+    if (keep_addresses)
+      SYSTEM(SYS_mmap, mappings[i].start, mappings[i].bytes, PROT_READ | PROT_WRITE,
+             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1);
+    else
+      SYSTEM(SYS_munmap, mappings[i].start, mappings[i].bytes);
     mappings[i] = (struct mapping){0};
   }
   mapping_count = 0;

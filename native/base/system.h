@@ -20,7 +20,7 @@
 #endif
 
 #define NS_PER_SECOND 1000000000L
-#define STACK_NEEDED 1536
+#define STACK_NEEDED 3328
 #define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
 #define CACHE_LINE 64
 #define NS_PER_MS 1000000L
@@ -39,10 +39,14 @@ static inline void *map_private(size_t bytes) {
   return at < 0 ? NULL : (void *)at;
 }
 
+/* Before anything that may block signals: a program that recovers from stack overflows has to get
+ * the fault while it can handle it. */
+static inline void touch_stack(void) {
+  (void)*((volatile char *)__builtin_frame_address(0) - STACK_NEEDED);
+}
+
 /* Returns the mask to give to signals_restore. */
 static inline uint64_t signals_block(void) {
-  /* A program that recovers from stack overflows has to get the fault while it can handle it. */
-  (void)*((volatile char *)__builtin_frame_address(0) - STACK_NEEDED);
   uint64_t all = UINT64_MAX, before = 0;
   SYSTEM(SYS_rt_sigprocmask, SIG_SETMASK, &all, &before, sizeof all);
   return before;
@@ -113,7 +117,13 @@ static inline void futex_wake(uint32_t *word) { SYSTEM(SYS_futex, word, FUTEX_WA
 
 /* For work that is in no function's time. deepprof samples the rest to learn what the hooks cost.
  */
-#define OFF_THE_CLOCK __attribute__((section("deepprof_off_the_clock"), noinline, flatten))
+#define OFF_THE_CLOCK __attribute__((section("deepprof_off_the_clock"), noinline))
+
+#define LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#define INLINED static inline __attribute__((always_inline))
+#define FLATTENED __attribute__((flatten, noinline)) /* with all that it calls, but the next */
+#define NOT_INLINED __attribute__((noinline))
 
 /* Orders this thread's accesses as its own signal handlers see them. */
 #define SIGNAL_FENCE() __atomic_signal_fence(__ATOMIC_SEQ_CST)

@@ -1,4 +1,10 @@
-/* The slow path: everything that a sled can mean. */
+/* What a sled can mean, and which of three ways it goes.
+ *
+ *   in the stubs   an ordinary entry, exit or tail call is appended to the log
+ *   logging.c      so is one that needs some unwinding or decoding first
+ *   careful.c      all else: the log is folded, and the shadow stack checked against the machine's
+ *
+ * roots.c begins and ends the usual invocation without the last. */
 #pragma once
 
 #include "tree/recorder.h"
@@ -6,15 +12,15 @@
 enum event_kind {
   EVENT_ENTRY,
   EVENT_ROOT_ENTRY,
+  EVENT_EXCLUDED_ENTRY,
   EVENT_EXIT,
   EVENT_TAIL,
   EVENT_TAIL_SLEDDED,
-  EVENT_TAIL_LIBRARY,
   EVENT_NOTICE,
   EVENT_CATCH,
   EVENT_LONGJMP,
   EVENT_FATAL,
-  EVENT_CATCH_UP, /* a signal handler has left events behind */
+  EVENT_LOG_FULL, /* a hook has logged its event past the limit */
   EVENT_END,      /* of the thread or the process */
   EVENT_POINT,
   EVENT_CUSTOM,
@@ -25,33 +31,30 @@ enum event_kind {
 
 struct event {
   enum event_kind kind;
-  uint32_t saved_registers;
+  bool named; /* see named.h; `entry` and `argument` are set at an exit too */
   struct cursor cursor;
   uintptr_t entry;   /* an entry's return address in its sled */
-  uint64_t argument; /* an entry's function, or what a tail call puts in its frame */
-  const struct registers *registers; /* NULL once deferred */
-  uint64_t ticks;                    /* of a deferred event */
-  bool named;                        /* see named.h; `entry` is set at an exit too */
+  uint64_t argument; /* an entry's function, what a tail call puts in its frame, or the full log's
+                        slot */
+  const struct registers *registers; /* NULL if it is named */
 };
+
+static inline enum event_kind event_of_entry(unsigned role) {
+  return role & DP_ROLE_ROOT       ? EVENT_ROOT_ENTRY
+         : role & DP_ROLE_EXCLUDED ? EVENT_EXCLUDED_ENTRY
+                                   : EVENT_ENTRY;
+}
+
+static inline bool event_is_entry(const struct event *event) {
+  return event->kind <= EVENT_EXCLUDED_ENTRY;
+}
 
 /* Called by hooks.S. */
 void hook_fired(const struct registers *registers, enum event_kind kind, uintptr_t in_sled,
-                uint64_t function);
+                uint64_t argument);
 
 /* For the kinds up to EVENT_END. */
 void event_fired(const struct registers *registers, enum event_kind kind, uintptr_t in_sled,
-                 uint64_t function);
+                 uint64_t argument);
 
-/* The thread's recorder, for an event of this kind; NULL if it is not to be recorded. */
-struct recorder *event_recorder(enum event_kind kind);
-
-void event_dispatch(struct recorder *recorder, const struct event *event);
-
-/* Pushes the frame for an entry. */
-void event_open(struct recorder *recorder, const struct event *event, struct stack stack);
-
-/* Notes in the top frame where its tail call goes. */
-static inline void event_note_tail(const struct recorder *recorder, const struct event *event) {
-  recorder->top->tail = event->argument;
-  recorder->top->saved_registers = event->saved_registers;
-}
+void event_dispatch(const struct event *event);

@@ -3,17 +3,22 @@
 #include <pthread.h>
 
 #include "base/system.h"
-#include "hooks/deferred.h"
+#include "hooks/careful.h"
 #include "hooks/points.h"
+#include "hooks/reconcile.h"
 #include "patch/modules.h"
 #include "patch/probes.h"
 #include "patch/watcher.h"
+#include "tree/invocation.h"
+
+#define MOST_CALLS_REOPENED 1024
 
 /* 0 in a forked child until it has a record of its own. The kernel wipes it, so this holds also
  * after a fork that runs no pthread_atfork handlers. */
 static uintptr_t *same_process;
+static THREAD_LOCAL bool folded_for_fork;
 
-static void become_child(void) {
+NOT_INLINED static void become_child(void) {
   uint64_t mask = signals_block();
   /* Relaxed: it elects one thread, and the others find the runtime consistent either way. */
   if (!__atomic_exchange_n(same_process, 1, __ATOMIC_RELAXED)) {
@@ -39,36 +44,84 @@ bool process_is_recorded(void) {
   return !monitor_retired();
 }
 
-/* If a signal handler forks in the middle of a hook, both processes go on with that hook. */
+/* A fork that runs no handlers leaves the calls that were only in the log. The outermost of them
+ * that is still on the machine's stack is opened; false if there is none. */
+static bool reopen_missing_call(struct recorder *recorder, struct cursor cursor) {
+  struct frame call = {0};
+  struct walk walk = walk_from(&recorder->own_stack, cursor);
+  while (walk_step(&walk) && walk.at.cfa < recorder->top->cfa && !walk.signal_frames) {
+    const struct module *module = module_at(walk.inner_pc - 1);
+    const struct dp_sled *entry = module_entry_before(module, walk.inner_pc - 1);
+    if (entry && !(entry->role & DP_ROLE_POINT_ONLY) &&
+        walk.inner_pc - module->base - entry->offset <= entry->extent)
+      call = (struct frame){.cfa = walk.at.cfa,
+                            .entry = module->base + entry->offset + SLED_RETURN_OFFSET,
+                            .returns_to = walk.at.pc};
+  }
+  return call.cfa && walk.at.cfa == recorder->top->cfa && frames_reopen(recorder, &call);
+}
+
+NOT_INLINED bool forks_continue_in_child(struct recorder *recorder) {
+  uint64_t depth = frames_depth(recorder);
+  bool joined = recorder->member.inside,
+       adopted = process_is_recorded() && recorder_adopt(recorder);
+  recorder->top = recorder->frames;
+  recorder->run = recorder->now = recorder->paused = recorder->spans.last_pause.ticks = 0;
+  if (adopted && depth && (!joined || monitor_join(&recorder->member))) {
+    invocation_begin(recorder, false);
+    recorder->inherited = true;
+    for (uint64_t i = 1; i <= depth; i++) {
+      struct frame call = recorder->frames[i];
+      if (!frames_reopen(recorder, &call))
+        break;
+    }
+  }
+  for (uint64_t i = frames_depth(recorder) + 1; i <= depth; i++)
+    recorder->frames[i].stack.id = 0;
+  if (!frames_empty(recorder) && !folded_for_fork) {
+    struct cursor cursor = ARCH_OWN_CURSOR();
+    reconcile(recorder, cursor, AT_ANY_EVENT);
+    for (int i = 0; i < MOST_CALLS_REOPENED && reopen_missing_call(recorder, cursor); i++)
+      continue;
+  }
+  folded_for_fork = false;
+  return adopted;
+}
+
+/* If a signal handler forks in the middle of a hook, both processes go on with that hook.
+ * The child does so on a copy. */
 static THREAD_LOCAL struct dp_slab *copies_for_child;
-static THREAD_LOCAL uintptr_t gate_at_fork;
+
+static const struct recorder *next_sibling(const struct recorder *recorder) {
+  return recorder->sibling == own_recorder ? NULL : recorder->sibling;
+}
 
 static void in_forking_parent(void) {
+  folded_for_fork = false;
   channel_dispose_of_copies(copies_for_child, false);
   copies_for_child = NULL;
 }
 
 /* Relaxed: deepprof only compares the two counts, to wait for a child that is on its way. */
 static void before_fork(void) {
-  gate_at_fork = own_recorder ? *own_recorder->gate : GATE_OPEN;
-  if (gate_at_fork > GATE_OPEN)
-    copies_for_child = channel_copy_slabs();
+  uint64_t mask = signals_block();
+  careful_end(careful_begin(recording)); /* the child goes on from the shadow stack */
+  folded_for_fork = true;
+  bool paused = false;
+  for (const struct recorder *recorder = own_recorder; recorder; recorder = next_sibling(recorder))
+    paused |= recorder->gate != GATE_OPEN || log_has_paused_hook(recorder);
+  copies_for_child = paused ? channel_copy_slabs() : NULL;
+  signals_restore(mask);
   __atomic_fetch_add(&channel_header->forks_begun, 1, __ATOMIC_RELAXED);
 }
 
 static void in_forked_child(void) {
   *same_process = 0; /* for kernels without MADV_WIPEONFORK */
   probes_after_fork();
-  struct recorder *recorder = own_recorder;
-  if (recorder && gate_at_fork > GATE_OPEN) {
-    channel_dispose_of_copies(copies_for_child, true);
-    copies_for_child = NULL;
-    deferred_discard(recorder); /* the parent plays those back */
-    recorder->forked_in_hook = true;
-    *recorder->gate = gate_at_fork;
-  } else if (recorder) {
-    *recorder->gate = GATE_FORKED;
-  }
+  channel_dispose_of_copies(copies_for_child, true);
+  copies_for_child = NULL;
+  for (const struct recorder *recorder = own_recorder; recorder; recorder = next_sibling(recorder))
+    *recorder->log = (struct log){0};
   /* A child that is not followed is left as it is until it meets a hook: most only exec. */
   if (settings.follow_children)
     become_child();

@@ -3,7 +3,13 @@
 
 #include <stdbool.h>
 
+struct recorder;
+
 bool forks_start(void);
+
+/* Opens the frames inherited over a fork again, in the child's own tree. False if the child is not
+ * recorded. */
+bool forks_continue_in_child(struct recorder *recorder);
 
 /* Whether this process is still being recorded. It first catches up with any fork. */
 bool process_is_recorded(void);

@@ -1,15 +1,16 @@
 /* What runs when the dynamic loader maps or unmaps a module. */
 #include "base/system.h"
+#include "hooks/careful.h"
 #include "hooks/forks.h"
 #include "patch/modules.h"
-#include "tree/recorder.h"
 
 /* Called from hooks.S. */
 void loader_event(void) {
-  uint64_t began = clock_ticks(), mask = signals_block();
+  touch_stack();
+  uint64_t mask = signals_block();
   process_is_recorded();
+  struct recorder *recorder = careful_begin(recording);
   modules_changed();
-  if (recording && *recording->gate == GATE_OPEN)
-    recorder_discount(recording, began);
+  careful_end(recorder);
   signals_restore(mask);
 }

@@ -1,5 +1,6 @@
 #include "hooks/named.h"
 
+#include "hooks/roots.h"
 #include "patch/memo.h"
 #include "tree/frames.h"
 #include "unwind/unwind.h"
@@ -10,7 +11,7 @@
 /* The roots, by their hashes: a bystander may not look at the plans, which can go at any time. */
 static uintptr_t roots[1 << ROOT_BITS];
 
-static uintptr_t *place_of(uintptr_t function) {
+static uintptr_t *slot_of(uintptr_t function) {
   return &roots[function * HASH_FACTOR >> (64 - ROOT_BITS)];
 }
 
@@ -19,7 +20,7 @@ static bool is_off(const struct module *module, const struct dp_sled *sled) {
 }
 
 static void note_root(const struct module *module, const struct dp_sled *sled) {
-  uintptr_t function = module->base + sled->offset, *place = place_of(function);
+  uintptr_t function = module->base + sled->offset, *place = slot_of(function);
   if (sled->role & DP_ROLE_ROOT) /* Relaxed: the patcher synchronises the cores. */
     __atomic_store_n(place, *place && *place != function ? SEVERAL : function, __ATOMIC_RELAXED);
 }
@@ -48,9 +49,9 @@ void named_forget(void) {
 
 void named_fired(const struct registers *registers, bool at_exit) {
   uintptr_t function = arch_argument(registers, 0);
-  uintptr_t listed = at_exit ? 0 : __atomic_load_n(place_of(function), __ATOMIC_RELAXED);
+  uintptr_t listed = at_exit ? 0 : __atomic_load_n(slot_of(function), __ATOMIC_RELAXED);
   bool may_be_root = listed == function || listed == SEVERAL;
-  struct recorder *recorder = event_recorder(may_be_root ? EVENT_ROOT_ENTRY : EVENT_ENTRY);
+  struct recorder *recorder = recording || !may_be_root ? recording : roots_recorder();
   const struct module *module = recorder ? module_at(function) : NULL;
   const struct dp_sled *sled = module_entry_before(module, function);
   if (!module || !sled || sled->form != DP_FORM_NAMED || module->base + sled->offset != function)
@@ -67,30 +68,13 @@ void named_fired(const struct registers *registers, bool at_exit) {
   if (!root && arch_stub_stack(walk.at.cfa) < lowest_watched)
     return;
   struct event event = {
-      .kind = at_exit ? EVENT_EXIT
-              : root  ? EVENT_ROOT_ENTRY
-                      : EVENT_ENTRY,
+      .kind = at_exit ? EVENT_EXIT : event_of_entry(sled->role),
       .cursor = walk.at,
       .entry = function + SLED_RETURN_OFFSET,
       .argument = module_function(module, function),
       .named = true,
   };
-  event_dispatch(recorder, &event);
-}
-
-void named_close(struct recorder *recorder, const struct event *exit, uint64_t keep,
-                 uint64_t when) {
-  const struct frame *frames = recorder->frames;
-  uint64_t own = frames_depth(recorder);
-  while (own > keep && frames[own].cfa == exit->cursor.cfa && frames[own].entry != exit->entry)
-    own--;
-  if (own <= keep || frames[own].cfa != exit->cursor.cfa)
-    return;
-  frames_close(recorder, own, ENDED_INFERRED, when);
-  /* Functions with sleds may have come to it by tail calls. */
-  while (own - 1 > keep && frames[own - 1].cfa == exit->cursor.cfa && frames[own - 1].tail)
-    own--;
-  frames_close(recorder, own - 1, ENDED_SEEN, when);
+  event_dispatch(&event);
 }
 
 static bool is_inlined(const struct recorder *recorder, uintptr_t host_entry) {

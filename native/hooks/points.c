@@ -1,11 +1,10 @@
 #include "hooks/points.h"
 
 #include "base/system.h"
-#include "hooks/events.h"
+#include "hooks/careful.h"
 #include "hooks/forks.h"
 #include "hooks/hits.h"
 #include "patch/modules.h"
-#include "tree/notes.h"
 #include "tree/tags.h"
 
 /* A sleep looks this often whether its point, and deepprof, are still there. */
@@ -55,8 +54,7 @@ static uint16_t following(uint16_t place) {
   return next > place ? next : 0;
 }
 
-static bool is_under(uint16_t scope) {
-  const struct recorder *recorder = recording;
+static bool is_under(const struct recorder *recorder, uint16_t scope) {
   if (!recorder)
     return false;
   for (const struct frame *frame = recorder->frames + 1; frame <= recorder->top; frame++) {
@@ -73,19 +71,21 @@ static bool has_both_ends(const struct dp_point *point) {
   return point->handler == DP_HANDLER_PROFILE || point->handler == DP_HANDLER_DESCENDANTS;
 }
 
-static bool applies(const struct dp_point *point, bool at_exit) {
+static bool applies(const struct recorder *recorder, const struct dp_point *point, bool at_exit) {
   return point->live && point->handler != DP_HANDLER_SCOPE &&
          (has_both_ends(point) || point->at_exit == at_exit) &&
          (!point->has_query || tags_equal(point->query, tags_current())) &&
-         (!point->scope || is_under(point->scope));
+         (!point->scope || is_under(recorder, point->scope));
 }
 
 static bool wants_descendants(const struct dp_sled *entry) {
+  struct recorder *recorder = careful_begin(recording);
+  bool wanted = false;
   for (uint16_t place = channel_points ? entry->ordinal : 0; place; place = following(place))
-    if (channel_points->points[place].handler == DP_HANDLER_DESCENDANTS &&
-        applies(&channel_points->points[place], false))
-      return true;
-  return false;
+    wanted |= channel_points->points[place].handler == DP_HANDLER_DESCENDANTS &&
+              applies(recorder, &channel_points->points[place], false);
+  careful_end(recorder);
+  return wanted;
 }
 
 /* False if the recording has ended meanwhile, in which case the thread has left. */
@@ -112,16 +112,15 @@ static void run_handlers(struct firing *firing) {
     return;
   for (uint16_t place = channel_points ? firing->sled.ordinal : 0; place;
        place = following(place)) {
-    if (!applies(&channel_points->points[place], at_exit)) {
-      if (has_both_ends(&channel_points->points[place]))
-        hits_skip(place);
-      continue;
-    }
-    uint64_t began = clock_ticks();
-    hits_add(channel_points, place, at_exit, firing->entry_sled, firing->cursor);
-    if (recording && *recording->gate == GATE_OPEN)
-      recorder_discount(recording, began);
-    if (channel_points->points[place].handler == DP_HANDLER_SLEEP && !sleep_for(firing, place))
+    const struct dp_point *point = &channel_points->points[place];
+    struct recorder *recorder = careful_begin(recording);
+    bool fires = applies(recorder, point, at_exit);
+    if (fires)
+      hits_add(channel_points, place, at_exit, firing->entry_sled, firing->cursor);
+    else if (has_both_ends(point))
+      hits_skip(place);
+    careful_end(recorder);
+    if (fires && point->handler == DP_HANDLER_SLEEP && !sleep_for(firing, place))
       return;
   }
   leave(firing);
@@ -138,8 +137,7 @@ static void record(const struct firing *firing, const struct registers *register
   enum event_kind event = kind == DP_SLED_EXIT           ? EVENT_EXIT
                           : kind == DP_SLED_TAIL_SLEDDED ? EVENT_TAIL_SLEDDED
                           : kind != DP_SLED_ENTRY        ? EVENT_TAIL
-                          : root                         ? EVENT_ROOT_ENTRY
-                                                         : EVENT_ENTRY;
+                                                         : event_of_entry(firing->sled.role);
   event_fired(registers, event, in_sled, firing->function);
 }
 
@@ -167,7 +165,7 @@ void points_fired(const struct registers *registers, uintptr_t in_sled) {
   if (at_entry)
     record(&firing, registers, in_sled);
   if (firing.sled.role & DP_ROLE_ARGUMENT)
-    notes_add(DP_NOTE_ARGUMENT, arch_argument(registers, 0), 0, 0);
+    careful_note(DP_NOTE_ARGUMENT, arch_argument(registers, 0), 0, 0);
   if (firing.sled.role & DP_ROLE_POINT)
     run_handlers(&firing);
   if (!at_entry)

@@ -1,9 +1,9 @@
 #include "hooks/reconcile.h"
 
-#include "hooks/tails.h"
 #include "patch/sleds.h"
 #include "tree/fibers.h"
 #include "tree/frames.h"
+#include "tree/tails.h"
 #include "tree/tree.h"
 #include "unwind/unwind.h"
 
@@ -14,20 +14,16 @@
 static const struct stack SAME_RUN = {0};
 static const struct stack IN_HANDLER = {1, STACK_SIGNAL};
 
-static bool runs_in(const struct frame *frame, uintptr_t pc) {
-  return pc - frame->entry < frame->node->extent;
-}
-
 /* Whether the call that the walk has reached is this frame's. One call site can reach different
  * functions, so the code that is running there has to be the frame's too. */
 static bool is_same_call(struct recorder *recorder, const struct frame *frame,
                          const struct walk *walk) {
   if (frame->cfa != walk->at.cfa || frame->returns_to != walk->at.pc)
     return false;
-  /* A signal may have struck in a hook, which stands in for the function. */
-  if (walk->inner_interrupted && sleds_in_hook(walk->inner_pc))
+  if (!walk->inner_pc || !frame->node->extent || frame_runs_at(frame, walk->inner_pc))
     return true;
-  return !walk->inner_pc || !frame->node->extent || runs_in(frame, walk->inner_pc) ||
+  /* A hook stands in for the function whose sled has fired. */
+  return sleds_in_hook(walk->inner_pc) ||
          tails_led_to(recorder, frame, walk->inner_pc - !walk->inner_interrupted);
 }
 
@@ -77,14 +73,6 @@ void reconcile_drop(struct recorder *recorder, uint64_t keep, enum occasion occa
   recorder->shared->cut_short += !keep && occasion != AT_LANDING;
   park_runs_above(recorder, keep + 1, when);
   frames_close(recorder, keep, ENDED_INFERRED, when);
-}
-
-/* The top frame has called the function at `cursor` itself: let the fast path know that next time.
- */
-static void measure_frame(const struct recorder *recorder, struct cursor cursor) {
-  uintptr_t bytes = recorder->top->cfa - cursor.cfa;
-  if (bytes && bytes <= UINT32_MAX && runs_in(recorder->top, cursor.pc))
-    recorder->top->node->frame_bytes = (uint32_t)bytes;
 }
 
 static uint64_t find_run(const struct recorder *recorder, struct stack stack) {
@@ -138,7 +126,6 @@ static bool change_stacks(struct recorder *recorder, struct walk *walk, struct s
 }
 
 struct stack reconcile(struct recorder *recorder, struct cursor cursor, enum occasion occasion) {
-  frames_check_run(recorder);
   for (int changes = 0;; changes++) {
     struct walk walk = walk_from(&recorder->own_stack, cursor);
     uint64_t found = 0;
@@ -153,8 +140,8 @@ struct stack reconcile(struct recorder *recorder, struct cursor cursor, enum occ
         walk_learn_own_stack(&recorder->own_stack, &walk);
       if (walk.signal_frames)
         return IN_HANDLER;
-      if (walk.inner_pc)
-        measure_frame(recorder, (struct cursor){.cfa = walk.inner_cfa, .pc = walk.inner_pc});
+      if (recorder->top->cfa == recorder->frames[recorder->run].cfa && walk.inner_pc)
+        recorder->heir = walk.inner_pc - 1;
       return SAME_RUN;
     }
 
@@ -164,20 +151,24 @@ struct stack reconcile(struct recorder *recorder, struct cursor cursor, enum occ
       continue;
     if (walk.signal_frames && !frames_empty(recorder))
       return IN_HANDLER;
-    if (stack.kind != STACK_BLIND || recorder->top->cfa - cursor.cfa >= LARGEST_STACK)
-      return stack;
-    measure_frame(recorder, cursor);
-    return SAME_RUN;
+    return stack.kind == STACK_BLIND && recorder->top->cfa - cursor.cfa < LARGEST_STACK ? SAME_RUN
+                                                                                        : stack;
   }
 }
 
-struct stack reconcile_root_stack(struct recorder *recorder, struct cursor cursor) {
-  size_t slot = ((cursor.cfa ^ cursor.pc) * HASH_FACTOR >> 40) % STACK_CACHE;
-  struct cursor *cached = &recorder->stack_cache[slot].root;
-  if (cached->cfa != cursor.cfa || cached->pc != cursor.pc) {
-    struct walk walk = walk_from(&recorder->own_stack, cursor);
-    recorder->stack_cache[slot].stack = walk_finish(&recorder->own_stack, &walk);
-    *cached = cursor;
-  }
-  return recorder->stack_cache[slot].stack;
+NOT_INLINED static void learn_root_stack(struct recorder *recorder, struct root_stack *known,
+                                         struct cursor cursor) {
+  struct walk walk = walk_from(&recorder->own_stack, cursor);
+  *known = (struct root_stack){cursor, walk_finish(&recorder->own_stack, &walk), 0};
+  /* A handler's own stack may lie in one of the thread's frames. */
+  if (known->stack.kind == STACK_OWN && !walk.signal_frames)
+    known->floor = recorder->own_stack.low;
+}
+
+struct root_stack *reconcile_root_stack(struct recorder *recorder, struct cursor cursor) {
+  struct root_stack *known =
+      &recorder->stack_cache[((cursor.cfa ^ cursor.pc) * HASH_FACTOR >> 40) % STACK_CACHE];
+  if (known->root.cfa != cursor.cfa || known->root.pc != cursor.pc)
+    learn_root_stack(recorder, known, cursor);
+  return known;
 }

@@ -22,4 +22,4 @@ struct stack reconcile(struct recorder *recorder, struct cursor cursor, enum occ
 void reconcile_drop(struct recorder *recorder, uint64_t keep, enum occasion occasion);
 
 /* The stack that a root has just been entered on. */
-struct stack reconcile_root_stack(struct recorder *recorder, struct cursor cursor);
+struct root_stack *reconcile_root_stack(struct recorder *recorder, struct cursor cursor);

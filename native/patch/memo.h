@@ -5,7 +5,7 @@
 #include "patch/modules.h"
 
 #define HASH_FACTOR 0x9e3779b97f4a7c15
-#define MEMO_BITS 12
+#define MEMO_BITS 13
 #define MEMO_GENERATION_SHIFT 47 /* above any address */
 
 /* `check` is the key xor the value, so an entry torn by another writer matches nothing. That is why

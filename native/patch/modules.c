@@ -60,18 +60,8 @@ const struct module *modules_end(void) {
 }
 
 const struct dp_sled *module_sled_before(const struct module *module, uintptr_t address) {
-  if (!module || !module->plan || address < module->base)
-    return NULL;
-  const struct dp_sled *sleds = module_sleds(module);
-  uint32_t low = 0, high = module->plan->sled_count;
-  while (low < high) {
-    uint32_t middle = low + (high - low) / 2;
-    if (sleds[middle].offset <= address - module->base)
-      low = middle + 1;
-    else
-      high = middle;
-  }
-  return low ? &sleds[low - 1] : NULL;
+  return module && address >= module->base ? plan_sled_before(module->plan, address - module->base)
+                                           : NULL;
 }
 
 const struct dp_sled *module_entry_before(const struct module *module, uintptr_t address) {
@@ -87,7 +77,7 @@ bool module_has_entry_sled(uintptr_t function) {
   return entry && module->base + entry->offset == function && !(entry->role & DP_ROLE_POINT_ONLY);
 }
 
-bool sleds_switch(enum sleds wanted) {
+NOT_INLINED bool sleds_switch(enum sleds wanted) {
   bool switched = true;
   uint64_t began = clock_ticks();
   for (struct module *module = modules; module < modules + slots_used; module++)
@@ -125,6 +115,7 @@ static bool add_module(enum sleds wanted, void *argument) {
   if (slot) { /* from an earlier recording, whose stubs its sleds can still be on their way to */
     slot->index = loaded.index;
     slot->base = loaded.base;
+    slot->map = loaded.map;
     slot->asked = true;
     slot->probe_plan = loaded.probe_plan;
     slot->tag_words = loaded.tag_words;
@@ -222,6 +213,9 @@ static void add_newcomers(void) {
     module->probe_plan = settings.coverage ? plan : NULL;
     module->plan = settings.coverage ? NULL : plan;
     module->base = module->plan ? module->bias + module->plan->base : 0;
+    module->map = known ? known->map : module->map;
+    if (module->plan && !code_map_take(&module->map, module->index, module->base, module->code_end))
+      module->plan = NULL;
     if (module->index < DP_MAX_MODULES) {
       const struct dp_module *answer = &channel_header->modules[module->index];
       uintptr_t words = module->bias + answer->tag_words_address;
@@ -349,6 +343,8 @@ long modules_repatch(void) {
     result = module->end && module->may_vanish ? -EAGAIN : result;
   if (!result)
     monitor_exclusively(change_all, area);
+  /* Release: pairs with the caches' checks. They know which functions are roots. */
+  __atomic_fetch_add(&modules_generation, 1, __ATOMIC_RELEASE);
   slow_unlock(&loader_lock);
   return result ? result : monitor_retired() ? -EACCES : 0;
 }
@@ -366,11 +362,14 @@ void modules_forget_plans(void) {
   slow_lock(&loader_lock);
   for (struct module *module = modules; module < modules + slots_used; module++) {
     module->plan = NULL;
+    if (module->end)
+      code_map_keep(&module->map, module->index);
     probes_disown(module);
     module->asked = module->stubs_written = false;
     module->usable = SLEDS_ALL;
     module->prepared = SLEDS_NONE;
   }
+  code_maps_forget();
   /* Release: pairs with the caches' checks. They hold facts from the plans. */
   __atomic_fetch_add(&modules_generation, 1, __ATOMIC_RELEASE);
   slow_unlock(&loader_lock);

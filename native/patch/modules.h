@@ -6,6 +6,7 @@
 
 #include "base/format.h"
 #include "base/system.h"
+#include "patch/code_map.h"
 #include "patch/monitor.h"
 
 struct module {
@@ -23,6 +24,7 @@ struct module {
   const struct dp_plan *plan; /* NULL without sleds */
   uintptr_t base;             /* where the plan's offsets count from */
   uint8_t *stubs;
+  struct code_map map;
   uintptr_t shadow; /* for sleds that cannot call the stubs themselves */
   size_t shadow_bytes;
   const struct dp_probe_plan *probe_plan; /* for coverage, in place of `plan` */

@@ -11,10 +11,11 @@ enum lock { FREE, HELD, WANTED };
 static _Alignas(64) uint32_t state;
 static _Alignas(64) uint32_t lock_word;
 static struct member *members;
+static bool (*fence_all)(void);
 static bool watched; /* under the lock */
 
 /* Signals stay blocked while the lock is held: a handler that entered a root would wait forever. */
-static uint64_t lock(void) {
+NOT_INLINED static uint64_t lock(void) {
   uint64_t mask = signals_block();
   uint32_t seen = FREE;
   /* Acquire: pairs with the release in unlock. */
@@ -25,7 +26,7 @@ static uint64_t lock(void) {
   return mask;
 }
 
-static void unlock(uint64_t mask) {
+NOT_INLINED static void unlock(uint64_t mask) {
   if (__atomic_exchange_n(&lock_word, FREE, __ATOMIC_RELEASE) == WANTED)
     futex_wake(&lock_word);
   signals_restore(mask);
@@ -37,7 +38,17 @@ static uint32_t get_state(void) { return __atomic_load_n(&state, __ATOMIC_SEQ_CS
 
 static void set_state(uint32_t next) { __atomic_store_n(&state, next, __ATOMIC_SEQ_CST); }
 
-static void retire_locked(void) {
+/* Such a store waits for all earlier ones, at each end of each invocation. Where closing is rare,
+ * the closer has the kernel fence all the threads instead. */
+static void set_inside(struct member *member, uint32_t inside) {
+  if (fence_all)
+    __atomic_store_n(&member->inside, inside, __ATOMIC_RELEASE);
+  else
+    __atomic_store_n(&member->inside, inside, __ATOMIC_SEQ_CST);
+  SIGNAL_FENCE();
+}
+
+NOT_INLINED static void retire_locked(void) {
   if (get_state() == RETIRED)
     return;
   set_state(RETIRED);
@@ -56,7 +67,7 @@ void monitor_add(struct member *member) {
 bool monitor_join(struct member *member) {
   /* Relaxed: the watcher only wants to see it change. */
   __atomic_store_n(&member->visits, member->visits + 1, __ATOMIC_RELAXED);
-  __atomic_store_n(&member->inside, 1, __ATOMIC_SEQ_CST);
+  set_inside(member, 1);
   if (get_state() == ON)
     return true;
 
@@ -73,8 +84,8 @@ bool monitor_join(struct member *member) {
 }
 
 void monitor_leave(struct member *member) {
-  /* Sequentially consistent: of two that leave together, one must then find the set empty. */
-  __atomic_store_n(&member->inside, 0, __ATOMIC_SEQ_CST);
+  /* With --linger 0, one of two that leave together must then find the set empty. */
+  set_inside(member, 0);
 }
 
 bool monitor_empty(uint64_t *visits) {
@@ -88,7 +99,7 @@ bool monitor_empty(uint64_t *visits) {
   return true;
 }
 
-void monitor_switch_off(void) {
+NOT_INLINED void monitor_switch_off(void) {
   uint64_t visits = 0;
   if (!monitor_empty(&visits))
     return;
@@ -96,7 +107,7 @@ void monitor_switch_off(void) {
   uint32_t before = get_state();
   if (before == ON || before == UNWATCHED) {
     set_state(CLOSING);
-    if (!monitor_empty(&visits))
+    if ((fence_all && !fence_all()) || !monitor_empty(&visits))
       set_state(before);
     else if (sleds_switch(SLEDS_ROOTS))
       set_state(OFF);
@@ -106,7 +117,7 @@ void monitor_switch_off(void) {
   unlock(mask);
 }
 
-void monitor_retire(void) {
+NOT_INLINED void monitor_retire(void) {
   if (monitor_retired())
     return;
   uint64_t mask = lock();
@@ -114,8 +125,9 @@ void monitor_retire(void) {
   unlock(mask);
 }
 
-void monitor_restart(void) {
+void monitor_restart(bool (*fence)(void)) {
   uint64_t mask = lock();
+  fence_all = fence && fence() ? fence : NULL;
   members = NULL;
   watched = false;
   set_state(OFF);

@@ -32,8 +32,9 @@ void monitor_switch_off(void);
 void monitor_retire(void);
 bool monitor_retired(void);
 
-/* For a new recording, once the members of the last are gone. */
-void monitor_restart(void);
+/* For a new recording, once the members of the last are gone. `fence` may be NULL; else it makes
+ * every thread pass a memory barrier, and says if it could. */
+void monitor_restart(bool (*fence)(void));
 
 /* The watcher says that it is about to end. It may not while the sleds are on, unless it insists;
  * the next member to join then starts another. */

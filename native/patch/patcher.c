@@ -17,8 +17,8 @@ void patcher_start(void) {
 
 /* Makes every other core drop the instructions it has fetched. On a kernel without this, the
  * interrupts that mprotect sends to flush their TLBs do the same. */
-void patcher_synchronise_cores(void) {
-  SYSTEM(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED_SYNC_CORE);
+bool patcher_synchronise_cores(void) {
+  return SYSTEM(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED_SYNC_CORE) == 0;
 }
 
 void patcher_publish(uint8_t *code, size_t bytes) {
@@ -162,11 +162,11 @@ static void write_sleds(struct module *module, enum sleds wanted) {
 /* A bystander may be paused in the stubs of an earlier recording. Only their constants change. */
 static bool write_stubs(struct module *module) {
   uintptr_t page = (uintptr_t)module->stubs;
-  if (!patcher_protect(page, page + DP_PAGE, PROT_READ | PROT_WRITE | PROT_EXEC))
+  if (!patcher_protect(page, page + STUBS_BYTES, PROT_READ | PROT_WRITE | PROT_EXEC))
     return false;
   sleds_write_stubs(module, module->stubs);
-  patcher_publish(module->stubs, DP_PAGE);
-  module->stubs_written = patcher_protect(page, page + DP_PAGE, PROT_READ | PROT_EXEC);
+  patcher_publish(module->stubs, STUBS_BYTES);
+  module->stubs_written = patcher_protect(page, page + STUBS_BYTES, PROT_READ | PROT_EXEC);
   return module->stubs_written;
 }
 
@@ -185,7 +185,7 @@ OFF_THE_CLOCK bool patcher_switch(struct module *module, enum sleds wanted) {
     module->usable = SLEDS_NONE;
     return patcher_switch(module, SLEDS_NONE);
   }
-  if (!module->stubs && !(module->stubs = patcher_map_near(module, DP_PAGE, SLEDS_REACH))) {
+  if (!module->stubs && !(module->stubs = patcher_map_near(module, STUBS_BYTES, SLEDS_REACH))) {
     module->usable = SLEDS_NONE;
     return true;
   }
@@ -246,7 +246,7 @@ OFF_THE_CLOCK bool patcher_change(struct module *module, enum sleds wanted,
 void patcher_forget(struct module *module) {
   probes_forget(module);
   if (module->stubs)
-    SYSTEM(SYS_munmap, module->stubs, DP_PAGE);
+    SYSTEM(SYS_munmap, module->stubs, STUBS_BYTES);
   if (module->shadow)
     SYSTEM(SYS_munmap, module->shadow, module->shadow_bytes);
 }

@@ -23,5 +23,5 @@ bool patcher_change(struct module *module, enum sleds wanted, const struct dp_ch
 uint8_t *patcher_map_near(const struct module *module, size_t bytes, uintptr_t reach);
 bool patcher_protect(uintptr_t start, uintptr_t end, int protection);
 bool patcher_protect_code(const struct module *module, bool writable);
-void patcher_synchronise_cores(void);
+bool patcher_synchronise_cores(void);
 void patcher_publish(uint8_t *code, size_t bytes); /* before anything leads to it */

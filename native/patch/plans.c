@@ -121,6 +121,26 @@ const void *plan_for(const char *name, uintptr_t address, bool executable, bool 
   return mapped[*index];
 }
 
+const struct dp_sled *plan_sled_before(const struct dp_plan *plan, uint64_t offset) {
+  if (!plan)
+    return NULL;
+  const struct dp_sled *sleds = (const struct dp_sled *)(plan + 1);
+  uint32_t low = 0, high = plan->sled_count;
+  while (low < high) {
+    uint32_t middle = low + (high - low) / 2;
+    if (sleds[middle].offset <= offset)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  return low ? &sleds[low - 1] : NULL;
+}
+
+const struct dp_sled *plans_entry(uint32_t index, uint32_t offset) {
+  const struct dp_sled *sled = plan_sled_before(mapped[index], offset);
+  return sled && sled->kind == DP_SLED_ENTRY ? sled : NULL;
+}
+
 void plans_forget(void) {
   for (uint32_t i = 0; i < DP_MAX_MODULES; i++)
     if (mapped[i])

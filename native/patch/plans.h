@@ -11,5 +11,11 @@
 const void *plan_for(const char *name, uintptr_t address, bool executable, bool earlier,
                      uint32_t *index);
 
+/* The last sled at or before the offset, if there is one. */
+const struct dp_sled *plan_sled_before(const struct dp_plan *plan, uint64_t offset);
+
+/* A function's entry sled, also after its module has been unloaded. */
+const struct dp_sled *plans_entry(uint32_t index, uint32_t offset);
+
 /* At the end of a recording. */
 void plans_forget(void);

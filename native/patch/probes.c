@@ -23,6 +23,7 @@ static uint32_t *lock_word;
 static const struct dp_probe *being_written;
 
 static uint64_t lock(void) {
+  touch_stack();
   uint64_t mask = signals_block();
   /* Acquire: pairs with unlock. */
   while (__atomic_exchange_n(lock_word, 1, __ATOMIC_ACQUIRE))

@@ -4,7 +4,7 @@
 #include "arch.h"
 #include "patch/modules.h"
 
-/* Fills the page that the module's sleds call. */
+/* Fills the STUBS_BYTES that the module's sleds call. */
 void sleds_write_stubs(const struct module *module, uint8_t *page);
 
 /* Each step but `is_off` needs the code writable. */
@@ -29,10 +29,14 @@ static inline uint8_t *sled_address(const struct module *module, const struct dp
   return (uint8_t *)(module->base + sled->offset);
 }
 
+/* How to step out of the stub that holds `pc`; RULE_UNKNOWN if none does. */
+struct rule sleds_stub_rule(uintptr_t pc);
+
 /* Whether the address is in a hook, which stands in for the function whose sled has fired. */
 static inline bool sleds_in_hook(uintptr_t pc) {
   extern const char hooks_start[], hooks_end[];
-  return pc >= (uintptr_t)hooks_start && pc < (uintptr_t)hooks_end;
+  return (pc >= (uintptr_t)hooks_start && pc < (uintptr_t)hooks_end) ||
+         sleds_stub_rule(pc).kind != RULE_UNKNOWN;
 }
 
 /* For an empty function with padding after it. Aiming changes nothing that runs. */

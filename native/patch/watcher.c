@@ -83,7 +83,7 @@ static void watch(void) {
   __atomic_fetch_sub(&channel_header->watchers, 1, __ATOMIC_RELAXED);
 }
 
-bool watcher_start(void) {
+NOT_INLINED bool watcher_start(void) {
   if (SYSTEM(SYS_getpid) != channel_process->pid)
     return false; /* a vfork child, whose threads end at its exec */
   if (inherited && channel_is_emulated())

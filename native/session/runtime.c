@@ -3,12 +3,13 @@
 #include <sys/auxv.h>
 
 #include "base/system.h"
-#include "hooks/events.h"
+#include "hooks/careful.h"
 #include "hooks/forks.h"
 #include "patch/jumps.h"
 #include "patch/modules.h"
 #include "patch/patcher.h"
 #include "session/control.h"
+#include "tree/frames.h"
 #include "tree/tags.h"
 #include "unwind/unwind.h"
 
@@ -19,20 +20,25 @@ int __cxa_atexit(void (*function)(void *), void *argument, void *module);
 
 static bool started, has_recorded;
 
-static void end_invocation(void *unused) {
+static void end_invocations(void *unused) {
   (void)unused;
-  if (recording)
-    event_dispatch(recording, &(struct event){.kind = EVENT_END, .cursor = ARCH_OWN_CURSOR()});
+  uint64_t mask = signals_block();
+  struct recorder *first = own_recorder, *recorder = first;
+  for (; recorder; recorder = recorder->sibling == first ? NULL : recorder->sibling)
+    if (!frames_empty(recorder) || recorder->suspended)
+      careful_event(recorder, &(struct event){.kind = EVENT_END, .cursor = ARCH_OWN_CURSOR()});
+  signals_restore(mask);
 }
 
 static void end_thread(void *unused) {
   uint64_t mask = signals_block();
-  end_invocation(unused);
-  struct recorder *recorder = own_recorder;
-  /* One that still belongs to the parent process is in none of this process's lists. */
-  if (recorder && *recorder->gate != GATE_FORKED) {
-    monitor_leave(&recorder->member);
-    recorder_release(recorder);
+  end_invocations(unused);
+  struct recorder *first = own_recorder, *next = NULL;
+  for (struct recorder *recorder = first; recorder; recorder = next) {
+    next = recorder->sibling == first ? NULL : recorder->sibling;
+    /* One that still belongs to the parent process is in none of this process's lists. */
+    if (!log_is_inherited(recorder->log))
+      recorder_release(recorder);
   }
   signals_restore(mask);
 }
@@ -46,13 +52,14 @@ static bool start_once(void) {
   started = true;
   arch_start();
   /* Registered first and for no module, it runs after every other handler and destructor. */
-  __cxa_atexit(end_invocation, NULL, NULL);
+  __cxa_atexit(end_invocations, NULL, NULL);
   unwind_start();
   return true;
 }
 
 bool runtime_start(void) {
   clock_start();
+  timing_start();
   has_recorded = start_once();
   if (has_recorded)
     process_is_recorded(); /* in the child of a process that was recorded before */
@@ -61,7 +68,7 @@ bool runtime_start(void) {
   patcher_start();
   if (settings.coverage)
     jumps_start();
-  monitor_restart();
+  monitor_restart(settings.linger_ns && !settings.budget ? patcher_synchronise_cores : NULL);
   modules_start(tags_look_again);
   return true;
 }

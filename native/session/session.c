@@ -2,7 +2,8 @@
  * lock and announce nothing, so their memory is freed only after a grace period: once each thread
  * with a recorder has been seen asleep, or has run for far longer than a hook does, with its gate
  * open. There are two: one after which no invocation begins, so that the threads can be made to
- * forget their recorders, and one after which none still has its recorder in a register. */
+ * forget their recorders, and one after which none still has its recorder in a register. A hook
+ * that a signal has paused may go on at any later time: see log_abandon. */
 #include "session/session.h"
 
 #include "base/memory.h"
@@ -35,7 +36,7 @@ static bool grace_period(void) {
     while (thread_cpu_ns(recorder->tid)) {
       bool moved_on = thread_has_moved_on(recorder->tid, recorder->cpu_at_grace);
       /* Relaxed: the system calls before and after it order it. */
-      if (moved_on && __atomic_load_n(recorder->gate, __ATOMIC_RELAXED) <= GATE_OPEN)
+      if (moved_on && __atomic_load_n(&recorder->gate, __ATOMIC_RELAXED) == GATE_OPEN)
         break;
       if (!wait_a_little())
         return false;
@@ -60,6 +61,9 @@ long session_end(void) {
   recorders_disown();
   if (!grace_period())
     return -EAGAIN;
+  bool paused = false;
+  for (struct recorder *recorder = recorders_all(); recorder; recorder = recorder->next_of_all)
+    paused |= log_abandon(recorder);
   recorders_forget();
   modules_forget_plans();
   plans_forget();
@@ -68,7 +72,7 @@ long session_end(void) {
   sampling_forget();
   runtime_forget();
   channel_forget();
-  memory_release_all();
+  memory_release_all(paused);
   return 0;
 }
 

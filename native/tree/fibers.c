@@ -76,6 +76,7 @@ static struct parked *copy_top_run(struct recorder *recorder) {
 }
 
 void fibers_park_top(struct recorder *recorder, uint64_t when) {
+  recorder->switched = true;
   if (!recorder->parked)
     recorder->parked = memory_take(sizeof *recorder->parked);
   struct parked *fiber = recorder->parked ? copy_top_run(recorder) : NULL;
@@ -95,7 +96,6 @@ void fibers_park_top(struct recorder *recorder, uint64_t when) {
   }
   recycle(recorder, take(recorder, fiber->frame.stack.id));
   fiber->next = NULL;
-  SIGNAL_FENCE();
   *find(recorder, fiber->frame.stack.id) = fiber;
 }
 
@@ -111,6 +111,7 @@ bool fibers_revive(struct recorder *recorder, uintptr_t stack) {
   struct parked *fiber = take(recorder, stack);
   if (!fiber)
     return false;
+  recorder->switched = true;
   if (outside) {
     invocation_begin(recorder, false);
     recorder->resumed = true;

@@ -1,7 +1,8 @@
-/* The shadow stack: opening and closing calls. The fast paths in hooks.S do the same. */
+/* The shadow stack: opening and closing calls. It is up to date only while the log is empty. */
 #pragma once
 
-#include "tree/recorder.h"
+#include "tree/timeline.h"
+#include "tree/timing.h"
 
 enum ending {
   ENDED_SEEN,
@@ -10,18 +11,69 @@ enum ending {
 };
 
 bool frames_start(struct recorder *recorder);
+bool frames_grow(struct recorder *recorder);
 
 static inline bool frames_empty(const struct recorder *recorder) {
   return recorder->top == recorder->frames;
 }
 
-/* Opens `call`, whose node is yet to be found, under the top frame. A call that has been counted
- * before, in a parent process or before its fiber was set aside, is opened with a count of 0. */
+static inline uint64_t frames_depth(const struct recorder *recorder) {
+  return (uint64_t)(recorder->top - recorder->frames);
+}
+
+static inline bool frame_runs_at(const struct frame *frame, uintptr_t pc) {
+  return pc - frame->entry < frame->node->extent;
+}
+
+/* Before or after this frame is pushed, closed or given a tail. */
+static inline void frames_note_change(struct recorder *recorder, const struct frame *frame) {
+  uint64_t below = (uint64_t)(frame - recorder->frames) - 1;
+  recorder->unchanged = below < recorder->unchanged ? below : recorder->unchanged;
+}
+
+/* Adds an untimed call under the top frame, in its run. NULL if memory has run out. */
+static inline struct frame *frames_add(struct recorder *recorder, uint64_t function, uintptr_t cfa,
+                                       uintptr_t entry, uintptr_t returns_to) {
+  struct frame *top = recorder->top;
+  struct dp_node *node = tree_callee(recorder, top->node, function);
+  if (UNLIKELY(!node || (top == recorder->last_frame && !frames_grow(recorder))))
+    return NULL;
+  /* Under a label an endless chain of tail calls takes one frame, as it does in the program. */
+  top = recorder->top;
+  recorder->top = top += top->cfa != cfa || !tree_is_flat(top->node);
+  top->cfa = cfa;
+  top->node = node;
+  top->entry = entry;
+  top->returns_to = returns_to;
+  top->tail = TAIL_NONE;
+  top->timed = false;
+  frames_note_change(recorder, top);
+  return top;
+}
+
+/* Opens and times `call`, whose node is yet to be found. A call that has been counted before, in a
+ * parent process or before its fiber was set aside, is opened with a count of 0. */
 bool frames_push(struct recorder *recorder, const struct frame *call, uint64_t function,
                  uint64_t count);
 
 /* The same for a frame that was open before. */
 bool frames_reopen(struct recorder *recorder, const struct frame *call);
+
+/* Ends the node's timed call. */
+static inline struct dp_call frames_time(struct recorder *recorder, struct dp_node *node,
+                                         uint64_t when) {
+  struct dp_call call = {node->opened, when > node->opened ? when - node->opened : 0, node->index};
+  node->opened = 0;
+  node->ticks += call.ticks;
+  node->timed_calls++;
+  tree_touch(recorder, node);
+  timeline_add(recorder, &call);
+  timing_charge(node->function, call.ticks);
+  return call;
+}
+
+/* Notes that the frame's end was not seen. */
+void frames_infer_end(struct recorder *recorder, const struct frame *frame);
 
 /* Closes frames until `keep` are left, not counting frame 0. Closing the root ends the invocation.
  */
@@ -29,10 +81,6 @@ void frames_close(struct recorder *recorder, uint64_t keep, enum ending ending, 
 
 /* The last moment at which the thread is known to have been in the top frame. */
 uint64_t frames_last_seen(const struct recorder *recorder);
-
-static inline uint64_t frames_depth(const struct recorder *recorder) {
-  return (uint64_t)(recorder->top - recorder->frames);
-}
 
 /* The number of frames that remain without the top one and those that share its cfa. */
 static inline uint64_t frames_below_top_call(const struct recorder *recorder) {
@@ -42,20 +90,12 @@ static inline uint64_t frames_below_top_call(const struct recorder *recorder) {
   return (uint64_t)(frame - recorder->frames);
 }
 
-/* The first frame of the run below the one that begins at `first`, or 0.
- *
- * A signal handler can leave a hook half done, so neither this nor `run` is taken on trust. */
+/* For an exit that names its function: the number of frames that remain without that one and those
+ * that came to it by tail calls. `own` is set to its index, or to 0 if it is not open. */
+uint64_t frames_below_named(const struct recorder *recorder, uintptr_t cfa, uintptr_t entry,
+                            uint64_t *own);
+
+/* The first frame of the run below the one that begins at `first`, or 0. */
 static inline uint64_t frames_outer_run(const struct recorder *recorder, uint64_t first) {
-  uint64_t outer = recorder->frames[first].outer_run;
-  return outer < first ? outer : 0;
+  return recorder->frames[first].outer_run;
 }
-
-void frames_find_run(struct recorder *recorder);
-
-static inline void frames_check_run(struct recorder *recorder) {
-  if (recorder->run > frames_depth(recorder) || (!recorder->run && !frames_empty(recorder)))
-    frames_find_run(recorder);
-}
-
-/* Restores the invariants after a signal handler has jumped out of a hook. */
-void frames_repair(struct recorder *recorder);

@@ -1,28 +1,14 @@
 #include "tree/invocation.h"
 
 #include "base/system.h"
-#include "tree/frames.h"
+#include "tree/blocks.h"
 #include "tree/sampling.h"
 #include "tree/spans.h"
 #include "tree/tags.h"
 #include "tree/timeline.h"
 
-bool invocation_join(struct recorder *recorder) {
-  if (!monitor_join(&recorder->member))
-    return false;
-  invocation_watch(recorder, 0);
-  return true;
-}
-
 void invocation_leave_if_done(struct recorder *recorder) {
-  if (!frames_empty(recorder))
-    return;
-  if (recorder->suspended) {
-    invocation_watch(recorder, 0);
-    return;
-  }
-  recorder_stop_watching();
-  if (!recorder->member.inside)
+  if (!frames_empty(recorder) || recorder->suspended || !recorder->member.inside)
     return;
   monitor_leave(&recorder->member);
   bool burst_is_over = settings.budget && sampling_charge(recorder->spent);
@@ -40,12 +26,20 @@ void invocation_begin(struct recorder *recorder, bool recorded) {
   timeline_clear(recorder, recorded);
 }
 
+/* A band gets pages of its own for counting blocks after this many invocations. */
+#define COMMON 16
+
 static uint32_t bucket_of(uint64_t ns) {
   if (ns >> DP_BUCKET_BITS == 0)
     return (uint32_t)ns;
   uint32_t shift = 63U - (uint32_t)__builtin_clzll(ns) - DP_BUCKET_BITS;
   uint32_t bucket = (shift << DP_BUCKET_BITS) + (uint32_t)(ns >> shift);
   return bucket < DP_BANDS * DP_BAND_BUCKETS ? bucket : DP_BANDS * DP_BAND_BUCKETS - 1;
+}
+
+uint32_t invocation_band(const struct recorder *recorder, const struct root *root, uint64_t ticks) {
+  uint32_t band = bucket_of(clock_to_ns(ticks)) / DP_BAND_BUCKETS;
+  return recorder->resumed || recorder->inherited || root->seen[band] < COMMON ? DP_BANDS : band;
 }
 
 uint32_t invocation_count(struct recorder *recorder, struct root *root, uint64_t ticks) {
@@ -65,22 +59,27 @@ uint32_t invocation_count(struct recorder *recorder, struct root *root, uint64_t
     band->min_ns = ns;
   if (ns > band->max_ns)
     band->max_ns = ns;
+  if (root->seen[index] < COMMON)
+    root->seen[index]++;
   SIGNAL_FENCE();
   band->buckets[bucket % DP_BAND_BUCKETS]++;
   return index;
 }
 
 OFF_THE_CLOCK void invocation_end(struct recorder *recorder, struct root *root,
-                                  const struct dp_call *call, bool suspended) {
+                                  const struct dp_call *call, enum ending ending) {
+  /* A root may set the tag itself. By an end that is noticed later, it may be the next query's. */
+  if (ending == ENDED_SEEN && !recorder->tag[0] && tags_current()[0])
+    tags_copy(recorder->tag, tags_current());
   uint32_t band = DP_BANDS;
-  if (suspended) {
+  if (ending == ENDED_SET_ASIDE) {
     recorder->shared->interrupted += !recorder->resumed;
     recorder->ticks_before += call->ticks;
   } else if (recorder->resumed) {
     invocation_count(recorder, root, recorder->ticks_before + call->ticks);
   } else if (!recorder->inherited) {
     band = invocation_count(recorder, root, call->ticks);
-    if (tree_is_twin(root->node))
+    if (tree_is_untraced(root->node))
       band = DP_BANDS;
     bool kept = band < DP_BANDS && timeline_offer(recorder, root, call);
     if (band < DP_BANDS && call->ticks >= settings.long_ticks)
@@ -88,7 +87,9 @@ OFF_THE_CLOCK void invocation_end(struct recorder *recorder, struct root *root,
   }
   SIGNAL_FENCE();
   recorder->shared->began = 0;
-  uint64_t hook_ticks = tree_settle(recorder, band);
-  recorder->shared->hook_ticks += hook_ticks;
-  recorder->spent += hook_ticks + recorder->paused;
+  blocks_settle(recorder, band);
+  uint64_t timed = tree_settle(recorder, band), calls = recorder->counted - recorder->charged;
+  recorder->charged = recorder->counted;
+  recorder->spent +=
+      (timed * timing.timed_cost + calls * timing.counted_cost) / DP_FIXED + recorder->paused;
 }

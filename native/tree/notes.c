@@ -13,18 +13,17 @@ static uint64_t copy_payload(uint8_t *to, uintptr_t from, uint64_t size) {
   return there ? size : 0;
 }
 
-void notes_add(enum dp_note_kind kind, uint64_t value, uintptr_t payload, uint64_t size) {
-  struct recorder *recorder = recording;
-  if (!recorder || recorder->top <= recorder->frames || recorder->shortest == UINT64_MAX)
+void notes_add(struct recorder *recorder, enum dp_note_kind kind, uint64_t value, uintptr_t payload,
+               uint64_t size) {
+  if (frames_empty(recorder) || recorder->shortest == UINT64_MAX)
     return;
   if (!recorder->notes)
     recorder->notes = memory_take(DP_MAX_NOTES * sizeof *recorder->notes);
-  /* Relaxed: atomic only against this thread's signal handlers. */
-  uint64_t place = __atomic_fetch_add(&recorder->note_count, 1, __ATOMIC_RELAXED);
+  uint64_t place = recorder->note_count++;
   if (!recorder->notes || place >= DP_MAX_NOTES)
     return;
   struct dp_note *note = &recorder->notes[place];
-  note->when = clock_ticks() - recorder->paused;
+  note->when = recorder_now(recorder);
   note->value = value;
   note->node = recorder->top->node->index;
   note->kind = kind;

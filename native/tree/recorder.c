@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "base/system.h"
+#include "tree/blocks.h"
 #include "tree/fibers.h"
 #include "tree/frames.h"
 #include "tree/timeline.h"
@@ -35,7 +36,9 @@ static bool enlist(struct recorder *recorder) {
   recorder->nodes = recorder->cells = recorder->bands = recorder->timelines = (struct list){0};
   recorder->spans.ring = NULL;
   recorder->spans.capacity = recorder->spans.written = 0;
-  if (!recorder->shared || !tree_start(recorder) || !timeline_start(recorder))
+  recorder->counted = recorder->charged = recorder->unchanged = 0;
+  if (!recorder->shared || !tree_start(recorder) || !timeline_start(recorder) ||
+      !blocks_start(recorder) || !log_start(recorder))
     return false;
   recorder->random = arch_counter() ^ at << 20;
   channel_link(&channel_process->newest_recorder, &recorder->shared->older, at);
@@ -51,13 +54,11 @@ static bool enlist(struct recorder *recorder) {
 }
 
 static void take_over(struct recorder *recorder) {
-  recorder->shared->threads++;
   recorder->shared->tid = recorder->tid = (uint32_t)SYSTEM(SYS_gettid);
   recorder->recording = &recording;
   recorder->lowest_watched = &lowest_watched;
   recorder->own_recorder = &own_recorder;
   SYSTEM(SYS_prctl, PR_GET_NAME, recorder->thread_name);
-  *recorder->gate = GATE_OPEN;
 }
 
 static struct recorder *reuse(void) {
@@ -75,31 +76,44 @@ static struct recorder *create(void) {
   if (!recorder)
     return NULL;
   recorder->owned = 1;
-  recorder->gate = memory_take_wiped_word();
   recorder->vector_state = memory_take(ARCH_VECTOR_STATE_BYTES);
-  if (!recorder->gate || !recorder->vector_state || !frames_start(recorder) || !enlist(recorder))
+  if (!recorder->vector_state || !frames_start(recorder) || !enlist(recorder))
     return NULL;
   /* Relaxed: the list is read only after `acquiring` has been seen at 0. */
   recorder->next_of_all = __atomic_exchange_n(&all_recorders, recorder, __ATOMIC_RELAXED);
   return recorder;
 }
 
-struct recorder *recorder_acquire(void) {
+static struct recorder *add_to_thread(struct recorder *before) {
+  struct recorder *recorder = reuse();
+  recorder = recorder ? recorder : create();
+  if (!recorder)
+    return NULL;
+  take_over(recorder);
+  recorder->shared->threads += !before;
+  recorder->sibling = before ? before->sibling : recorder;
+  if (before)
+    before->sibling = recorder;
+  else
+    arch_call_library((uintptr_t)pthread_setspecific, thread_end_key, (uintptr_t)recorder,
+                      recorder->vector_state);
+  return recorder;
+}
+
+NOT_INLINED struct recorder *recorder_acquire(void) {
   uint64_t mask = signals_block();
   /* Sequentially consistent, with the monitor's state: whoever retires it sees this, or is seen. */
   __atomic_fetch_add(&acquiring, 1, __ATOMIC_SEQ_CST);
-  if (!own_recorder && !monitor_retired()) { /* a signal handler may have come first */
-    struct recorder *recorder = reuse();
-    own_recorder = recorder = recorder ? recorder : create();
-    if (recorder) {
-      take_over(recorder);
-      arch_call_library((uintptr_t)pthread_setspecific, thread_end_key, (uintptr_t)recorder,
-                        recorder->vector_state);
-    }
-  }
+  struct recorder *own = monitor_retired() ? NULL : own_recorder, *recorder = own;
+  while (recorder && recorder->gate != GATE_OPEN)
+    recorder = recorder->sibling == own ? NULL : recorder->sibling;
+  if (!recorder && !monitor_retired())
+    recorder = add_to_thread(own);
+  if (recorder)
+    own_recorder = recorder;
   __atomic_fetch_sub(&acquiring, 1, __ATOMIC_SEQ_CST);
   signals_restore(mask);
-  return own_recorder;
+  return recorder;
 }
 
 bool recorders_being_acquired(void) { return __atomic_load_n(&acquiring, __ATOMIC_SEQ_CST); }
@@ -121,7 +135,13 @@ void recorders_disown(void) {
 void recorders_forget(void) { recorders = all_recorders = NULL; }
 
 void recorder_release(struct recorder *recorder) {
-  fibers_forget(recorder);
+  bool whole = recorder->gate == GATE_OPEN;
+  monitor_leave(&recorder->member);
+  if (whole) {
+    fibers_forget(recorder);
+    log_forget_paused_hooks(recorder);
+  }
+  recorder->nested_stacks = recorder->announced = false;
   recorder->own_stack.low = recorder->own_stack.high = 0;
   for (int i = 0; i < STACK_CACHE; i++)
     recorder->stack_cache[i].root.cfa = 0;
@@ -130,16 +150,15 @@ void recorder_release(struct recorder *recorder) {
   own_recorder = NULL;
   recorder->own_recorder = NULL;
   slow_unlock(&owners_lock);
-  __atomic_store_n(&recorder->owned, 0, __ATOMIC_RELEASE);
+  __atomic_store_n(&recorder->owned, !whole, __ATOMIC_RELEASE);
 }
 
 bool recorder_adopt(struct recorder *recorder) {
   fibers_forget(recorder);
-  uintptr_t gate = recorder->forked_in_hook ? *recorder->gate : GATE_OPEN;
-  recorder->forked_in_hook = false;
   if (!enlist(recorder))
     return false;
   take_over(recorder);
-  *recorder->gate = gate;
+  recorder->shared->threads++;
+  recorder->sibling = recorder;
   return true;
 }

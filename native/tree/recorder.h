@@ -1,35 +1,53 @@
-/* A thread's private recording state. hooks.S knows the first fields of both structs. */
+/* A thread's private recording state. */
 #pragma once
 
-#include "arch.h"
 #include "base/channel.h"
 #include "base/clock.h"
-#include "base/system.h"
 #include "patch/monitor.h"
+#include "tree/log.h"
 #include "unwind/unwind.h"
 
-/* How a frame left, if it did by a tail call. Any other value is the jump's target. */
-enum tail { TAIL_NONE, TAIL_SLEDDED, TAIL_LIBRARY, TAIL_UNKNOWN };
+/* How a frame left, if it did by a tail call. Any other value is the jump's target, with a digest
+ * of the saved registers above DIGEST_SHIFT. */
+enum tail { TAIL_NONE, TAIL_SLEDDED, TAIL_UNKNOWN };
+
+#define CALL_FIELDS                                                                                \
+  uintptr_t cfa;                                                                                   \
+  struct dp_node *node;                                                                            \
+  uintptr_t entry; /* the return address in its entry sled */                                      \
+  uintptr_t returns_to;                                                                            \
+  uintptr_t tail;                                                                                  \
+  uint64_t key; /* the fold's */                                                                   \
+  bool timed
+
+/* The part of a frame that the log can change. */
+struct call {
+  CALL_FIELDS;
+};
 
 /* A call in progress. Consecutive frames on one machine stack form a run, within which the cfa
  * never rises. Frames joined by tail calls share a cfa. */
 struct frame {
-  uintptr_t cfa;
-  struct dp_node *node;
-  uintptr_t entry; /* the return address in its entry sled */
-  uintptr_t returns_to;
-  uintptr_t tail;
-  struct stack stack; /* in the first frame of a run; the id is 0 in others, and above the top */
-  uint32_t outer_run : 31;  /* in the first frame of a run: the index of the previous run's */
-  uint32_t alone : 1;       /* in a root's frame: its node is the twin */
-  uint32_t saved_registers; /* at a tail call with a target */
+  union {
+    struct call call;
+    struct {
+      CALL_FIELDS;
+    };
+  };
+  /* In the first frame of a run. The stack's id is 0 in others, and above the top. */
+  struct stack stack;
+  uintptr_t floor;    /* the lowest place that is known to be on that stack, or 0 */
+  uint32_t outer_run; /* the index of the previous run's first frame */
+  bool untraced;      /* in a root's frame: it is timed at the root alone */
 };
 
-/* The gate is closed while a hook works, and then holds that hook's stack pointer. It is tested and
- * closed in one step, or a signal handler that switches fibers could let two hooks in. */
-enum gate { GATE_FORKED, GATE_OPEN };
+/* The gate is closed while C code changes the recorder. Signals are blocked then too, except at the
+ * beginning and the end of an invocation; a handler that enters a root there gets another recorder.
+ */
+enum gate { GATE_OPEN, GATE_CLOSED };
 
 #define STACK_CACHE 8
+#define STEPS_SEEN 64
 #define MOST_STRETCHES 64
 
 struct stretch {
@@ -40,67 +58,81 @@ struct stretch {
 struct span_writer {
   struct dp_spans *ring;
   uint64_t capacity, written;
+  /* The pauses of the invocation in progress, as in a dp_span: the latest, and those after which it
+   * ran for at least `shortest_run`. */
+  struct stretch last_pause;
+  uint64_t shortest_run;
   uint32_t pause_count;
-  struct stretch pauses[MOST_STRETCHES]; /* of the invocation in progress, as in a dp_span */
+  struct stretch pauses[MOST_STRETCHES];
+  uint64_t runs[MOST_STRETCHES];
   struct stretch covered[MOST_STRETCHES];
 };
 
 struct recorder {
-  uintptr_t *gate;
+  uintptr_t gate;
+  struct log *log;
   struct frame *top;
+  struct frame *frames; /* frame 0 stands for the root's caller */
   struct frame *last_frame;
+  uint64_t run;       /* the index of the top run's first frame */
+  uint64_t unchanged; /* the frames up to this one have the keys that they should */
   struct dp_node **buckets;
   uint64_t bucket_mask;
   struct dp_node *touched; /* the nodes of this invocation; the list ends at node 0 */
-  struct dp_call *next_call;
-  struct dp_call *calls_end;
+  struct blocks *blocks;
+  uint64_t counted; /* all the calls in the tree */
+  struct dp_call *calls, *next_call, *calls_end;
   uint64_t shortest;
   uint64_t paused; /* the recorder's time is the clock's less this */
   uint64_t latest; /* when the thread was last seen inside, apart from the top frame's entry */
-  uint32_t deferred_count;
-  uint32_t owned;
-  struct dp_node *entered;  /* the last that the fast path opened */
-  struct dp_node *expected; /* its successor */
-
-  struct member member;
-  uint64_t now;         /* the time of the event being handled, or 0 if not read yet */
-  struct frame *frames; /* frame 0 stands for the root's caller */
-  uint64_t run;         /* the index of the top run's first frame */
-  bool
-      forked_in_hook; /* by a signal handler: the hook finishes on a copy of the parent's records */
-  bool failed;        /* out of memory */
-
+  uint64_t now;    /* the time of the event being handled, or 0 if not read yet */
+  uint64_t folded_at;
+  uintptr_t doubt;    /* the log's, which a fold may replace */
+  uint64_t unwritten; /* slots, in the fold that is under way */
   struct dp_recorder *shared;
-  struct list nodes, cells, bands, timelines;
-  uint32_t node_count;
-  struct dp_cells **newest_cell_table;
-  struct dp_call *calls;
   uint64_t serial;
   uint64_t random;
-  struct spare_calls *spare_calls;
+  uint64_t suspended;
+  struct member member;
+  uint32_t node_count;
+  uint32_t owned;
+  bool failed; /* out of memory */
+  bool logs_stay_small;
+  bool watches_excluded; /* since an excluded call has ended unseen */
+  bool
+      announced; /* a throw or a switch of stacks is under way, and the next event shows where to */
+  bool switched; /* a fiber has just been parked or revived */
+  bool nested_stacks; /* a fiber's lies in a recorded frame, and is switched to unannounced */
 
   /* The invocation in progress. */
   bool inherited;        /* it began in the parent process, which counts it */
   bool resumed;          /* it has been suspended on a fiber */
   uint64_t spent;        /* ticks of overhead that the budget has not been charged yet */
-  uint64_t ticks_before; /* what it took before that */
+  uint64_t charged;      /* the calls that `spent` has had */
+  uint64_t ticks_before; /* what it took before it was suspended */
   uint64_t note_count;   /* with those that there was no room for */
-  struct dp_note *notes;
-  uint8_t tag[DP_TAG_BYTES];
-
-  struct parked_fibers *parked;
-  uint64_t suspended;
-  uint64_t first_replayed; /* while the queue is played back, the depth of its first frame */
-  struct event *deferred;
-  struct known_stack own_stack;
-  struct {
+  uintptr_t heir; /* code without sleds was just seen here, in the place of a run's first call */
+  struct root_stack {
     struct cursor root;
     struct stack stack;
-  } stack_cache[STACK_CACHE];
+    uintptr_t floor;
+  } *root_stack, stack_cache[STACK_CACHE];
+  uint8_t tag[DP_TAG_BYTES];
+  struct dp_note *notes;
 
+  /* Steps that have led out to the same caller as the log's `callback`, while `way_out` stays. */
+  uint64_t way_out, steps_seen[STEPS_SEEN];
+
+  struct list nodes, cells, bands, timelines;
+  struct dp_cells **newest_cell_table;
+  struct spare_calls *spare_calls;
+  struct log *old_logs;
+  struct parked_fibers *parked;
+  struct known_stack own_stack;
   void *vector_state;
   struct recorder *next;
   struct recorder *next_of_all;
+  struct recorder *sibling; /* its thread's recorders form a ring */
   /* Its thread, and that thread's variables. */
   uint32_t tid;
   struct recorder **own_recorder, **recording;
@@ -114,7 +146,8 @@ struct recorder {
 extern THREAD_LOCAL struct recorder *recording;
 
 /* A sled that fires with the stack pointer below this does nothing: the one test of a bystander.
- * For an invocation that is timed at the root alone, it lies just under the root's return address.
+ * For an invocation that is timed at the root alone, and inside an excluded call, it lies just
+ * under that call's return address.
  */
 extern THREAD_LOCAL uintptr_t lowest_watched;
 #define WATCH_NOTHING UINTPTR_MAX
@@ -132,9 +165,22 @@ extern THREAD_LOCAL struct recorder *own_recorder;
 bool recorders_start(void (*on_thread_end)(void *));
 void recorders_after_fork(void);
 
-/* NULL if there is no memory, or the recording has ended. */
+/* Makes one whose gate is open the thread's own. NULL if there is no memory, or the recording has
+ * ended. */
 struct recorder *recorder_acquire(void);
+
+/* As its thread ends. One that a hook was paused in is never used again. */
 void recorder_release(struct recorder *recorder);
+
+static inline bool recorder_close_gate(struct recorder *recorder) {
+  return arch_replace(&recorder->gate, GATE_OPEN, GATE_CLOSED);
+}
+
+static inline void recorder_open_gate(struct recorder *recorder) {
+  SIGNAL_FENCE();
+  recorder->gate = GATE_OPEN;
+  SIGNAL_FENCE();
+}
 
 /* The steps of ending a recording, which session.c orders. */
 bool recorders_being_acquired(void);
@@ -149,22 +195,6 @@ static inline uint64_t recorder_now(struct recorder *recorder) {
   if (!recorder->now)
     recorder->now = clock_ticks() - recorder->paused;
   return recorder->now;
-}
-
-/* Takes the time since `began`, a reading of the clock, out of every function's. */
-static inline void recorder_discount(struct recorder *recorder, uint64_t began) {
-  if (recorder->deferred_count)
-    return; /* a signal handler has run meanwhile, and that time is the program's */
-  uint64_t when = began - recorder->paused;
-  recorder->paused += clock_ticks() - began;
-  recorder->shared->paused = recorder->paused;
-
-  /* The kernel's clock does not pause, so deepprof is told when this one has fallen well behind. */
-  struct span_writer *spans = &recorder->spans;
-  uint64_t told = spans->pause_count ? spans->pauses[spans->pause_count - 1].ticks : 0;
-  if (spans->pause_count < MOST_STRETCHES &&
-      recorder->paused > told + told / 8 + settings.long_ticks / 2)
-    spans->pauses[spans->pause_count++] = (struct stretch){when, recorder->paused};
 }
 
 /* SplitMix64. */

@@ -25,7 +25,7 @@ bool sampling_within_budget(struct recorder *recorder) {
   return true;
 }
 
-bool sampling_charge(uint64_t ticks) {
+NOT_INLINED bool sampling_charge(uint64_t ticks) {
   uint64_t switching = modules_take_switching_ticks();
   if (switching)
     __atomic_store_n(&switching_ticks, switching, __ATOMIC_RELAXED);

@@ -1,7 +1,6 @@
 #include "tree/spans.h"
 
 #include "base/system.h"
-#include "tree/timing.h"
 
 #define FIRST_SPANS 64
 #define MOST_SPANS 16384
@@ -49,12 +48,10 @@ static void put(struct recorder *recorder, struct batch *batch, struct dp_span s
     *slot(writer->ring, writer->capacity, batch->next++) = span;
 }
 
-/* Puts each call that has `least` ticks which no span inside it accounts for, and gives the
- * one that has most, with those ticks. The calls come as they ended, so the inner ones are first.
- */
-static struct dp_call put_calls(struct recorder *recorder, struct batch *batch, uint64_t least) {
+/* Puts each call that has `least` ticks which no span inside it accounts for. The calls come as
+ * they ended, so the inner ones are first. */
+static void put_calls(struct recorder *recorder, struct batch *batch, uint64_t least) {
   struct stretch *covered = recorder->spans.covered;
-  struct dp_call longest = {0};
   size_t count = 0;
   for (const struct dp_call *call = recorder->calls; call < recorder->next_call; call++) {
     if (call->ticks < least)
@@ -65,8 +62,6 @@ static struct dp_call put_calls(struct recorder *recorder, struct batch *batch, 
     if (call->ticks >= inner + least) {
       struct dp_span span = {call->opened, call->ticks, (uint32_t)call->node, .kind = DP_SPAN_CALL};
       put(recorder, batch, span);
-      if (call->ticks - inner > longest.ticks)
-        longest = (struct dp_call){call->opened, call->ticks - inner, call->node};
       inner = call->ticks;
     }
     /* Joined to an earlier one, it may be missed by its caller, which then gets a needless span. */
@@ -75,27 +70,47 @@ static struct dp_call put_calls(struct recorder *recorder, struct batch *batch, 
     else
       covered[count++] = (struct stretch){call->opened, inner};
   }
-  return longest;
 }
 
-void spans_add(struct recorder *recorder, const struct dp_call *call, uint32_t band, bool kept) {
+void spans_pause(struct recorder *recorder, uint64_t ticks) {
+  struct span_writer *writer = &recorder->spans;
+  struct stretch last = writer->last_pause;
+  writer->last_pause = (struct stretch){recorder->now, recorder->paused += ticks};
+  recorder->shared->paused = recorder->paused;
+  if (!last.ticks) {
+    writer->shortest_run = settings.long_ticks;
+    writer->pause_count = 0;
+  }
+  while (last.ticks && recorder->now - last.opened >= writer->shortest_run) {
+    if (writer->pause_count < MOST_STRETCHES) {
+      writer->pauses[writer->pause_count] = last;
+      writer->runs[writer->pause_count++] = recorder->now - last.opened;
+      return;
+    }
+    writer->shortest_run *= 2;
+    writer->pause_count = 0;
+    for (uint32_t i = 0; i < MOST_STRETCHES; i++)
+      if (writer->runs[i] >= writer->shortest_run) {
+        writer->pauses[writer->pause_count] = writer->pauses[i];
+        writer->runs[writer->pause_count++] = writer->runs[i];
+      }
+  }
+}
+
+NOT_INLINED void spans_add(struct recorder *recorder, const struct dp_call *call, uint32_t band,
+                           bool kept) {
   struct span_writer *writer = &recorder->spans;
   bool wanted = channel_header->wants_spans;
   /* Acquire: pairs with deepprof's writing it after it has read the spans. */
   struct batch batch = {__atomic_load_n(&recorder->shared->spans_read, __ATOMIC_ACQUIRE),
                         writer->written, wanted};
-  for (uint32_t i = 0; i < writer->pause_count; i++) {
-    struct stretch pause = writer->pauses[i];
+  for (uint32_t i = 0; writer->last_pause.ticks && i <= writer->pause_count; i++) {
+    struct stretch pause = i < writer->pause_count ? writer->pauses[i] : writer->last_pause;
     put(recorder, &batch, (struct dp_span){pause.opened, pause.ticks, .kind = DP_SPAN_PAUSE});
   }
-  if (recorder->paused)
-    put(recorder, &batch,
-        (struct dp_span){call->opened + call->ticks, recorder->paused, .kind = DP_SPAN_PAUSE});
 
   uint64_t least = call->ticks / MOST_CALL_SPANS;
-  struct dp_call longest =
-      put_calls(recorder, &batch, least > settings.long_ticks ? least : settings.long_ticks);
-  timing_suspect(recorder, (uint32_t)longest.node, longest.ticks);
+  put_calls(recorder, &batch, least > settings.long_ticks ? least : settings.long_ticks);
 
   put(recorder, &batch,
       (struct dp_span){call->opened, call->ticks, (uint32_t)call->node,

@@ -7,5 +7,9 @@
 
 #include "tree/tree.h"
 
+/* Takes the ticks from `recorder->now` on out of every function's time. The kernel's clock does not
+ * pause, so deepprof is told of it. */
+void spans_pause(struct recorder *recorder, uint64_t ticks);
+
 /* After the root's frame, which was `call`, has been closed and before the tree is settled. */
 void spans_add(struct recorder *recorder, const struct dp_call *call, uint32_t band, bool kept);

@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-#include "arch.h"
+#include "base/system.h"
 #include "patch/modules.h"
 
 #define MOST_VARIABLES 8
@@ -16,7 +16,7 @@ static bool stale;
 
 void tags_look_again(void) { __atomic_store_n(&stale, true, __ATOMIC_RELAXED); }
 
-static void look(void) {
+NOT_INLINED static void look(void) {
   __atomic_store_n(&stale, false, __ATOMIC_RELAXED);
   intptr_t found[MOST_VARIABLES] = {0};
   for (const struct module *module = modules_first(); module < modules_end(); module++) {
@@ -52,7 +52,7 @@ const uint8_t *tags_current(void) {
 
 static uint8_t letter(const uint8_t *tag, int at) { return at < DP_TAG_BYTES - 1 ? tag[at] : 0; }
 
-void tags_copy(uint8_t *to, const uint8_t *tag) {
+NOT_INLINED void tags_copy(uint8_t *to, const uint8_t *tag) {
   for (int at = 0, going = 1; at < DP_TAG_BYTES; at++)
     going = to[at] = going ? letter(tag, at) : 0;
 }
@@ -64,7 +64,7 @@ bool tags_equal(const uint8_t *one, const uint8_t *other) {
   return letter(one, at) == letter(other, at);
 }
 
-bool tags_match(const uint8_t *glob, const uint8_t *tag) {
+NOT_INLINED bool tags_match(const uint8_t *glob, const uint8_t *tag) {
   const uint8_t *after_star = NULL;
   for (int at = 0, star_until = 0; letter(tag, at);) {
     if (*glob == '*') {

@@ -6,7 +6,7 @@
 #include "base/system.h"
 #include "tree/tags.h"
 
-#define FIRST_CALLS 256
+#define FIRST_CALLS 64
 #define FEWEST_KEPT_CALLS 8
 #define SIZE_CLASSES 32
 
@@ -68,8 +68,7 @@ static size_t thin(const struct recorder *recorder, struct dp_call *to, size_t r
   return count;
 }
 
-OFF_THE_CLOCK static void make_room(struct recorder *recorder) {
-  uint64_t began = clock_ticks(), mask = signals_block();
+NOT_INLINED void timeline_make_room(struct recorder *recorder) {
   size_t count = call_count(recorder), room = count / 2;
   struct dp_call *old = recorder->calls, *to = NULL;
   if (2 * count <= settings.timeline_calls && (to = memory_take(2 * count * sizeof *to)))
@@ -82,15 +81,6 @@ OFF_THE_CLOCK static void make_room(struct recorder *recorder) {
     recorder->calls_end = to + room;
     memory_give_back(old, count * sizeof *old);
   }
-  recorder_discount(recorder, began);
-  signals_restore(mask);
-}
-
-void timeline_add(struct recorder *recorder, const struct dp_call *call) {
-  if (recorder->next_call >= recorder->calls_end)
-    make_room(recorder);
-  if (call->ticks >= recorder->shortest)
-    *recorder->next_call++ = *call;
 }
 
 static bool within_limit(enum dp_keep keep, uint64_t bytes) {
@@ -156,8 +146,8 @@ static void fill_notes(const struct recorder *recorder, struct dp_timeline *time
     timeline->notes[i] = recorder->notes[i];
 }
 
-static void fill(struct recorder *recorder, struct dp_timeline *timeline,
-                 const struct dp_call *call, uint64_t rank) {
+NOT_INLINED static void fill(struct recorder *recorder, struct dp_timeline *timeline,
+                             const struct dp_call *call, uint64_t rank) {
   /* Release, and the fence: deepprof reads `serial` before and after the rest. */
   __atomic_store_n(&timeline->serial, 0, __ATOMIC_RELAXED);
   __atomic_thread_fence(__ATOMIC_RELEASE);
@@ -196,7 +186,7 @@ static void swap(struct dp_timeline **kept, uint32_t first, uint32_t second) {
   kept[second] = held;
 }
 
-static void restore_heap(struct keeper *keeper, uint32_t at) {
+NOT_INLINED static void restore_heap(struct keeper *keeper, uint32_t at) {
   struct dp_timeline **kept = keeper->kept;
   for (; at && kept[at]->rank < kept[(at - 1) / 2]->rank; at = (at - 1) / 2)
     swap(kept, at, (at - 1) / 2);
@@ -208,7 +198,8 @@ static void restore_heap(struct keeper *keeper, uint32_t at) {
   }
 }
 
-static bool add_place(struct recorder *recorder, struct keeper *keeper, enum dp_keep keep) {
+NOT_INLINED static bool add_place(struct recorder *recorder, struct keeper *keeper,
+                                  enum dp_keep keep) {
   if (keeper->count == keeper->capacity) {
     uint32_t capacity = 2 * keeper->capacity + 24;
     struct dp_timeline **grown = recorder_needs(recorder, memory_take(capacity * sizeof(void *)));
@@ -240,7 +231,8 @@ static bool offer(struct recorder *recorder, struct keeper *keeper, enum dp_keep
   return true;
 }
 
-static bool keep_unconditionally(struct recorder *recorder, const struct dp_call *call) {
+NOT_INLINED static bool keep_unconditionally(struct recorder *recorder,
+                                             const struct dp_call *call) {
   struct dp_timeline staged = {.keep = DP_KEEP_ALL};
   if (within_limit(DP_KEEP_ALL, sizeof staged))
     enlarge(recorder, &staged, call_count(recorder));

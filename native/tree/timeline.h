@@ -6,7 +6,14 @@
 
 bool timeline_start(struct recorder *recorder);
 void timeline_clear(struct recorder *recorder, bool wanted);
-void timeline_add(struct recorder *recorder, const struct dp_call *call);
+void timeline_make_room(struct recorder *recorder);
+
+static inline void timeline_add(struct recorder *recorder, const struct dp_call *call) {
+  if (UNLIKELY(recorder->next_call >= recorder->calls_end))
+    timeline_make_room(recorder);
+  if (call->ticks >= recorder->shortest)
+    *recorder->next_call++ = *call;
+}
 
 /* Keeps the timeline of the invocation that has just ended, for each policy that wants it. */
 /* Gives whether it was kept. */

@@ -4,19 +4,12 @@
 #include "patch/memo.h"
 #include "tree/recorder.h"
 
-/* The factor fits in an instruction. The hash is masked to give a bucket's offset in bytes. */
-#define TREE_HASH_FACTOR 0x61c88647
-#define TREE_HASH_SHIFT 21
-
-/* `frame_bytes` of a function whose stack frame has not been measured: no real one is this small.
- */
-#define FRAME_UNMEASURED 1
-
 struct keeper;
 
 /* What a recorder keeps for one root. */
 struct root {
   struct dp_band *bands[DP_BANDS];
+  uint8_t seen[DP_BANDS]; /* a band's first few invocations */
   struct dp_node *node;
   struct dp_node *labels[DP_NODE_PAST_PATHS + 1];
   struct keeper *keepers;
@@ -24,17 +17,47 @@ struct root {
 
 bool tree_start(struct recorder *recorder);
 
-/* The node for a call of `function`, whose entry sled is at `sled`. NULL if memory has run out. */
-struct dp_node *tree_callee(struct recorder *recorder, const struct dp_node *caller,
-                            uint64_t function, uintptr_t sled);
+static inline struct dp_node **tree_bucket(const struct recorder *recorder, uint32_t parent,
+                                           uint64_t function) {
+  return &recorder->buckets[((function * HASH_FACTOR >> 40) + parent) & recorder->bucket_mask];
+}
+
+static inline struct dp_node *tree_find(const struct recorder *recorder, uint32_t parent,
+                                        uint64_t function) {
+  struct dp_node *node = *tree_bucket(recorder, parent, function);
+  while (LIKELY(node) && UNLIKELY(node->function != function || node->parent != parent))
+    node = node->next_in_bucket;
+  return node;
+}
+
+struct dp_node *tree_add(struct recorder *recorder, const struct dp_node *caller,
+                         uint64_t function);
+
+/* The node for a call of `function`. NULL if memory has run out. */
+static inline struct dp_node *tree_callee(struct recorder *recorder, const struct dp_node *caller,
+                                          uint64_t function) {
+  struct dp_node *node = tree_find(recorder, caller->scope, function);
+  return LIKELY(node) ? node : tree_add(recorder, caller, function);
+}
+
+/* Puts the node on the invocation's list, after its calls or ticks have grown. */
+static inline void tree_touch(struct recorder *recorder, struct dp_node *node) {
+  if (!node->next_touched) {
+    node->next_touched = recorder->touched;
+    recorder->touched = node;
+  }
+}
 
 /* Whether the node hangs under a label, and so stands for calls at any depth. */
 static inline bool tree_is_flat(const struct dp_node *node) { return node->scope == node->parent; }
 
-static inline bool tree_is_twin(const struct dp_node *node) {
-  return node->function >> DP_ALONE_BIT;
+static inline bool tree_is_untraced(const struct dp_node *node) {
+  return node->function >> DP_UNTRACED_BIT;
 }
 
-/* Adds what the invocation spent in each node to the band's tree, or to none for DP_BANDS. Gives
- * roughly the ticks that its hooks took. */
+/* NULL for DP_BANDS, or if memory has run out. */
+struct dp_cell *tree_cell(struct recorder *recorder, const struct dp_node *node, uint32_t band);
+
+/* Adds what the invocation spent in each touched node to the band's tree, or to none for DP_BANDS.
+ * Gives the number of timed calls. */
 uint64_t tree_settle(struct recorder *recorder, uint32_t band);

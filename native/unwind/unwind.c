@@ -2,13 +2,14 @@
 
 #include "base/system.h"
 #include "patch/memo.h"
+#include "patch/sleds.h"
 #include "unwind/cfi.h"
 
 #define MOST_SIGNAL_FRAMES 64
 
 extern void *__libc_stack_end; /* NOLINT(bugprone-reserved-identifier): the loader's name */
 
-struct memo unwind_rules; /* hooks.S reads it too */
+static struct memo unwind_rules;
 static uintptr_t context_return;
 
 static void nothing(void) {}
@@ -23,23 +24,28 @@ void unwind_start(void) {
   context_return = arch_context_return(&context);
 }
 
-static struct rule rule_at(uintptr_t pc) {
-  union {
-    struct rule rule;
-    uint64_t bits;
-  } entry;
-  if (memo_get(&unwind_rules, pc, &entry.bits))
-    return entry.rule;
+union rule_bits {
+  struct rule rule;
+  uint64_t bits;
+};
 
+NOT_INLINED static struct rule find_rule(uintptr_t pc) {
   const struct module *module = module_at(pc);
-  entry.rule = (struct rule){.kind = RULE_UNKNOWN};
-  if (module && pc + 1 != context_return)
+  union rule_bits entry = {.rule = {.kind = RULE_UNKNOWN}};
+  if (!module)
+    entry.rule = sleds_stub_rule(pc);
+  else if (pc + 1 != context_return)
     entry.rule = cfi_rule(module->unwind_table, pc);
   if (entry.rule.kind == RULE_UNKNOWN && arch_is_signal_return(pc + 1))
     entry.rule.kind = RULE_SIGNAL;
   if (module)
     memo_put(&unwind_rules, pc, entry.bits);
   return entry.rule;
+}
+
+static struct rule rule_at(uintptr_t pc) {
+  union rule_bits entry;
+  return LIKELY(memo_get(&unwind_rules, pc, &entry.bits)) ? entry.rule : find_rule(pc);
 }
 
 static void trust_page(struct walk *walk, uintptr_t address) {
@@ -80,6 +86,7 @@ static bool find_return(struct walk *walk, struct rule rule, struct cursor *oute
   bool found =
       offset ? outer->cfa > walk->at.cfa && load(walk, outer->cfa + (uintptr_t)offset, &outer->pc)
              : outer->cfa >= walk->at.cfa && outer->pc;
+  walk->return_slot = outer->cfa + (uintptr_t)offset;
   outer->pc = arch_unsigned(outer->pc);
   return found;
 }

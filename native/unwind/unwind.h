@@ -23,7 +23,8 @@ struct known_stack {
 struct walk {
   struct cursor at;
   uintptr_t inner_pc; /* where the call that `at` describes is executing; 0 before the first step */
-  uintptr_t inner_cfa; /* of the call that it is making there */
+  uintptr_t inner_cfa;   /* of the call that it is making there */
+  uintptr_t return_slot; /* where `at.pc` was read from */
   uintptr_t mapped_low, mapped_high;
   uintptr_t start;        /* the first cfa, or the first after a signal's frame */
   bool interrupted;       /* `at.pc` is where a signal struck, not a return address */

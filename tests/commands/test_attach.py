@@ -111,7 +111,6 @@ from deepprof.model.profile import Costs
 from deepprof.record import attach
 from deepprof.record.shared.options import Options
 
-attach.calibrate = lambda clock: Costs()  # it would take most of the time
 for number in range(int(sys.argv[2])):
     options = Options([("Foo::bar", "parse", "Foo::reply")[number % 3]], "/dev/null", count=100)
     nodes = attach.attach(int(sys.argv[1]), options, None, print).profile.tables.nodes

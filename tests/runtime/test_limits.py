@@ -7,7 +7,7 @@ import os, sys
 from deepprof.model.profile import Keep
 from deepprof.record.shared.options import Limits, Options
 from deepprof.record.run import run
-options = Options(["root"], "profile.deepprof", limits=Limits({}), keep=Keep({}))
+options = Options(["root"], "profile.deepprof", limits=Limits({}), keep=Keep({}), adaptive=False)
 sys.exit(run(["./program"], options, os.environb, print).status)
 """
 

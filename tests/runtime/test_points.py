@@ -10,7 +10,6 @@ from harness import eventually
 import deepprof
 from deepprof.binary.matching import find
 from deepprof.binary.patterns import Pattern
-from deepprof.model.profile import Costs
 from deepprof.record.plan.selection import Selection
 from deepprof.record.process.control import controlling
 from deepprof.record.process.target import Target
@@ -53,8 +52,8 @@ def test_points_come_and_go_on_every_kind_of_sled_and_the_tree_stays_exact(bench
     with closing(Target(process.pid)) as target, ExitStack() as held:
         selection.add(target.modules())
         control, memory = held.enter_context(controlling(target))
-        channel = held.enter_context(open_channel(options, clock, Costs(), memory))
-        recording = Recording([], options, selection, channel, clock, Costs(), print)
+        channel = held.enter_context(open_channel(options, clock, memory))
+        recording = Recording([], options, selection, channel, clock, print)
         recording.plans.module_at = target.module_at
         recording.plans.start()
         held.callback(recording.plans.stop)

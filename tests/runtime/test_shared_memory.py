@@ -43,7 +43,7 @@ def recorded(shared_bench):
         FN void root(int i) { leaf(); if (i == 2) raise(SIGKILL); GO_ON; }
         int main() { for (int i = 0;; i++) root(i); }""")
     clock = Clock()
-    with open_channel(OPTIONS, clock, COSTS) as channel:
+    with open_channel(OPTIONS, clock) as channel:
         plans = PlanServer(channel, Selection(["root"], []), False, print)
         plans.start()
         environment = {"LD_PRELOAD": RUNTIME_PATH, CHANNEL_VARIABLE: channel.path}
@@ -52,9 +52,7 @@ def recorded(shared_bench):
         data = os.pread(channel.descriptor, channel.header.arena_used, 0)
 
         def collect(contents):
-            collector = Collector(
-                Copy(channel.header, contents), OPTIONS, clock, COSTS, plans.modules
-            )
+            collector = Collector(Copy(channel.header, contents), OPTIONS, clock, plans.modules)
             collector.survey()
             collector.invocations()
             harvest = collector.snapshot()

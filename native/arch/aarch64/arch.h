@@ -14,6 +14,7 @@
 #define JUMP_REACH 0x8000000UL
 #define SLED_RETURN_OFFSET 16
 #define JUMP_BYTES 4
+#define STUBS_BYTES 4096
 #define CALL_PUSHES 0
 #define RETURN_SLOTS 22 /* clang saves it among the other registers */
 
@@ -51,6 +52,7 @@ static inline intptr_t arch_return_offset(struct rule rule) {
   return (intptr_t)rule.frame_pointer_offset + rule.return_distance;
 }
 
+static inline int32_t arch_frame_words(struct rule rule) { return (void)rule, 0; }
 static inline uintptr_t arch_link(struct cursor cursor) { return cursor.link; }
 
 static inline uintptr_t arch_unsigned(uintptr_t address) {
@@ -86,13 +88,19 @@ static inline bool arch_replace(uintptr_t *word, uintptr_t expected, uintptr_t w
                                      __ATOMIC_RELAXED);
 }
 
+static inline uintptr_t arch_take(uintptr_t *word, uintptr_t amount) {
+  uintptr_t *written = word;
+  /* Relaxed: it pairs only with this thread's signal handlers. */
+  return __atomic_fetch_add(written, amount, __ATOMIC_RELAXED);
+}
+
 static inline const uint8_t *arch_thread_pointer(void) { return __builtin_thread_pointer(); }
 
-static inline uint32_t arch_saved_registers(const struct registers *registers) {
+static inline uint16_t arch_saved_registers(const struct registers *registers) {
   uint64_t sum = 0;
   for (int i = 19; i <= 29; i++)
     sum = 31 * sum + registers->general[i];
-  return (uint32_t)(sum + (sum >> 32));
+  return (uint16_t)(sum * 0x9e3779b97f4a7c15 >> 48);
 }
 
 #define ARCH_OWN_CURSOR()                                                                          \

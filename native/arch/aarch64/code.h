@@ -11,7 +11,6 @@
 #define FOR_ALL_BIT 8       /* bystanders get there too */
 #define CALLS_LIBRARY_BIT 9 /* the tail call is made an ordinary one */
 #define MODULE_SHIFT 16
-#define ASM_EVENT_EXIT 2
 #define ASM_THREAD_FLAGS 0x250f00
 
 #ifndef __ASSEMBLER__

@@ -1,11 +1,12 @@
 /* The hooks that sleds and coverage's stubs call.
  *
  * Each arrives with the program's x16 and x30 on top of the stack, and keeps every other register.
- * The C that it calls touches no vector register. The flags are dead at a sled. Only a bystander is
- * dealt with here; all else goes to hook_fired in events.c.
+ * The C that it calls touches no vector register. The flags are dead at a sled. An ordinary entry, exit
+ * or tail call is logged here, as x86_64/stubs.S does it; all else goes to hook_fired in events.c.
  *
  * The unwind information skips the sled, so a debugger or unwinder sees the hook as if the
  * function's caller had called it. */
+#include "arch/log_offsets.h"
 #include "code.h"
 #include "macros.inc"
 
@@ -67,37 +68,158 @@
         .hidden hooks_start, hooks_end
 hooks_start:
 
-        hook    hook_sled
-        str     x17, [sp, #-16]!
-        .cfi_adjust_cfa_offset 16
-        ldr     w16, [x30, #TO_SECOND_WORD]
-        tbnz    w16, #FOR_ALL_BIT, 1f
+        .macro  load_thread_variable into, name
         mrs     x17, tpidr_el0
-        adrp    x16, :gottprel:lowest_watched
-        ldr     x16, [x16, #:gottprel_lo12:lowest_watched]
-        ldr     x16, [x17, x16]
-        add     x17, sp, #16
-        cmp     x17, x16
-        b.hs    1f
+        adrp    x16, :gottprel:\name
+        ldr     x16, [x16, #:gottprel_lo12:\name]
+        ldr     \into, [x17, x16]
+        .endm
+
+/* What logging needs, beside x16 and x17. */
+#define SPARE 64
+        .macro  spare pair
+        \pair   x0, x1, [sp, #16]
+        \pair   x2, x3, [sp, #32]
+        \pair   x4, x5, [sp, #48]
+        .endm
+
+        .macro  drop_spare
+        ldr     x17, [sp], #SPARE
+        .cfi_adjust_cfa_offset -SPARE
+        .endm
+
+/* x17 = the log; x4 = the slot; x16 = its address, less LOG_SPILL. A signal makes the store fail. */
+        .macro  take_slot
+9:      ldxr    x4, [x17]
+        add     x16, x4, #EVENT_BYTES
+        stxr    w5, x16, [x17]
+        cbnz    w5, 9b
+        add     x16, x17, x4
+        .endm
+
+        hook    hook_sled
+        str     x17, [sp, #-SPARE]!
+        .cfi_adjust_cfa_offset SPARE
         .cfi_remember_state
-        ldr     x17, [sp], #16
-        .cfi_adjust_cfa_offset -16
+        ldr     w16, [x30, #TO_SECOND_WORD]
+        tbnz    w16, #FOR_ALL_BIT, .Lslow
+        load_thread_variable x16, lowest_watched
+        add     x17, sp, #SPARE
+        cmp     x17, x16
+        b.lo    .Lreturn
+
+        /* x1 = the place; x0 = the rest of the head; x2 = the detail; x3 = timed_from, if timed. */
+        spare   stp
+        load_thread_variable x17, own_log
+        add     x1, sp, #SPARE + 8
+        ldr     x4, [x17, #LOG_FLOOR]
+        ldr     x5, [x17, #LOG_CEILING]
+        cmp     x1, x4
+        ccmp    x1, x5, #2, hs
+        b.hs    .Lunsure
+        ldp     w2, w0, [x30, #TO_FIRST_WORD]
+        and     w3, w0, #(1 << EVENT_BITS) - 1
+        cmp     w3, #ASM_EVENT_EXIT
+        b.eq    .Lexit
+        cmp     w3, #ASM_EVENT_TAIL_SLEDDED
+        b.eq    .Ltail
+        cmp     w3, #ASM_EVENT_ENTRY
+        b.ne    .Lunsure
+
+        lsr     w0, w0, #MODULE_SHIFT
+        adrp    x16, code_maps
+        add     x16, x16, :lo12:code_maps
+        add     x16, x16, x0, lsl #MAP_BYTES_SHIFT
+        ldp     x4, x5, [x16]
+        ldr     x3, [x1]
+        sub     x3, x3, x4
+        sub     x3, x3, #1
+        cmp     x3, x5
+        b.hs    .Lunsure
+        ldp     x4, x5, [x16, #MAP_CALLERS]
+        cbz     x4, .Lunsure
+        lsr     x16, x3, #ASM_CALLER_SHIFT
+        ldrb    w4, [x4, x16]
+        cmp     w4, #ASM_CALLER_SLEDDED
+        b.ne    .Lunsure
+        lsr     w16, w2, #ASM_DEBT_SHIFT
+        ldrb    w5, [x5, x16]
+        orr     x2, x2, x3, lsl #32
+        lsl     x0, x0, #ASM_MODULE_SHIFT
+        orr     x0, x0, #ASM_LOGGED_ENTRY
+        mov     x3, x1
+        cmp     w5, #ASM_DEBT_UNTIMED
+        b.ne    .Ltimed
+        b       .Lperhaps_timed
+
+.Ltail: mov     x0, #ASM_LOGGED_TAIL
+        mov     x2, #ASM_TAIL_SLEDDED
+        b       .Luntimed
+
+.Lexit: mov     x0, #0
+        mov     x2, #0
+        add     x3, x1, #8
+.Lperhaps_timed:
+        ldr     x4, [x17, #LOG_TIMED_FROM]
+        cmp     x1, x4
+        b.hs    .Ltimed
+.Luntimed:
+        take_slot
+        orr     x0, x0, x1
+        stp     x0, x2, [x16, #LOG_SPILL]
+.Llogged:
+        ldr     x5, [x17, #LOG_LIMIT]
+        cmp     x4, x5
+        b.hs    .Lfull
+        spare   ldp
+.Lreturn:
+        drop_spare
+        ret
+        .cfi_restore_state
+        .cfi_remember_state
+
+.Ltimed:
+        adrp    x16, settings + SETTINGS_USE_COUNTER
+        ldr     w16, [x16, :lo12:settings + SETTINGS_USE_COUNTER]
+        cbz     w16, .Lunsure
+        take_slot
+        isb
+        mrs     x5, cntvct_el0
+        ldr     x16, [x17, #LOG_TO_TICKS]
+        add     x16, x16, x17
+        add     x16, x16, x4
+        str     x5, [x16, #LOG_SPILL]
+        add     x16, x17, x4
+        orr     x0, x0, x1
+        orr     x0, x0, #1 << ASM_TIMED_BIT
+        stp     x0, x2, [x16, #LOG_SPILL]
+        str     x3, [x17, #LOG_TIMED_FROM]
+        b       .Llogged
+
+.Lfull: spare   ldp
+        drop_spare
+        save_scratch
+        mov     w1, #ASM_EVENT_LOG_FULL
+        mov     x2, x30
+        add     x3, x16, #LOG_SPILL
+        fire
+        restore_scratch
         ret
         .cfi_restore_state
 
-1:      ldr     x17, [sp], #16
-        .cfi_adjust_cfa_offset -16
+.Lunsure:
+        spare   ldp
+.Lslow: drop_spare
+        ldr     w16, [x30, #TO_SECOND_WORD]
+        tbnz    w16, #CALLS_LIBRARY_BIT, 2f
         save_scratch
         ldp     w3, w4, [x30, #TO_FIRST_WORD]
-        str     w4, [sp, #IN_SLED + 8]
         ubfx    w1, w4, #0, #EVENT_BITS
         lsr     w4, w4, #MODULE_SHIFT
         orr     x3, x3, x4, lsl #32
         mov     x2, x30
         fire
-        ldr     w16, [sp, #IN_SLED + 8]
         restore_scratch
-        tbnz    w16, #CALLS_LIBRARY_BIT, 2f
         ret
 
         /* Makes the tail call an ordinary call, so that its return is seen, and then returns for

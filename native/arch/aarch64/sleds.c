@@ -22,7 +22,6 @@
 #define DATA 6
 #define THUNKS 64
 _Static_assert(THUNKS + DP_MAX_PLT_SLEDS * (SLED_WORDS + 1) * 4 <= DP_PAGE, "they fit in a page");
-_Static_assert(ASM_EVENT_EXIT == EVENT_EXIT, "hooks.S agrees");
 _Static_assert(ASM_THREAD_FLAGS == (CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND |
                                     CLONE_THREAD | CLONE_SYSVSEM | CLONE_CHILD_CLEARTID),
                "calls.S agrees");
@@ -41,11 +40,10 @@ static void store_instruction(uint32_t *at, uint32_t word) {
 
 static uint32_t meaning(const struct dp_sled *sled) {
   static const uint8_t events[DP_SLED_KINDS] = {
-      [DP_SLED_ENTRY] = EVENT_ENTRY,
       [DP_SLED_EXIT] = EVENT_EXIT,
       [DP_SLED_TAIL] = EVENT_TAIL,
       [DP_SLED_TAIL_SLEDDED] = EVENT_TAIL_SLEDDED,
-      [DP_SLED_TAIL_LIBRARY] = EVENT_TAIL_LIBRARY,
+      [DP_SLED_TAIL_LIBRARY] = EVENT_TAIL,
       [DP_SLED_NOTICE] = EVENT_NOTICE,
       [DP_SLED_CATCH] = EVENT_CATCH,
       [DP_SLED_LONGJMP] = EVENT_LONGJMP,
@@ -53,12 +51,12 @@ static uint32_t meaning(const struct dp_sled *sled) {
   };
   bool root = sled->role & DP_ROLE_ROOT, argument = sled->role & DP_ROLE_ARGUMENT;
   bool point = sled->role & DP_ROLE_POINT;
-  uint32_t event = point || argument                     ? EVENT_POINT
-                   : root && sled->kind == DP_SLED_ENTRY ? EVENT_ROOT_ENTRY
-                                                         : events[sled->kind];
+  uint32_t event = point || argument             ? EVENT_POINT
+                   : sled->kind == DP_SLED_ENTRY ? event_of_entry(sled->role)
+                                                 : events[sled->kind];
   bool for_all = point || sled->form == DP_FORM_IMPORT || (root && sled->kind <= DP_SLED_EXIT);
   return event | (uint32_t)for_all << FOR_ALL_BIT |
-         (uint32_t)(event == EVENT_TAIL_LIBRARY) << CALLS_LIBRARY_BIT;
+         (uint32_t)(event == EVENT_TAIL && sled->kind == DP_SLED_TAIL_LIBRARY) << CALLS_LIBRARY_BIT;
 }
 
 static void put_data(uint32_t *at, const struct module *module, const struct dp_sled *sled) {
@@ -164,6 +162,9 @@ void sleds_write_stubs(const struct module *module, uint8_t *page) {
       thunk[SLED_WORDS] = branch_to((uintptr_t)(thunk + SLED_WORDS), plt_entry_of(module, sled));
     }
 }
+
+/* The stubs only jump to the hook. */
+struct rule sleds_stub_rule(uintptr_t pc) { return (void)pc, (struct rule){.kind = RULE_UNKNOWN}; }
 
 static uint32_t *return_of(uintptr_t function) {
   uint32_t *at = past_landing_pad(function);

@@ -12,6 +12,7 @@
 #define JUMP_REACH SLEDS_REACH   /* of a probe's jump */
 #define SLED_RETURN_OFFSET 5     /* an entry sled's call returns this far into it */
 #define JUMP_BYTES 5
+#define STUBS_BYTES 16384 /* of one module */
 #define CALL_PUSHES 8
 #define RETURN_SLOTS 1 /* how many words below its cfa a return address may be in */
 
@@ -42,6 +43,17 @@ static inline struct rule arch_rule(enum rule_kind kind, int32_t cfa, int32_t fr
                                     int32_t return_offset) {
   bool fits = return_offset == -CALL_PUSHES && frame_pointer == (int16_t)frame_pointer;
   return (struct rule){cfa, (int16_t)frame_pointer, (uint16_t)(fits ? kind : RULE_UNKNOWN)};
+}
+
+/* For the stubs' own unwinding: the words in the frame, 0 if that is not fixed, or -1 if the frame
+ * pointer is the usual one. */
+static inline int32_t arch_frame_words(struct rule rule) {
+  if (rule.kind == RULE_FRAME_POINTER)
+    return -(rule.cfa_offset == 2 * CALL_PUSHES && rule.frame_pointer_offset == -2 * CALL_PUSHES);
+  return rule.kind == RULE_STACK_POINTER && rule.cfa_offset > 0 &&
+                 rule.cfa_offset % CALL_PUSHES == 0
+             ? rule.cfa_offset / CALL_PUSHES
+             : 0;
 }
 
 /* From the cfa to the return address. Were it 0, that would be in the link register. */
@@ -85,6 +97,13 @@ static inline bool arch_replace(uintptr_t *word, uintptr_t expected, uintptr_t w
   return equal;
 }
 
+/* Adds in one instruction, and gives what was there before. */
+static inline uintptr_t arch_take(uintptr_t *word, uintptr_t amount) {
+  uintptr_t *written = word;
+  __asm__ volatile("xadd %0, %1" : "+r"(amount), "+m"(*written) : : "memory", "cc");
+  return amount;
+}
+
 static inline const uint8_t *arch_thread_pointer(void) {
   const uint8_t *thread;
   __asm__("mov %%fs:0, %0" : "=r"(thread));
@@ -92,10 +111,10 @@ static inline const uint8_t *arch_thread_pointer(void) {
 }
 
 /* A digest of the registers that a function has to preserve. */
-static inline uint32_t arch_saved_registers(const struct registers *registers) {
+static inline uint16_t arch_saved_registers(const struct registers *registers) {
   const uintptr_t *r = registers->general;
   uint64_t sum = r[3] + 3 * r[5] + 11 * r[12] + 101 * r[13] + 1009 * r[14] + 10007 * r[15];
-  return (uint32_t)(sum + (sum >> 32));
+  return (uint16_t)(sum * 0x9e3779b97f4a7c15 >> 48);
 }
 
 /* The call of the function that says this. */

@@ -28,3 +28,9 @@
         .cfi_adjust_cfa_offset -8
         .endr
         .endm
+
+/* rax = the log; rcx = the slot. One instruction takes it, so no signal handler can get the same. */
+        .macro  take_slot count=1
+        mov     $\count * EVENT_BYTES, %ecx
+        xadd    %rcx, LOG_NEXT(%rax)
+        .endm

@@ -33,7 +33,7 @@ static void map_shadow(struct module *module) {
   size_t bytes = round_up(module->code_end - module->start, DP_PAGE) + 2UL * DP_PAGE;
   for (size_t i = 0; i < sizeof harmless && !module->shadow; i++) {
     uintptr_t low = (module->start + (uintptr_t)distance(harmless[i])) / DP_PAGE * DP_PAGE;
-    if (!reaches(low, module->stubs + DP_PAGE) || !reaches(low + bytes, module->stubs))
+    if (!reaches(low, module->stubs + STUBS_BYTES) || !reaches(low + bytes, module->stubs))
       continue;
     long at = SYSTEM(SYS_mmap, low, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
     if ((uintptr_t)at == low) {

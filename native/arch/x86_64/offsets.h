@@ -1,88 +1,36 @@
 /* The offsets and values that the assembly uses. offsets.c fails to compile if one is wrong. */
 #pragma once
 
-#define RECORDER_GATE 0
-#define RECORDER_TOP 8
-#define RECORDER_LAST_FRAME 16
-#define RECORDER_BUCKETS 24
-#define RECORDER_BUCKET_MASK 32
-#define RECORDER_TOUCHED 40
-#define RECORDER_NEXT_CALL 48
-#define RECORDER_CALLS_END 56
-#define RECORDER_SHORTEST 64
-#define RECORDER_PAUSED 72
-#define RECORDER_LATEST 80
-#define RECORDER_DEFERRED_COUNT 88
-#define RECORDER_ENTERED 96
-#define RECORDER_EXPECTED 104
+#include "arch/log_offsets.h"
 
-#define FRAME_CFA 0
-#define FRAME_NODE 8
-#define FRAME_ENTRY 16
-#define FRAME_RETURNS_TO 24
-#define FRAME_TAIL 32
-#define FRAME_STACK 40
-#define FRAME_BYTES 64
-
-#define NODE_FUNCTION 0
-#define NODE_PARENT 8
-#define NODE_SCOPE 12
-#define NODE_FRAME_BYTES 16
-#define NODE_EXTENT 20
-#define NODE_CALLS 24
-#define NODE_OPENED 32
-#define NODE_NEXT_TOUCHED 40
-#define NODE_SUCCESSOR 48
-#define NODE_COUNTDOWN 56
-#define NODE_INDEX 60
-#define NODE_TICKS 64
-#define NODE_TIMED_CALLS 72
-#define NODE_TYPICAL_TICKS 104
-#define NODE_SAMPLE_MASK 108
-#define NODE_NEXT_IN_BUCKET 168
-
-#define CALL_OPENED 0
-#define CALL_TICKS 8
-#define CALL_NODE 16
-#define CALL_BYTES 24
-
-#define MEMO_CHECK 0
-#define MEMO_VALUE 8
-#define RULE_KIND 6
-#define SETTINGS_USE_COUNTER 68
 #define HEADER_OWNER 8
 #define PROBE_COUNTER 16
 
 #define ASM_VECTOR_STATE_BYTES 4096
 #define ASM_LIBRARY_DESCRIPTOR 200
 #define ASM_THREAD_FLAGS 0x250f00
-#define ASM_OPEN_UNTIMED 1
-#define ASM_LONGEST_TYPICAL 16384
-#define ASM_REVIEW_EVERY 256
-#define ASM_MEMO_FACTOR 0x9e3779b97f4a7c15
-#define ASM_MEMO_BITS 12
-#define ASM_MEMO_GENERATION_SHIFT 47
-#define ASM_RULE_STACK_POINTER 1
-#define ASM_GATE_OPEN 1
-#define ASM_TAIL_SLEDDED 1
-#define ASM_TAIL_LIBRARY 2
 #define ASM_HASH_FACTOR 0x61c88647
-#define ASM_HASH_SHIFT 21
 #define ASM_SHARD_BITS 5
 
-#define ASM_EVENT_ENTRY 0
-#define ASM_EVENT_ROOT_ENTRY 1
-#define ASM_EVENT_EXIT 2
-#define ASM_EVENT_TAIL 3
-#define ASM_EVENT_TAIL_SLEDDED 4
-#define ASM_EVENT_TAIL_LIBRARY 5
-#define ASM_EVENT_NOTICE 6
-#define ASM_EVENT_CATCH 7
-#define ASM_EVENT_LONGJMP 8
-#define ASM_EVENT_FATAL 9
-#define ASM_EVENT_CATCH_UP 10
-#define ASM_EVENT_POINT 12
-#define ASM_EVENT_CUSTOM 13
-#define ASM_EVENT_TYPED 14
-#define ASM_EVENT_NAMED_ENTRY 15
-#define ASM_EVENT_NAMED_EXIT 16
+#define STUB_BYTES 384
+#define FAR_ENTRY_STUB 37
+#define CALLBACK_STUB 35
+
+/* stubs.S leaves blanks, each these 32 bits plus its number, which stubs.c fills in. */
+#define BLANK 0x5afe0000
+#define BLANK_LOWEST_WATCHED 0 /* the first three are offsets from the thread pointer */
+#define BLANK_RECORDING 1
+#define BLANK_OWN_LOG 2
+#define BLANK_CODE_BYTES 3
+#define BLANK_FIRST_ENTRY                                                                          \
+  4                   /* the low half of where a sled at the module's base would return to         \
+                       */
+#define BLANK_DEBTS 5 /* from the map of callers */
+#define BLANK_USE_COUNTER 6
+#define BLANK_PAST_BASE 8 /* from here on each has 64 bits, and two numbers */
+#define BLANK_CALLERS 10
+#define BLANK_HEAD 12     /* an entry's, less the stack pointer */
+#define BLANK_FUNCTION 14 /* a function's identity, less where its sled returns to */
+#define BLANK_HOOK 16
+#define BLANK_FULL_HOOK 18
+#define BLANKS 20

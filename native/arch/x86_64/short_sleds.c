@@ -21,7 +21,7 @@
 
 static bool is_on(const struct module *module, const uint8_t *at) {
   uintptr_t target = (uintptr_t)(at + JUMP_BYTES + *(const loose_i32 *)(at + 1));
-  return (at[0] == CALL || at[0] == JUMP) && target - (uintptr_t)module->stubs < DP_PAGE;
+  return (at[0] == CALL || at[0] == JUMP) && target - (uintptr_t)module->stubs < STUBS_BYTES;
 }
 
 static bool is_adapted(const uint8_t *at, const struct dp_sled *sled) {

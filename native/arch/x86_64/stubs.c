@@ -5,14 +5,53 @@
 
 #include "base/channel.h"
 #include "hooks/named.h"
+#include "offsets.h"
 #include "tree/recorder.h"
 
 typedef void hook(void);
-extern hook hook_entry, hook_entry_adaptive, hook_exit_adaptive, hook_entry_slow, hook_root_entry,
-    hook_root_entry_adaptive, hook_root_entry_slow, hook_exit, hook_exit_slow, hook_tail,
+extern hook hook_entry, hook_root_entry, hook_excluded_entry, hook_exit, hook_tail,
     hook_tail_sledded, hook_tail_library, hook_tail_branch, hook_notice, hook_catch, hook_longjmp,
     hook_fatal, hook_loader, hook_point, hook_point_branch, hook_custom_event, hook_typed_event,
-    hook_named_entry, hook_named_exit, hook_tail_library_short;
+    hook_named_entry, hook_named_exit, hook_tail_library_short, hook_log_full,
+    hook_log_full_at_exit;
+
+/* In stubs.S. Each takes STUB_BYTES. */
+extern const uint8_t entry_stub[], root_entry_stub[], excluded_entry_stub[], exit_stub[],
+    root_exit_stub[], tail_stub[], far_entry_stub[], callback_stub[], watched_stub[],
+    any_depth_stub[], unfiltered_stub[];
+
+static const struct recipe {
+  const uint8_t *code;
+  hook *hook;
+} recipes[] = {
+    [DP_SLED_ENTRY] = {entry_stub, hook_entry},
+    [DP_SLED_EXIT] = {exit_stub, hook_exit},
+    [DP_SLED_TAIL] = {watched_stub, hook_tail},
+    [DP_SLED_TAIL_SLEDDED] = {tail_stub, hook_tail_sledded},
+    [DP_SLED_TAIL_LIBRARY] = {watched_stub, hook_tail_library},
+    [DP_SLED_TAIL_BRANCH] = {unfiltered_stub, hook_tail_branch},
+    [DP_SLED_CUSTOM_EVENT] = {unfiltered_stub, hook_custom_event},
+    [DP_SLED_TYPED_EVENT] = {unfiltered_stub, hook_typed_event},
+    [DP_SLED_NOTICE] = {any_depth_stub, hook_notice},
+    [DP_SLED_CATCH] = {any_depth_stub, hook_catch},
+    [DP_SLED_LONGJMP] = {any_depth_stub, hook_longjmp},
+    [DP_SLED_FATAL] = {any_depth_stub, hook_fatal},
+    [DP_SLED_NAMED_ENTRY] = {unfiltered_stub, hook_named_entry},
+    [DP_SLED_NAMED_EXIT] = {any_depth_stub, hook_named_exit},
+    [ROOT_STUB] = {root_entry_stub, hook_root_entry},
+    [ROOT_EXIT_STUB] = {root_exit_stub, hook_exit},
+    [POINT_STUBS + DP_SLED_ENTRY] = {unfiltered_stub, hook_point},
+    [POINT_STUBS + DP_SLED_EXIT] = {unfiltered_stub, hook_point},
+    [POINT_STUBS + DP_SLED_TAIL] = {unfiltered_stub, hook_point},
+    [POINT_STUBS + DP_SLED_TAIL_SLEDDED] = {unfiltered_stub, hook_point},
+    [POINT_STUBS + DP_SLED_TAIL_LIBRARY] = {unfiltered_stub, hook_point},
+    [POINT_STUBS + DP_SLED_TAIL_BRANCH] = {unfiltered_stub, hook_point_branch},
+    [ARGUMENT_STUB] = {watched_stub, hook_point},
+    [SHORT_LIBRARY_STUB] = {watched_stub, hook_tail_library_short},
+    [EXCLUDED_STUB] = {excluded_entry_stub, hook_excluded_entry},
+    [CALLBACK_STUB] = {callback_stub, hook_entry},
+    [FAR_ENTRY_STUB] = {far_entry_stub, hook_entry},
+};
 
 const struct sled_form *const sled_forms[DP_FORMS] = {
     [DP_FORM_XRAY] = &xray_form, [DP_FORM_IMPORT] = &import_form, [DP_FORM_SHORT] = &short_form,
@@ -34,38 +73,50 @@ static void put_far_jump(uint8_t *at, hook *target) {
     put(PUT(at, "\xff\x25\0\0\0\0"), (uintptr_t)target, 8); /* jmp *0(%rip) */
 }
 
-static uint8_t *put_thread_offset(uint8_t *at, const void *variable) {
-  return put(at, (uintptr_t)variable - (uintptr_t)arch_thread_pointer(), 4);
+static uint64_t from_thread(const void *variable) {
+  return (uintptr_t)variable - (uintptr_t)arch_thread_pointer();
 }
 
-/* All that a bystander runs. It returns with CF set, which the library tail's sled relies on. A
- * longjmp, a throw or a recursive root's exit matters at any depth, so those ask only whether an
- * invocation is open. */
-static uint8_t *put_filter(uint8_t *at, bool any_depth) {
-  if (any_depth) /* cmpq $1, %fs:recording */
-    at = PUT(put_thread_offset(PUT(at, "\x64\x48\x83\x3c\x25"), &recording), "\x01");
-  else /* cmp %fs:lowest_watched, %rsp */
-    at = put_thread_offset(PUT(at, "\x64\x48\x3b\x24\x25"), &lowest_watched);
-  return PUT(at, "\x73\x01\xc3"); /* jae over the ret */
+static bool is_jumped_to(size_t number) {
+  return number == DP_SLED_EXIT || number == ROOT_EXIT_STUB;
 }
 
-static void put_stub(uint8_t *at, const struct module *module, int kind, hook *target) {
-  bool for_all = kind == ROOT_STUB || kind == DP_SLED_NAMED_ENTRY ||
-                 (kind >= POINT_STUBS && kind < ARGUMENT_STUB);
-  if (!for_all && kind != DP_SLED_TAIL_BRANCH && !is_event(kind))
-    at = put_filter(at, kind >= DP_SLED_NOTICE && kind < ARGUMENT_STUB);
-  at = PUT(at, "\x50"); /* push %rax */
-  if (kind == ROOT_STUB || kind == DP_SLED_ENTRY) {
-    /* movabs $constant, %rax; add 8(%rsp), %rax: the sled's address becomes an identity */
-    at = put(PUT(at, "\x48\xb8"), module_function(module, 0) - SLED_RETURN_OFFSET, 8);
-    at = PUT(at, "\x48\x03\x44\x24\x08");
-  } else { /* mov %fs:own_recorder, %rax */
-    at = put_thread_offset(PUT(at, "\x64\x48\x8b\x04\x25"), &own_recorder);
+/* A thread may be paused in the stub since an earlier recording, so no blank is ever stored. */
+static void put_stub(uint8_t *at, const struct module *module, size_t number) {
+  uint64_t values[BLANKS] = {
+      [BLANK_LOWEST_WATCHED] = from_thread(&lowest_watched),
+      [BLANK_RECORDING] = from_thread(&recording),
+      [BLANK_OWN_LOG] = from_thread(&own_log),
+      [BLANK_CODE_BYTES] = module->map.code_bytes < INT32_MAX ? module->map.code_bytes : INT32_MAX,
+      [BLANK_FIRST_ENTRY] = module->base + SLED_RETURN_OFFSET,
+      [BLANK_DEBTS] = (uint64_t)(module->map.debts - module->map.callers),
+      [BLANK_USE_COUNTER] = settings.use_counter,
+      [BLANK_PAST_BASE] = module->base + 1,
+      [BLANK_CALLERS] = (uintptr_t)module->map.callers,
+      [BLANK_HEAD] =
+          ((uint64_t)module->index << DP_EVENT_MODULE_SHIFT) + CALL_PUSHES + DP_EVENT_ENTRY,
+      [BLANK_FUNCTION] = module_function(module, 0) - SLED_RETURN_OFFSET,
+      [BLANK_HOOK] = (uintptr_t)recipes[number].hook,
+      [BLANK_FULL_HOOK] = (uintptr_t)(is_jumped_to(number) ? hook_log_full_at_exit : hook_log_full),
+  };
+  for (int blank = BLANK_PAST_BASE; blank < BLANKS; blank += 2)
+    values[blank + 1] = values[blank] >> 32;
+  for (const uint8_t *code = recipes[number].code, *end = at + STUB_BYTES; at < end;) {
+    uint32_t blank = end - at < 4 ? BLANKS : *(const loose_u32 *)code - BLANK;
+    at = blank < BLANKS ? put(at, values[blank], 4) : put(at, *code, 1);
+    code += blank < BLANKS ? 4 : 1;
   }
-  if (settings.use_counter &&
-      (kind == ROOT_STUB || kind == DP_SLED_ENTRY)) /* push %rdi; mov %fs:own_recorder, %rdi */
-    at = put_thread_offset(PUT(at, "\x57\x64\x48\x8b\x3c\x25"), &own_recorder);
-  put_far_jump(at, target);
+}
+
+struct rule sleds_stub_rule(uintptr_t pc) {
+  for (const struct module *module = modules_first(); module < modules_end(); module++) {
+    uintptr_t offset = pc - (uintptr_t)module->stubs, number = offset / STUB_BYTES;
+    if (module->end && module->stubs && offset < STUBS_BYTES && !is_event((int)number))
+      return arch_rule(RULE_STACK_POINTER,
+                       offset >= THUNKS || is_jumped_to(number) ? CALL_PUSHES : 2 * CALL_PUSHES, 0,
+                       -CALL_PUSHES);
+  }
+  return (struct rule){.kind = RULE_UNKNOWN};
 }
 
 /* A PLT entry's thunk is a slot that holds the address after it, then: call stub; jmp *GOT. */
@@ -73,40 +124,10 @@ uint8_t *stubs_thunk(uint8_t *stubs, const struct dp_sled *sled) {
   return stubs + THUNKS + (size_t)(sled->ordinal % DP_MAX_PLT_SLEDS) * THUNK_BYTES;
 }
 
-static hook *pick(hook *slow, hook *timing_all, hook *adaptive) {
-  return !settings.use_counter ? slow : settings.tiny_ticks ? adaptive : timing_all;
-}
-
 void sleds_write_stubs(const struct module *module, uint8_t *page) {
-  hook *const hooks[] = {
-      [DP_SLED_ENTRY] = pick(hook_entry_slow, hook_entry, hook_entry_adaptive),
-      [DP_SLED_EXIT] = pick(hook_exit_slow, hook_exit, hook_exit_adaptive),
-      [DP_SLED_TAIL] = hook_tail,
-      [DP_SLED_TAIL_SLEDDED] = hook_tail_sledded,
-      [DP_SLED_TAIL_LIBRARY] = hook_tail_library,
-      [DP_SLED_TAIL_BRANCH] = hook_tail_branch,
-      [DP_SLED_CUSTOM_EVENT] = hook_custom_event,
-      [DP_SLED_TYPED_EVENT] = hook_typed_event,
-      [DP_SLED_NOTICE] = hook_notice,
-      [DP_SLED_CATCH] = hook_catch,
-      [DP_SLED_LONGJMP] = hook_longjmp,
-      [DP_SLED_FATAL] = hook_fatal,
-      [DP_SLED_NAMED_ENTRY] = hook_named_entry,
-      [DP_SLED_NAMED_EXIT] = hook_named_exit,
-      [ROOT_STUB] = pick(hook_root_entry_slow, hook_root_entry, hook_root_entry_adaptive),
-      [ROOT_EXIT_STUB] = pick(hook_exit_slow, hook_exit, hook_exit_adaptive),
-      [POINT_STUBS + DP_SLED_ENTRY] = hook_point,
-      [POINT_STUBS + DP_SLED_EXIT] = hook_point,
-      [POINT_STUBS + DP_SLED_TAIL] = hook_point,
-      [POINT_STUBS + DP_SLED_TAIL_SLEDDED] = hook_point,
-      [POINT_STUBS + DP_SLED_TAIL_LIBRARY] = hook_point,
-      [POINT_STUBS + DP_SLED_TAIL_BRANCH] = hook_point_branch,
-      [ARGUMENT_STUB] = hook_point,
-      [SHORT_LIBRARY_STUB] = hook_tail_library_short,
-  };
-  for (int kind = 0; kind <= SHORT_LIBRARY_STUB; kind++)
-    if (hooks[kind])
-      put_stub(page + (size_t)kind * STUB_BYTES, module, kind, hooks[kind]);
+  for (size_t number = 0; number < sizeof recipes / sizeof *recipes; number++)
+    if (recipes[number].code)
+      put_stub(page + number * STUB_BYTES, module, number);
 
   const struct dp_sled *sled = module_sleds(module), *end = sled + module->plan->sled_count;
   for (; sled < end; sled++)
@@ -129,6 +150,8 @@ const uint8_t *stubs_for(const struct module *module, const struct dp_sled *sled
     number = ARGUMENT_STUB;
   else if (root && number <= DP_SLED_EXIT)
     number += ROOT_STUB;
+  else if (number == DP_SLED_ENTRY && (sled->role & DP_ROLE_EXCLUDED))
+    number = EXCLUDED_STUB;
   else if (is_short && number == DP_SLED_TAIL_LIBRARY)
     number = SHORT_LIBRARY_STUB;
   return module->stubs + number * STUB_BYTES;

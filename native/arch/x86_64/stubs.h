@@ -1,10 +1,11 @@
-/* What the forms of x86-64 sleds share: the page of stubs, and writing code.
+/* What the forms of x86-64 sleds share: a module's stubs, and writing code.
  *
  * A sled that becomes a root's, or gets a point, has to change its stub while it is on. The stubs
  * that one sled can call lie multiples of 256 bytes apart, so that is one store. */
 #pragma once
 
 #include "code.h"
+#include "offsets.h"
 #include "patch/sleds.h"
 
 #define PLT_JUMP_BYTES 6
@@ -13,16 +14,16 @@
 #define JUMP 0xe9
 #define RETURN 0xc3
 
-#define STUB_BYTES 64
 #define ROOT_STUB 16
 #define ROOT_EXIT_STUB (ROOT_STUB + DP_SLED_EXIT)
 #define POINT_STUBS 20 /* one for each kind of entry, exit and tail */
 #define ARGUMENT_STUB 28
 #define SHORT_LIBRARY_STUB 32
-#define THUNKS (36 * STUB_BYTES)
+#define EXCLUDED_STUB 36
+#define THUNKS ((FAR_ENTRY_STUB + 1UL) * STUB_BYTES)
 #define THUNK_BYTES 24
 _Static_assert(DP_SLED_KINDS <= ROOT_STUB && DP_SLED_ENTRY == 0, "the stubs do not overlap");
-_Static_assert(THUNKS + DP_MAX_PLT_SLEDS * THUNK_BYTES <= DP_PAGE, "the stubs fit in a page");
+_Static_assert(THUNKS + DP_MAX_PLT_SLEDS * THUNK_BYTES <= STUBS_BYTES, "the stubs fit");
 
 extern const struct sled_form xray_form, import_form, short_form, nops_form;
 

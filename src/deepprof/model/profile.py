@@ -176,6 +176,8 @@ class Process:
     invocations: int
     switchings: int
     part: int = 0
+    careful_events: int = 0
+    """Entries and exits that the hooks could not simply log."""
 
 
 @dataclass(frozen=True)

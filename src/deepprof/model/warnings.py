@@ -42,6 +42,11 @@ SUMMED = {
     "call into code without sleds hid the return. Their times are marked ~",
     "calls_dropped": "{count:,} calls were not recorded: a signal handler interrupted a hook, and "
     "then switched to another fiber or made more calls than can be queued{error}",
+    "hook_set_aside": "{count:#time} a signal handler interrupted a hook, and then switched to "
+    "another fiber or jumped away: a call at that moment may be missing, or under the wrong caller"
+    "{error}",
+    "excluded_unseen": "{count:#time} an excluded function ended unseen, by an exception or a "
+    "longjmp: calls that came straight after it may be missing{error}",
     "no_unwinding": "{count:,} calls were not recorded: -finstrument-functions needs unwind "
     "tables, so build with -fasynchronous-unwind-tables{error}",
     "hits_left_out": "{count:#hit} left out by merging, past its limit: query the files together "

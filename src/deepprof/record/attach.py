@@ -13,7 +13,6 @@ from deepprof.binary import diagnosis
 from deepprof.errors import DeepprofError
 from deepprof.model import atomic
 from deepprof.record.autosave import Autosave
-from deepprof.record.calibration import calibrate
 from deepprof.record.instrumenter import Instrumenter
 from deepprof.record.plan.selection import Selection
 from deepprof.record.process.control import Control, GoneError, controlling
@@ -116,12 +115,11 @@ def attached(
         if instrumenter:
             instrumenter.check(selection, may_turn_up=False)
         command, clock = target.command(), Clock()
-        costs = calibrate(clock)
         # A thread that has been borrowed must not be left half way.
         signal.pthread_sigmask(signal.SIG_BLOCK, STOPPING)
         control, memory = held.enter_context(controlling(target))
-        channel = held.enter_context(open_channel(options, clock, costs, memory))
-        recording = Recording(command, options, selection, channel, clock, costs, say)
+        channel = held.enter_context(open_channel(options, clock, memory))
+        recording = Recording(command, options, selection, channel, clock, say)
         recording.plans.module_at, recording.collector.only_pid = target.module_at, target.pid
         nested = target.local_tid(target.pid) != target.pid
         recording.observe(target.threads(), target.local_tid if nested else None)

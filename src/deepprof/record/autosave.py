@@ -51,8 +51,6 @@ class Autosave(threading.Thread):
                 self._recording.catch_up()
                 if self._progress:
                     self._progress(time.monotonic() - started, collector.invocations())
-                if self._recording.has_sampled_enough:
-                    self._recording.profile()
                 if time.monotonic() >= due:
                     before = time.thread_time()
                     self._save()

@@ -36,7 +36,8 @@ _FAULTS = (
     "module_limit",
     "no_loader_hook",
     "no_watcher",
-    "calls_dropped",
+    "hook_set_aside",
+    "excluded_unseen",
     "no_unwinding",
 )
 
@@ -69,7 +70,6 @@ def oddities(tally: Counter[str], options: Options) -> Iterator[str]:
         ("interrupted", "interrupted", {}),
         ("guessed", "guessed", {}),
         ("cut short", "cut_short", {}),
-        ("queued", "queued", {}),
         ("left running", "left_running", {}),
         ("lost track", "lost_track", {}),
         ("not kept", "not_kept", {"megabytes": limits.timeline_memory >> 20}),

@@ -14,7 +14,6 @@ from deepprof.binary.module import Module
 from deepprof.binary.program import Program
 from deepprof.binary.symbols import START_UP
 from deepprof.errors import DeepprofError
-from deepprof.model.profile import Costs
 from deepprof.record.kernel.switches import NO_SWITCHES, Switches
 from deepprof.record.plan.selection import Choice, Selection
 from deepprof.record.shared.channel import open_channel
@@ -48,7 +47,7 @@ def check_machine() -> Iterator[Finding]:
     else:
         yield Finding("note", "the cycle counter is not used: clock_gettime makes each call dearer")
     try:
-        with open_channel(Options([], ""), clock, Costs()) as channel, open(channel.path, "r+b"):
+        with open_channel(Options([], ""), clock) as channel, open(channel.path, "r+b"):
             yield Finding("ok", "memory can be shared with a program")
     except DeepprofError as error:
         yield Finding("problem", str(error))

@@ -1,6 +1,5 @@
 """A recording in progress: the profile that it amounts to so far, and saving that."""
 
-import contextlib
 import os
 import platform
 import threading
@@ -17,7 +16,6 @@ from deepprof.record import caveats
 from deepprof.record.collect.collector import Collector
 from deepprof.record.collect.points import Points
 from deepprof.record.collect.waits import Waits
-from deepprof.record.kernel.hook_samples import HookSamples
 from deepprof.record.kernel.switches import NO_SWITCHES, Switches
 from deepprof.record.plan.selection import Selection
 from deepprof.record.plan.server import PlanServer
@@ -46,21 +44,17 @@ class Recording:
         selection: Selection,
         channel: Channel,
         clock: Clock,
-        costs: Costs,
         say: Callable[[str], None],
     ) -> None:
         self.plans = PlanServer(channel, selection, options.times_roots_alone, say)
-        self.plans.on_doorbell = self._follow_sleds
-        self.collector = Collector(channel, options, clock, costs, self.plans.modules)
+        self.collector = Collector(channel, options, clock, self.plans.modules)
         self.points = Points(channel, clock, self.plans)
         self.instrumentation: Callable[[], Instrumentation] = Instrumentation
         """Gives what a profile is to say of the points."""
         self.lock = threading.Lock()
         self._command, self._options, self._selection = command, options, selection
-        self._channel, self._clock, self._costs, self._say = channel, clock, costs, say
+        self._channel, self._clock, self._say = channel, clock, say
         self._saved = False
-        self._samples: HookSamples | None = None
-        self._sampled_scale: float | None = None
 
     def observe(self, tids: Sequence[int], local_tid: Callable[[int], int] | None = None) -> None:
         """Asks the kernel for its records of these threads, and of all that they will start."""
@@ -71,38 +65,19 @@ class Recording:
             return
         except OSError as error:
             self._say(NO_SWITCHES.format(reason=error.strerror))
-        # With only some invocations recorded, the samples would also hold the others' hooks.
-        if not self._options.times_roots_alone:
-            with contextlib.suppress(OSError):
-                self._samples = HookSamples(tids)
 
     def admit_no_more(self) -> None:
         """Invocations that begin from now on are not counted."""
         self._channel.header.closing = 1
 
     def close(self) -> None:
-        for source in (self._samples, self.collector.waits):
-            if source:
-                source.close()
-
-    def _follow_sleds(self) -> None:
-        if samples := self._samples:
-            samples.follow(self._channel.header.watchers > 0)
+        if self.collector.waits:
+            self.collector.waits.close()
 
     def read_rings(self) -> float:
         """Takes the kernel's records and the runtime's spans. Gives how full their room was."""
         self.collector.follow_waits()
-        if samples := self._samples:
-            samples.drain(self.collector.runtime_bases())
-            if samples.on_trial:
-                samples.judge(*self.collector.typical_and_hooks_ns())
-        self._follow_sleds()
         return self.collector.waits.fill if self.collector.waits else 0.0
-
-    @property
-    def has_sampled_enough(self) -> bool:
-        """If so, making a profile now ends the sampling."""
-        return bool(self._samples and self._samples.finished)
 
     def catch_up(self) -> None:
         """Takes what ended processes have left, so that their memory is freed."""
@@ -113,19 +88,11 @@ class Recording:
         """What the runtime, or its plans, ran into."""
         return [*caveats.faults(self._channel.header), *dict.fromkeys(self.plans.problems)]
 
-    def _scaled(self, tables: Tables, orderly: bool) -> Costs:
-        """`orderly` means that no hook ran long outside the time of an invocation."""
+    def _scaled(self, tables: Tables) -> Costs:
         sleds_stay_on = self._options.max_overhead is None and self._options.linger_ns > 0
-        scale = correction.measured_scale(tables, self._costs, _BYSTANDER_SHARE * sleds_stay_on)
-        if samples := self._samples:
-            roots = tables.nodes[tables.nodes["parent"] < 0]
-            samples.compare(int(roots["overhead_ns"].sum()), int(roots["total_ns"].sum()), orderly)
-            self._sampled_scale = samples.scale
-            if samples.finished:
-                samples.close()
-                self._samples = None
-        scale = scale or self._sampled_scale
-        return replace(self._costs, scale=scale or 1.0, scale_measured=scale is not None)
+        costs = self.collector.costs
+        scale = correction.measured_scale(tables, costs, _BYSTANDER_SHARE * sleds_stay_on)
+        return replace(costs, scale=scale or 1.0, scale_measured=scale is not None)
 
     def _pruning(self, tables: Tables) -> Pruning | None:
         options, table = self._options, self.collector.functions
@@ -147,7 +114,7 @@ class Recording:
         self.catch_up()
         harvest = self.collector.snapshot()
         [tables], warnings = harvest.parts, self.problems()
-        costs = self._scaled(tables, orderly=not (warnings or harvest.tally["interrupted"]))
+        costs = self._scaled(tables)
         tables = correction.settled(tables, costs.scale)
         if ending:
             harvest.tally["left running"] = (

@@ -12,7 +12,6 @@ from deepprof.model.warnings import warning
 from deepprof.record import preflight
 from deepprof.record.autosave import Autosave
 from deepprof.record.awaiting import AWAITED, await_descendants, await_program, ending_words
-from deepprof.record.calibration import calibrate
 from deepprof.record.instrumenter import Instrumenter
 from deepprof.record.plan.selection import Selection
 from deepprof.record.process.launch import allowing_asan, launch
@@ -68,9 +67,8 @@ def run(
         say(message)
 
     clock = Clock()
-    costs = calibrate(clock)
-    with open_channel(options, clock, costs) as channel, ExitStack() as observed:
-        recording = Recording(command, options, selection, channel, clock, costs, say)
+    with open_channel(options, clock) as channel, ExitStack() as observed:
+        recording = Recording(command, options, selection, channel, clock, say)
         if instrumenter:
             instrumenter.join(recording, None)
             instrumenter.execute_first()

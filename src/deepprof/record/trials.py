@@ -46,13 +46,9 @@ def _look(process: psutil.Process, profiled: bool) -> tuple[int, int]:
             size, words = member.memory_info().rss, member.cmdline()
             if member is process and profiled:
                 own = size
-            elif words != ours and not (profiled and _is_helper(words)):
+            elif words != ours and not (profiled and words == ["cat"]):
                 program += size
     return program, own
-
-
-def _is_helper(words: list[str]) -> bool:
-    return words == ["cat"] or " ".join(words).endswith("deepprof/record/calibration")
 
 
 @contextlib.contextmanager

@@ -9,13 +9,15 @@ from typing import Any
 from deepprof.binary.module import Module
 from deepprof.model.merge import merge
 from deepprof.model.profile import Costs, Process, Tables, invocation_counts
-from deepprof.record.collect.decode import Decoder, Glance, glance
+from deepprof.record.collect.decode import Decoder, finished_invocations
+from deepprof.record.collect.estimates import hook_costs
 from deepprof.record.collect.functions import FunctionTable
 from deepprof.record.collect.waits import RecorderWaits, Waits
 from deepprof.record.process import liveness
 from deepprof.record.shared.arena import Arena, CorruptError
 from deepprof.record.shared.channel import Channel
 from deepprof.record.shared.clock import Clock
+from deepprof.record.shared.layout import runtime
 from deepprof.record.shared.options import Options
 from deepprof.text import printable
 
@@ -49,7 +51,6 @@ class Collector:
         channel: Channel,
         options: Options,
         clock: Clock,
-        costs: Costs,
         loaded: Mapping[int, Module],
     ) -> None:
         self.functions = FunctionTable(loaded)
@@ -60,7 +61,7 @@ class Collector:
         self.only_pid = 0
         """Of the one process, if it was attached to: it may know itself by another number."""
         self._channel, self._options, self._clock, self._loaded = channel, options, clock, loaded
-        self._decoder = Decoder(clock, costs, self.functions)
+        self._decoder = Decoder(clock, self.functions, options.depth)
         self._followed: list[Followed] = []
         self._newest = 0
         self._done = Harvest()
@@ -110,9 +111,10 @@ class Collector:
                 result.append((process, bool(record["has_roots"] and not record["stopped"])))
         return result
 
-    def runtime_bases(self) -> list[int]:
-        arena = self._arena()
-        return [int(arena.record("dp_process", p.at)["runtime_base"]) for p in self._followed]
+    @property
+    def costs(self) -> Costs:
+        pair = self._channel.header.clock_pair % 2**32 / runtime.DP_FIXED
+        return hook_costs(pair * self._clock.ns_per_tick)
 
     def _recorders(self, arena: Arena) -> Iterator[tuple[int, Any]]:
         for process in self._followed:
@@ -120,21 +122,12 @@ class Collector:
                 newest = arena.record("dp_process", process.at)["newest_recorder"]
                 yield from arena.chain("dp_recorder", newest)
 
-    def _glances(self) -> Iterator[Glance]:
-        arena = self._arena()
-        with contextlib.suppress(CorruptError):
-            yield from (glance(arena, recorder) for _, recorder in self._recorders(arena))
-
     def invocations(self) -> int:
-        done = sum(process.invocations for process in self._done.processes)
-        return done + sum(seen.invocations for seen in self._glances())
-
-    def typical_and_hooks_ns(self) -> tuple[int, float]:
-        """What the running processes' invocations would take, were each its thread's median; and
-        what their hooks took, by the calibration."""
-        glances = list(self._glances())
-        hooks_ns = sum(seen.hook_ticks for seen in glances) * self._clock.ns_per_tick
-        return sum(seen.invocations * seen.median_ns for seen in glances), hooks_ns
+        count, arena = sum(process.invocations for process in self._done.processes), self._arena()
+        with contextlib.suppress(CorruptError):
+            for _, recorder in self._recorders(arena):
+                count += finished_invocations(arena, recorder)
+        return count
 
     def any_open(self) -> bool:
         """Whether an invocation is in progress."""
@@ -151,7 +144,8 @@ class Collector:
     def _read(self, arena: Arena, process: Followed, into: Harvest) -> Any:
         record = arena.record("dp_process", process.at)
         ended = int(record["stopped"]) or (process.last_seen if process.ended else None)
-        threads = invocations = 0
+        threads = invocations = careful = 0
+        self._decoder.costs = self.costs
         for at, recorder in arena.chain("dp_recorder", record["newest_recorder"]):
             known = self.waits.recorders if self.waits else {}
             waits = (known.pop if process.ended else known.get)(at, RecorderWaits())
@@ -161,10 +155,10 @@ class Collector:
                 into.tally["corrupt"] += 1
                 continue
             threads += int(recorder["threads"]) % 2**40
+            careful += int(recorder["careful"]) % 2**48
             invocations += int(invocation_counts(part).sum())
             for counter in ("interrupted", "not_kept", "guessed", "cut_short"):
                 into.tally[counter.replace("_", " ")] += int(recorder[counter])
-            into.tally["queued"] += int(recorder["queued"]) * process.ended
             into.parts.append(part)
             if len(into.parts) >= _MOST_PARTS:
                 into.parts[:] = [merge(into.parts, self._options.keep)]
@@ -178,6 +172,7 @@ class Collector:
                     threads=threads,
                     invocations=invocations,
                     switchings=int(record["switchings"]) % 2**63,
+                    careful_events=careful,
                 )
             )
         return record

@@ -1,27 +1,30 @@
 """Turning what one thread's recorder holds in shared memory into the tables of a profile."""
 
 from collections import Counter
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from deepprof.model import histogram, tree
-from deepprof.model.merge import restrict
+from deepprof.model.merge import by_node_and, restrict
 from deepprof.model.profile import BUCKET, CELL, NODE, OPEN_CALL, Costs, Table, Tables, table
+from deepprof.record.collect.blocks import BlockCalls, block_calls
 from deepprof.record.collect.estimates import estimate, estimate_cells
 from deepprof.record.collect.functions import FunctionTable
 from deepprof.record.collect.timelines import read_timelines
+from deepprof.record.collect.unfolded import Unfolded
 from deepprof.record.collect.waits import RecorderWaits
 from deepprof.record.shared.arena import Arena, CorruptError
 from deepprof.record.shared.clock import Clock
-from deepprof.record.shared.layout import runtime
+from deepprof.record.shared.layout import runtime, struct
 
 PAST_DEPTH = "(past the depth limit)"
 PAST_PATHS = "(past the path limit)"
-_ALONE = np.uint64(1 << runtime.DP_ALONE_BIT)
+_UNTRACED = np.uint64(1 << runtime.DP_UNTRACED_BIT)
 _MOST_CALLS = 2.0**56
+_MOST_EVENTS = 1 << 13
 
 
 def hidden_calls_of(function: int) -> str:
@@ -35,18 +38,8 @@ def _counts(values: NDArray[Any]) -> NDArray[np.int64]:
     return values.astype(np.int64)
 
 
-class Glance(NamedTuple):
-    invocations: int
-    median_ns: int
-    hook_ticks: int
-
-
-def glance(arena: Arena, recorder: Any) -> Glance:
-    """A quick look at the finished invocations."""
-    bands = arena.items("dp_band", recorder["newest_bands"])
-    counts = _counts(bands["buckets"]).sum(axis=1)
-    median = histogram.percentile(bands["min_ns"], counts, 0.5)
-    return Glance(int(counts.sum()), median, int(recorder["hook_ticks"]))
+def finished_invocations(arena: Arena, recorder: Any) -> int:
+    return int(_counts(arena.items("dp_band", recorder["newest_bands"])["buckets"]).sum())
 
 
 def _histogram(bands: Table, is_root: NDArray[np.bool_]) -> Table:
@@ -68,8 +61,9 @@ def _histogram(bands: Table, is_root: NDArray[np.bool_]) -> Table:
 @dataclass
 class Decoder:
     clock: Clock
-    costs: Costs
     functions: FunctionTable
+    depth: int | None
+    costs: Costs = field(default_factory=Costs)
 
     def decode(
         self,
@@ -85,14 +79,29 @@ class Decoder:
         Open calls last until `ended`, in ticks; None means until now. `tally` counts oddities.
         """
         recorder = arena.record("dp_recorder", at)
-        # Nodes are read last: the others may name a node only after it exists.
+        size = int(recorder["log_events"]) % _MOST_EVENTS * 2 * struct("dp_event").itemsize
+        log = np.frombuffer(arena.read(int(recorder["log_at"]), size), struct("dp_event"))
+        # Each is read after those that may name its items, since they do so only once it exists.
         bands = arena.items("dp_band", recorder["newest_bands"])
         pages = arena.items("dp_cells", recorder["newest_cells"])
+        repeats = arena.items("dp_block_counts", recorder["newest_block_counts"])
+        blocks = arena.items("dp_block", arena.record("dp_recorder", at)["newest_blocks"])
         along = read_timelines(arena, recorder, self.clock, pid, waits)
         by_band = waits.by_band()
-        raw = arena.items("dp_node", arena.record("dp_recorder", at)["newest_nodes"])
+        raw = arena.items("dp_node", arena.record("dp_recorder", at)["newest_nodes"]).copy()
         if len(raw) < 2:
             return Tables()
+        if (
+            (raw["parent"][1:] >= np.arange(1, len(raw))).any()
+            or raw["kind"][0]
+            or raw["parent"][0]
+        ):
+            raise CorruptError
+        repeated = block_calls(blocks, repeats, len(raw))
+        raw["calls"] = _counts(raw["calls"]) + tree.sums_by(repeated.node, repeated.calls, len(raw))
+        rest = Unfolded(raw, recorder, self.depth)
+        rest.play(log, int(raw["calls"].sum()) - int(recorder["counted"]))
+        raw = rest.nodes
         nodes, kept = self._nodes(raw, tally)
         is_root = kept & (nodes["parent"] < 0)
         if any((rows["node"] >= len(raw)).any() for rows in (*along, by_band)):
@@ -100,23 +109,23 @@ class Decoder:
 
         finished = _histogram(bands, is_root)
         now = (self.clock.ticks() if ended is None else ended) - int(recorder["paused"])
-        open_calls = self._open_calls(raw, nodes["parent"], kept, now)
+        open_calls = self._open_calls(raw, tree.integers(rest.open_nodes), kept, now)
         open_calls["pid"], open_calls["tid"] = pid, int(recorder["tid"]) % 2**31
         nodes["total_ns"][open_calls["node"]] += open_calls["elapsed_ns"]
-        cells = self._cells(pages, len(raw))
+        cells = self._cells(pages, repeated, len(raw))
         waits.extrapolate(by_band, nodes, cells)
-        estimate_cells(cells, nodes["parent"], estimate(nodes, raw, self.costs, self.clock))
+        estimate_cells(cells, nodes["parent"], estimate(nodes, raw, self.costs))
 
         # A fiber's frames, or a forked child's, may have been opened again only to be found dead.
         kept &= tree.subtree_sums(nodes["parent"], (nodes["calls"] + nodes["total_ns"]) * kept) > 0
         unfinished = self._unfinished(nodes, finished, open_calls, is_root, tally)
         buckets = np.concatenate([finished, unfinished])
-        # A twin is its root with no calls: merging makes them one, and adds only its histogram.
-        twin = is_root & (raw["function"] >= _ALONE)
-        kept &= tree.path_sums(nodes["parent"], twin) == twin
-        buckets["recorded"] = buckets["count"] * ~twin[buckets["node"]]
+        # A root's untraced invocations have a node with no calls: merging adds only its histogram.
+        untraced = is_root & (raw["function"] >= _UNTRACED)
+        kept &= tree.path_sums(nodes["parent"], untraced) == untraced
+        buckets["recorded"] = buckets["count"] * ~untraced[buckets["node"]]
         for column in ("calls", "total_ns", "overhead_ns", "inferred"):
-            nodes[column][twin] = 0
+            nodes[column][untraced] = 0
         tables = Tables(
             nodes=nodes,
             cells=cells,
@@ -130,8 +139,6 @@ class Decoder:
     def _nodes(self, raw: Table, tally: Counter[str]) -> tuple[Table, NDArray[np.bool_]]:
         """All the nodes, and which of them to keep."""
         parent, kind = raw["parent"].astype(np.int64), raw["kind"]
-        if (parent[1:] >= np.arange(1, len(raw))).any() or kind[0] or parent[0]:
-            raise CorruptError
         parent[parent == 0] = -1
         call = kind == runtime.DP_NODE_CALL
         nodes = table(
@@ -143,7 +150,7 @@ class Decoder:
         )
         if nodes["total_ns"][parent < 0].sum(dtype=float) > 2.0**58:
             raise CorruptError
-        nodes["function"][call] = self.functions.of_keys(raw["function"][call] % _ALONE)
+        nodes["function"][call] = self.functions.of_keys(raw["function"][call] % _UNTRACED)
 
         shown = call & ((raw["timed"] != 0) | (kind[raw["parent"]] != runtime.DP_NODE_CALL))
         shown &= (parent >= 0) | (raw["timed"] != 0)
@@ -163,32 +170,32 @@ class Decoder:
         return nodes, kept
 
     def _open_calls(
-        self, raw: Table, parent: NDArray[Any], kept: NDArray[np.bool_], now: int
+        self, raw: Table, stack: tree.Integers, kept: NDArray[np.bool_], now: int
     ) -> Table:
-        is_open = kept & (raw["opened"] != 0)
-        if not is_open.any():
-            return table(OPEN_CALL)
-        nodes = np.flatnonzero(tree.path_sums(parent, ~is_open) == 0)
+        nodes = stack[kept[stack] & (raw["timed"][stack] != 0)]
         opened = raw["opened"][nodes].astype(np.float64)
         # A call that was not being timed gets the least that it can have taken.
-        opened[opened == runtime.DP_OPEN_UNTIMED] = np.inf
+        opened[opened == 0] = np.inf
         now = int(max(now, opened[np.isfinite(opened)].max(initial=0)))
         elapsed = self.clock.ns(now - np.minimum.accumulate(opened[::-1])[::-1])
         return table(OPEN_CALL, node=nodes, elapsed_ns=elapsed)
 
-    def _cells(self, pages: Table, node_count: int) -> Table:
+    def _cells(self, pages: Table, repeated: BlockCalls, node_count: int) -> Table:
         cells = pages["cells"]
         page, place = np.nonzero(cells["calls"] | cells["ticks"])
         node = pages["first_node"][page] + place
         if (node >= node_count).any() or (pages["band"] >= histogram.BANDS).any():
             raise CorruptError
-        return table(
+        banded = repeated.band < runtime.DP_BANDS
+        in_blocks = table(CELL, **{name: rows[banded] for name, rows in repeated._asdict().items()})
+        loose = table(
             CELL,
             node=node,
             band=pages["band"][page],
             calls=_counts(cells["calls"][page, place]),
             total_ns=self.clock.ns(cells["ticks"][page, place]),
         )
+        return by_node_and(np.concatenate([loose, in_blocks]), "band")
 
     @staticmethod
     def _unfinished(

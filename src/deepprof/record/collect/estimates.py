@@ -7,11 +7,14 @@ from numpy.typing import NDArray
 
 from deepprof.model import tree
 from deepprof.model.profile import Costs, Table
-from deepprof.record.shared.clock import Clock
-from deepprof.record.shared.layout import runtime
 
 Floats = NDArray[np.float64]
 _LONGEST_NS = 2.0**52
+
+
+def hook_costs(pair_ns: float) -> Costs:
+    """From what two readings of the clock take."""
+    return Costs(1.3 * pair_ns, 0.6 * pair_ns, 0.25 * pair_ns, 0.9 * pair_ns)
 
 
 def _whole(ns: Floats) -> tree.Integers:
@@ -28,19 +31,15 @@ class PerCall(NamedTuple):
     """The part of that which lies in its own time too."""
 
 
-def estimate(nodes: Table, raw: Table, costs: Costs, clock: Clock) -> PerCall:
+def estimate(nodes: Table, raw: Table, costs: Costs) -> PerCall:
     """Adds the untimed calls to `total_ns`, and fills in `untimed` and `overhead_ns`."""
     parent, calls, is_timed = nodes["parent"], nodes["calls"], raw["timed"] != 0
-    timed = np.minimum(raw["timed_calls"], raw["calls"]).astype(np.float64) * is_timed
-    always = is_timed & ((parent < 0) | (raw["reviewed_calls"] == 0))
-    timed[always] = calls[always]
+    timed = np.minimum(raw["timed_calls"].astype(np.float64) + (raw["opened"] != 0), calls)
+    timed[parent < 0] = calls[parent < 0]
     untimed = calls - timed
-    since_review = np.maximum(untimed - raw["estimated_calls"], 0)
-    ticks = raw["estimated_ticks"] + since_review * raw["reviewed_mean"] / runtime.DP_FIXED
-    # The estimate comes from timed calls, whose hooks are slower.
-    slower = untimed * (costs.timed_inside_ns - costs.counted_ns / 2)
     measured = nodes["total_ns"] * is_timed
-    wanted = measured + _whole((ticks * clock.ns_per_tick - slower) * is_timed * (untimed > 0))
+    each_ns = measured / np.maximum(timed, 1) - costs.timed_inside_ns + costs.counted_ns / 2
+    wanted = measured + _whole(untimed * each_ns * is_timed)
     nodes["total_ns"] = tree.fitted(parent, measured, wanted)
     nodes["untimed"] = untimed * is_timed
 

@@ -25,7 +25,7 @@ from deepprof.record.shared.clock import Clock
 from deepprof.record.shared.layout import ffi, struct
 
 _MOST_HELD = 1_000_000
-_MOST_MARKS = 1 << 14
+_MOST_SPANS = 1 << 14
 _MOST_PIECES = 64
 _LONGEST_NS = 2.0**52
 
@@ -99,7 +99,7 @@ class Waits:
         if not (ring_at := int(recorder["spans_at"])):
             return None
         capacity, written = arena.record("dp_spans", ring_at).item()
-        if not 0 <= written - own.read <= capacity <= _MOST_MARKS:
+        if not 0 <= written - own.read <= capacity <= _MOST_SPANS:
             raise CorruptError
         if written == own.read:
             return None
@@ -107,7 +107,7 @@ class Waits:
         first, count = own.read % capacity, written - own.read
         data = arena.read(start + first * size, min(count, capacity - first) * size)
         data += arena.read(start, count * size - len(data))
-        own.read, self.fill = written, max(self.fill, count / _MOST_MARKS)
+        own.read, self.fill = written, max(self.fill, count / _MOST_SPANS)
         read_at = at + ffi.offsetof("struct dp_recorder", "spans_read")
         self._channel.write(read_at, written.to_bytes(8, "little"))
         return Spans.of(np.frombuffer(data, struct("dp_span")))

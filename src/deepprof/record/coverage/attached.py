@@ -12,7 +12,6 @@ import psutil
 
 from deepprof.errors import DeepprofError
 from deepprof.model import atomic
-from deepprof.model.profile import Costs
 from deepprof.model.warnings import warning
 from deepprof.record.attach import DETACHED
 from deepprof.record.coverage.pausing import put_in_stopped
@@ -47,9 +46,7 @@ class _Attachments:
 
     def add(self, target: Target) -> None:
         control, memory = self._held.enter_context(controlling(target))
-        channel = self._held.enter_context(
-            open_channel(self._options, self._clock, Costs(), memory)
-        )
+        channel = self._held.enter_context(open_channel(self._options, self._clock, memory))
         server = self._tally.serve(channel)
         server.module_at = target.module_at
         # In a pid namespace of its own, it knows its children by other numbers.

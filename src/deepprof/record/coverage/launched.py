@@ -10,7 +10,6 @@ from deepprof.binary import diagnosis
 from deepprof.binary.elf import NotElfError
 from deepprof.binary.program import Program
 from deepprof.errors import DeepprofError
-from deepprof.model.profile import Costs
 from deepprof.model.warnings import warning
 from deepprof.record import preflight
 from deepprof.record.awaiting import AWAITED, await_descendants, await_program, ending_words
@@ -65,9 +64,9 @@ def cover_command(
     for module in scope.chosen:
         tally.designs.of(module, running=False)
 
-    with open_channel(options, clock, Costs()) as channel, ExitStack() as held:
+    with open_channel(options, clock) as channel, ExitStack() as held:
         server = tally.serve(channel)
-        processes = Collector(channel, options, clock, Costs(), server.modules)
+        processes = Collector(channel, options, clock, server.modules)
 
         def free_ended() -> None:
             with lock:

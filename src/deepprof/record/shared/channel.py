@@ -13,7 +13,6 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from deepprof.errors import DeepprofError
-from deepprof.model.profile import Costs
 from deepprof.record.shared.clock import Clock
 from deepprof.record.shared.layout import ffi, libc, runtime
 from deepprof.record.shared.options import Options
@@ -26,8 +25,6 @@ _SYS_FUTEX = {"x86_64": 202, "aarch64": 98}
 _FUTEX_WAIT, _FUTEX_WAKE = 0, 1
 _PROCESS_SHARED = _ROBUST = 1
 _PUNCH_HOLE = 3
-# A hot function is sampled if reading the clock would add a tenth to its time.
-_TINY_NS = 250
 # The rest of --max-overhead is for what is not charged: the root's own timing, and cold caches.
 _BUDGET_FOR_HOOKS = 0.5
 _LONGEST_GLOB = 127
@@ -49,9 +46,8 @@ def futex_wake(word: Any) -> None:
     _futex(word, _FUTEX_WAKE, 2**31 - 1)
 
 
-def _settings(options: Options, clock: Clock, costs: Costs) -> dict[str, Any]:
+def _settings(options: Options, clock: Clock) -> dict[str, Any]:
     keep, limits = options.keep, options.limits
-    fixed_ticks = runtime.DP_FIXED / clock.ns_per_tick
     budget = (options.max_overhead or 0) * _BUDGET_FOR_HOOKS
     return {
         "linger_ns": options.linger_ns,
@@ -62,9 +58,7 @@ def _settings(options: Options, clock: Clock, costs: Costs) -> dict[str, Any]:
         "tag": list(os.fsencode(options.tag or "")[:_LONGEST_GLOB]),
         "most_invocations": options.count or 0,
         "budget": round(runtime.DP_FIXED / budget) if budget else 0,
-        "timed_cost": round(costs.timed_ns * fixed_ticks),
-        "counted_cost": round(costs.counted_ns * fixed_ticks),
-        "tiny_ticks": round(_TINY_NS / clock.ns_per_tick) if options.adaptive else 0,
+        "time_all": not options.adaptive,
         "timeline_calls": limits.timeline_calls,
         "use_counter": clock.use_counter,
         "depth": _UNLIMITED_DEPTH if options.depth is None else options.depth,
@@ -129,9 +123,7 @@ class Channel:
 
 
 @contextmanager
-def open_channel(
-    options: Options, clock: Clock, costs: Costs, descriptor: int = -1
-) -> Iterator[Channel]:
+def open_channel(options: Options, clock: Clock, descriptor: int = -1) -> Iterator[Channel]:
     """The runtime works only while this thread is inside the block, and alive. It takes over the
     `descriptor` of an empty memfd, or else makes one."""
     if mmap.PAGESIZE != runtime.DP_PAGE:
@@ -143,7 +135,7 @@ def open_channel(
         try:
             if descriptor < 0:
                 descriptor = os.memfd_create(MEMFD_NAME, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-            channel = Channel(descriptor, _settings(options, clock, costs))
+            channel = Channel(descriptor, _settings(options, clock))
         except OSError as error:
             raise DeepprofError(
                 f"cannot make the memory to share with the program: {error.strerror}",

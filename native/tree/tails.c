@@ -1,4 +1,4 @@
-#include "hooks/tails.h"
+#include "tree/tails.h"
 
 #include "patch/memo.h"
 #include "patch/sleds.h"
@@ -22,7 +22,8 @@ static bool frame_is_gone(uintptr_t pc) {
 }
 
 /* Follows jumps from one function without sleds to the next. Every byte is tried as the start of an
- * instruction, so a jump may be found that is not there, but none is missed. */
+ * instruction, so a jump may be found that is not there, but none is missed. If `to` is 0, any
+ * function with sleds will do. */
 static enum reach search(uintptr_t from, uintptr_t to) {
   uintptr_t functions[MOST_FUNCTIONS_FOLLOWED] = {from};
   enum reach reach = REACH_NEVER;
@@ -38,7 +39,7 @@ static enum reach search(uintptr_t from, uintptr_t to) {
       if (!target || count == MOST_FUNCTIONS_FOLLOWED)
         reach = REACH_INDIRECTLY;
       target = branch_destination(target);
-      if (target == to)
+      if (to ? target == to : target && module_has_entry_sled(target))
         return REACH_DIRECTLY;
       bool is_new = target && branch_destination(function_at(target).start) == target;
       for (int i = 0; i < count; i++)
@@ -48,6 +49,13 @@ static enum reach search(uintptr_t from, uintptr_t to) {
     }
   }
   return reach;
+}
+
+enum jump tails_classify(uintptr_t target) {
+  uintptr_t from = branch_destination(target);
+  if (from && module_has_entry_sled(from))
+    return JUMP_TO_SLEDS;
+  return from && search(from, 0) == REACH_NEVER ? JUMP_TO_DEAD_END : JUMP_MAY_GO_ON;
 }
 
 /* Can the jump to `target` lead on, by jumps alone, to the function that holds `pc`? */
@@ -80,35 +88,33 @@ static bool guess(struct recorder *recorder, bool answer) {
   return answer;
 }
 
-bool tails_continue_into(struct recorder *recorder, const struct event *entry) {
+bool tails_continue_into(struct recorder *recorder, const struct arrival *entry) {
   const struct frame *top = recorder->top;
-  uintptr_t sled = entry->entry - SLED_RETURN_OFFSET, site = entry->cursor.pc;
-  if (top->returns_to != site || top->tail == TAIL_NONE || top->tail == TAIL_LIBRARY)
+  uintptr_t sled = entry->entry - SLED_RETURN_OFFSET, site = entry->returns_to,
+            target = top->tail & ADDRESS_MASK;
+  if (top->returns_to != site || top->tail == TAIL_NONE)
     return false;
-  bool at_once = top->tail == sled || top->tail == TAIL_SLEDDED || top->tail == TAIL_UNKNOWN;
-  enum reach onward = at_once ? REACH_DIRECTLY : reach(top->tail, sled, &at_once);
+  bool at_once = target == sled || top->tail == TAIL_SLEDDED || top->tail == TAIL_UNKNOWN;
+  enum reach onward = at_once ? REACH_DIRECTLY : reach(target, sled, &at_once);
   if (at_once)
     return true;
   /* A chain of tail calls hands on the caller's saved registers unchanged. */
-  if (onward == REACH_NEVER || top->saved_registers != entry->saved_registers)
+  if (onward == REACH_NEVER || top->tail >> DIGEST_SHIFT != entry->digest)
     return false;
   uintptr_t called = branch_called_before(site);
   if (called && called != sled && site_calls_chain(top))
     return true;
-  if (!called && entry->registers)
-    called = branch_would_call(site, entry->registers);
+  called = called ? called : entry->would_call;
   bool leads_here = called == sled || (called && !module_has_entry_sled(called) &&
                                        reach(called, sled, &at_once) == REACH_DIRECTLY);
   return leads_here ? guess(recorder, onward == REACH_DIRECTLY) : true;
 }
 
 bool tails_led_to(struct recorder *recorder, const struct frame *frame, uintptr_t pc) {
-  if (frame->tail == TAIL_LIBRARY)
-    return sleds_in_hook(pc);
   if (frame->tail <= TAIL_UNKNOWN)
     return frame->tail == TAIL_UNKNOWN || site_calls_chain(frame);
   bool at_once = false;
-  enum reach onward = reach(frame->tail, pc, &at_once);
+  enum reach onward = reach(frame->tail & ADDRESS_MASK, pc, &at_once);
   if (at_once || site_calls_chain(frame))
     return true;
   return onward != REACH_NEVER && guess(recorder, onward == REACH_DIRECTLY);

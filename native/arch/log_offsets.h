@@ -1,0 +1,57 @@
+/* What the hooks of both architectures know of the log. log_offsets.c fails to compile if any of it
+ * is wrong. */
+#pragma once
+
+#define LOG_NEXT 0
+#define LOG_LIMIT 8
+#define LOG_FLOOR 16
+#define LOG_TIMED_FROM 24
+#define LOG_CEILING 32
+#define LOG_TO_TICKS 40
+#define LOG_SPILL 48
+#define LOG_DOUBT 120
+#define LOG_CALLBACK 144
+
+#define CALLBACK_PC 8
+#define CALLBACK_OUTER_CFA 16
+#define CALLBACK_OUTER_PC 24
+#define CALLBACK_GUARD 32
+#define CALLBACK_GUARDED 40
+
+#define EVENT_DETAIL 8
+#define EVENT_BYTES 16
+
+#define SETTINGS_USE_COUNTER 60
+#define MAP_CALLERS 16
+#define MAP_BYTES_SHIFT 5
+
+#define ASM_LOGGED_ENTRY 1
+#define ASM_LOGGED_TAIL 2
+#define ASM_LOGGED_FAR_ENTRY 3
+#define ASM_LOGGED_STEP 4
+#define ASM_TIMED_BIT 63
+#define ASM_MODULE_SHIFT 48
+#define ASM_TAIL_SLEDDED 1
+#define ASM_CALLER_SLEDDED 1
+#define ASM_CALLER_DOUBTFUL 2
+#define ASM_CALLER_FRAME_POINTER 255
+#define ASM_CALLER_SHIFT 2
+#define ASM_DEBT_SHIFT 4
+#define ASM_DEBT_UNTIMED 255
+
+#define ASM_EVENT_ENTRY 0
+#define ASM_EVENT_ROOT_ENTRY 1
+#define ASM_EVENT_EXCLUDED_ENTRY 2
+#define ASM_EVENT_EXIT 3
+#define ASM_EVENT_TAIL 4
+#define ASM_EVENT_TAIL_SLEDDED 5
+#define ASM_EVENT_NOTICE 6
+#define ASM_EVENT_CATCH 7
+#define ASM_EVENT_LONGJMP 8
+#define ASM_EVENT_FATAL 9
+#define ASM_EVENT_LOG_FULL 10
+#define ASM_EVENT_POINT 12
+#define ASM_EVENT_CUSTOM 13
+#define ASM_EVENT_TYPED 14
+#define ASM_EVENT_NAMED_ENTRY 15
+#define ASM_EVENT_NAMED_EXIT 16

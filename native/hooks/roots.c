@@ -1,0 +1,156 @@
+#include "hooks/roots.h"
+
+#include "hooks/careful.h"
+#include "hooks/forks.h"
+#include "hooks/reconcile.h"
+#include "hooks/watch.h"
+#include "tree/fold.h"
+#include "tree/invocation.h"
+#include "tree/sampling.h"
+#include "tree/tags.h"
+
+NOT_INLINED void roots_give_up(void) {
+  recorder_stop_watching();
+  monitor_retire();
+}
+
+struct recorder *roots_recorder(void) {
+  struct recorder *recorder = !process_is_recorded() ? NULL
+                              : own_recorder         ? own_recorder
+                                                     : recorder_acquire();
+  if (UNLIKELY(!recorder))
+    roots_give_up();
+  return recorder;
+}
+
+static bool has_wanted_tag(void) {
+  return LIKELY(!settings.tag[0]) ||
+         (tags_current()[0] && tags_match(settings.tag, tags_current()));
+}
+
+static bool push_root(struct recorder *recorder, const struct event *event) {
+  struct root_stack *known = recorder->root_stack = reconcile_root_stack(recorder, event->cursor);
+  recorder->now = recorder->paused = recorder->shared->paused = recorder->spans.last_pause.ticks =
+      0;
+  bool traced = sampling_chooses(recorder);
+  if (traced && settings.depth && !monitor_join(&recorder->member))
+    return false;
+  invocation_begin(recorder, traced);
+  struct frame call;
+  call.cfa = event->cursor.cfa;
+  call.entry = event->entry;
+  call.returns_to = event->cursor.pc;
+  call.tail = TAIL_NONE;
+  call.stack = known->stack;
+  call.floor = known->floor;
+  recorder->now = 1; /* so that the clock is not read yet */
+  return frames_push(recorder, &call, event->argument | (uint64_t)!traced << DP_UNTRACED_BIT, 1);
+}
+
+/* deepprof asks for no more to begin and then waits for the open ones, so this one says that it is
+ * open before it looks. */
+bool roots_begin(struct recorder *recorder, const struct event *event) {
+  if (!has_wanted_tag())
+    return false;
+  recorder->shared->began = 1;
+  SIGNAL_FENCE();
+  bool begun = sampling_admits() && push_root(recorder, event);
+  if (UNLIKELY(!begun))
+    recorder->shared->began = 0;
+  fold_publish(recorder);
+  return begun;
+}
+
+void roots_start_clock(struct recorder *recorder) {
+  recorder->shared->began = recorder->top->node->opened = recorder->folded_at = recorder->now =
+      clock_ticks();
+}
+
+/* The hook that has closed the gate is under a signal handler, or has been left by one. Nothing
+ * tells if it will go on, so its recorder is left to it. */
+NOT_INLINED static struct recorder *set_aside(struct recorder *recorder,
+                                              const struct event *event) {
+  struct walk walk = walk_from(NULL, event->cursor);
+  while (!walk.signal_frames && walk_step(&walk))
+    continue;
+  if (!walk.signal_frames)
+    channel_fault(DP_FAULT_HOOK_SET_ASIDE, 0);
+  monitor_leave(&recorder->member);
+  recorder = recorder_acquire();
+  if (!recorder)
+    roots_give_up();
+  return recorder;
+}
+
+FLATTENED void roots_enter(const struct event *event) {
+  struct recorder *recorder = roots_recorder();
+  while (recorder && UNLIKELY(!recorder_close_gate(recorder)))
+    recorder = set_aside(recorder, event);
+  if (!recorder)
+    return;
+  const struct log *log = recorder->log;
+  if (UNLIKELY(!frames_empty(recorder) || recorder->suspended || log_end(log) != log->events)) {
+    recorder_open_gate(recorder);
+    careful_event(recorder, event);
+    return;
+  }
+  recorder->announced = false;
+  bool begun = roots_begin(recorder, event),
+       joined = begun && settings.depth && !recorder->top->untraced;
+  if (UNLIKELY(!begun)) {
+    invocation_leave_if_done(recorder);
+    recorder_open_gate(recorder);
+    if (recorder->failed)
+      roots_give_up();
+    return;
+  }
+  uintptr_t lowest = watch_aim(recorder, 0);
+  roots_start_clock(recorder);
+  recorder_open_gate(recorder);
+  if (joined && UNLIKELY(!recorder->member.inside) && monitor_join(&recorder->member))
+    lowest = 0; /* it was set aside meanwhile */
+  watch_start(recorder, lowest);
+}
+
+static bool ends_invocation(const struct recorder *recorder, const struct event *event) {
+  const struct frame *root = recorder->frames + 1;
+  return recorder->run == 1 && root->cfa == event->cursor.cfa &&
+         root->returns_to == event->cursor.pc && !recorder->suspended &&
+         recorder->log->next < recorder->log->limit;
+}
+
+FLATTENED bool roots_leave(struct recorder *recorder, const struct event *event) {
+  if (place_of(event->cursor.cfa) != own_log->top || event->named || own_log->floor == LOG_CLOSED)
+    return false;
+  lowest_watched = WATCH_NOTHING;
+  SIGNAL_FENCE();
+  uint64_t ticks = clock_ticks();
+  if (!recorder_close_gate(recorder))
+    return false;
+  if (UNLIKELY(!ends_invocation(recorder, event))) {
+    recorder_open_gate(recorder);
+    return false;
+  }
+  recorder_stop_watching();
+  struct log *log = recorder->log;
+  log_close(log);
+  uint64_t now = recorder->now = ticks - recorder->paused;
+  const struct dp_node *root = recorder->frames[1].node;
+  if (log_end(log) != log->events || frames_depth(recorder) > 1) {
+    struct dp_event *last = log_slot(log, arch_take(&log->next, sizeof *last));
+    last->detail = 0;
+    *log_ticks(log, last) = ticks;
+    SIGNAL_FENCE();
+    last->head = place_of(event->cursor.cfa) | DP_EVENT_EXIT | EVENT_FLAG(TIMED);
+    uint64_t taken = now > root->opened ? now - root->opened : 0;
+    fold(recorder, tree_is_untraced(root) ? DP_BANDS : invocation_band(recorder, root->root, taken),
+         true);
+  }
+  frames_close(recorder, 0, ENDED_SEEN, now);
+  fold_publish(recorder);
+  invocation_leave_if_done(recorder);
+  recorder_open_gate(recorder);
+  if (UNLIKELY(recorder->failed))
+    roots_give_up();
+  return true;
+}
