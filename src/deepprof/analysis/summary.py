@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from deepprof.model import histogram, tree
 from deepprof.model.correction import band_overheads, true_ns
-from deepprof.model.profile import Function, Profile, Table, invocation_counts, table
+from deepprof.model.profile import Costs, Function, Profile, Table, invocation_counts, table
 
 MEASURES = (
     "calls",
@@ -63,16 +63,21 @@ def measures(nodes: Table) -> Table:
 
 
 def _spread(
-    buckets: Table, recorded_ns: int, overheads: NDArray[np.float64], alone_ns: float
+    buckets: Table, recorded_ns: int, overheads: NDArray[np.float64], costs: Costs
 ) -> Spread:
-    """The recorded invocations lose the share in `overheads`, and the others `alone_ns`."""
+    """The recorded invocations lose the share in `overheads`, and the others what `costs` say."""
     counts = np.concatenate([buckets["recorded"], buckets["count"] - buckets["recorded"]])
     used, total = counts > 0, int(counts.sum())
     if not total:
         return Spread()
 
     def corrected(ns: NDArray[Any]) -> NDArray[Any]:
-        return np.concatenate([ns * (1 - overheads), np.maximum(ns - alone_ns, 0)])
+        return np.concatenate(
+            [
+                ns * (1 - overheads),
+                np.maximum(ns * (1 - costs.untraced_share) - costs.root_inside_ns, 0),
+            ]
+        )
 
     low, high = (int(f(corrected(buckets[c])[used])) for f, c in ((min, "min_ns"), (max, "max_ns")))
     durations = corrected(histogram.middles(buckets["bucket"]))
@@ -104,10 +109,8 @@ def root_summaries(profile: Profile) -> list[RootSummary]:
                 recorded=int(row["calls"]),
                 total_ns=true,
                 raw_total_ns=raw,
-                spread=_spread(
-                    buckets[own], true, overheads[own], profile.run.costs.root_inside_ns
-                ),
-                raw_spread=_spread(buckets[own], raw, 0 * overheads[own], 0),
+                spread=_spread(buckets[own], true, overheads[own], profile.run.costs),
+                raw_spread=_spread(buckets[own], raw, 0 * overheads[own], Costs()),
             )
         )
     idle = sorted(set(profile.roots) - set(nodes["function"][tops].tolist()))

@@ -13,7 +13,7 @@ import orjson
 
 from deepprof.errors import DeepprofError
 from deepprof.model import atomic, migration, validation
-from deepprof.model.profile import LAYOUTS, Profile, Table, Tables
+from deepprof.model.profile import LAYOUTS, Profile, Table, Tables, table
 from deepprof.model.warnings import record_of
 
 FORMAT = "deepprof"
@@ -60,15 +60,17 @@ def _member(archive: zipfile.ZipFile, name: str, file_size: int) -> bytes:
         return stream.read(member.file_size + 1)
 
 
-def _table(name: str, data: bytes) -> Table:
+def _table(name: str, data: bytes, layout: np.dtype[np.void]) -> Table:
     """Compares the array's header with the one expected, rather than evaluate it."""
-    layout = LAYOUTS[name]
     start = 10 + int.from_bytes(data[8:10], "little")
     count, rest = divmod(len(data) - start, layout.itemsize)
     header = f"{{'descr': {layout.descr}, 'fortran_order': False, 'shape': ({count},), }}"
     if rest or not data.startswith(b"\x93NUMPY\x01") or data[10:start].rstrip() != header.encode():
         raise ValueError(f"the table of {name} has the wrong shape")
-    return np.frombuffer(data, layout, count, start)
+    rows = np.frombuffer(data, layout, count, start)
+    if layout == LAYOUTS[name]:
+        return rows
+    return table(LAYOUTS[name], **{column: rows[column] for column in layout.names or ()})
 
 
 def _read(stream: IO[bytes], path: str, size: int) -> Profile:
@@ -89,7 +91,11 @@ def _read(stream: IO[bytes], path: str, size: int) -> Profile:
             )
         if not isinstance(version, int) or version < 1:
             raise ValueError("it has no version")
-        tables = {name: _table(name, _member(archive, f"{name}.npy", size)) for name in LAYOUTS}
+        tables = {
+            name: _table(name, _member(archive, f"{name}.npy", size), layout)
+            for name in LAYOUTS
+            if (layout := migration.stored_layout(name, version)) is not None
+        }
     return validation.checked_profile(migration.up_to_date(document, version), Tables(**tables))
 
 

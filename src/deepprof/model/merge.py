@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepprof.model import tree
-from deepprof.model.profile import ALONG_TIMELINES, LAYOUTS, Keep, Kept, Table, Tables
+from deepprof.model.profile import ALONG_TIMELINES, FROM_SAMPLES, LAYOUTS, Keep, Kept, Table, Tables
 
 _COMBINE = {"min_ns": np.minimum, "max_ns": np.maximum}
 
@@ -28,6 +28,14 @@ def _grouped(rows: Table, key: NDArray[Any], same: Sequence[str]) -> Table:
 
 def by_node_and(rows: Table, column: str) -> Table:
     return _grouped(rows, tree.integers(rows["node"]) << 32 | rows[column], ("node", column))
+
+
+def by_text(rows: Table) -> Table:
+    """For the tables of FROM_SAMPLES."""
+    same = [name for name in rows.dtype.names or () if not name.endswith("_ns")]
+    rows = rows[np.lexsort([rows[name] for name in reversed(same)])]
+    differs = np.append(True, rows[same][1:] != rows[same][:-1])[: len(rows)]
+    return _grouped(rows, np.cumsum(differs), same)
 
 
 def _highest(group: NDArray[Any], rank: NDArray[Any], count: int) -> NDArray[np.bool_]:
@@ -91,6 +99,7 @@ def added(parts: Sequence[Tables]) -> Tables:
         cells=by_node_and(joined["cells"], "band"),
         histogram=by_node_and(joined["histogram"], "bucket"),
         waits=by_node_and(joined["waits"], "band"),
+        **{name: by_text(joined[name]) for name in FROM_SAMPLES},
         **{name: joined[name] for name in ("timelines", *ALONG_TIMELINES, "open_calls")},
     )
 
@@ -106,10 +115,11 @@ def restrict(tables: Tables, kept: NDArray[np.bool_]) -> Tables:
     changed = tables.by_name()
     del changed["nodes"]
     nearest = tree.nearest_marked(tables.nodes["parent"], kept)
-    for name in ("waits", "switches"):
+    for name in ("waits", "switches", "meanwhile"):
         changed[name] = changed[name].copy()
         changed[name]["node"] = nearest[changed[name]["node"]]
     changed["waits"] = by_node_and(changed["waits"], "band")
+    changed["meanwhile"] = by_text(changed["meanwhile"])
     timelines = changed["timelines"] = tables.timelines.copy()
     for name, count in ALONG_TIMELINES.items():
         owner = np.repeat(np.arange(len(timelines)), timelines[count])

@@ -9,6 +9,9 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
+
+from deepprof.model.profile import FROM_SAMPLES, LAYOUTS
 from deepprof.model.warnings import TEXT, Record
 
 Document = dict[str, Any]
@@ -55,16 +58,37 @@ def _recognised(sentence: str) -> Record:
     return record
 
 
+def _records(items: Any) -> list[Document]:
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+
+
 def _from_1(document: Document) -> Document:
-    """Warnings get codes. Runs stay without `pruning`, which version 1 did not know."""
+    """Warnings get codes. Runs stay without `pruning`, and there are no samples."""
     sentences = document.get("warnings")
     if not isinstance(sentences, list) or not all(isinstance(one, str) for one in sentences):
         raise ValueError("a field is missing or of the wrong type")
-    return document | {"warnings": [asdict(_recognised(one)) for one in sentences]}
+    for run in _records([document.get("run")]) + _records(document.get("parts")):
+        for costs in _records([run.get("costs")]):
+            costs |= {"untraced_share": 0.0, "sample_ns": 0.0}
+    for process in _records(document.get("processes")):
+        process["careful_events"] = 0
+    return document | {"warnings": [asdict(_recognised(one)) for one in sentences], "texts": []}
 
 
 _STEPS: list[Callable[[Document], Document]] = [_from_1]
 VERSION = len(_STEPS) + 1
+
+
+_TABLES_SINCE = dict.fromkeys(FROM_SAMPLES, 2)
+_COLUMNS_SINCE = {("nodes", "samples"): 2, ("cells", "untimed"): 2}
+
+
+def stored_layout(name: str, version: int) -> np.dtype[np.void] | None:
+    """Of a table in a file of that version; None if it has no such table."""
+    if _TABLES_SINCE.get(name, 1) > version:
+        return None
+    columns = LAYOUTS[name].descr
+    return np.dtype([one for one in columns if _COLUMNS_SINCE.get((name, one[0]), 1) <= version])
 
 
 def up_to_date(document: Document, version: int) -> Document:

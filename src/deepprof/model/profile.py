@@ -3,13 +3,16 @@
 import enum
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from deepprof.model import histogram
 from deepprof.model.coverage import Coverage
 from deepprof.model.instrumentation import Instrumentation
+from deepprof.model.texts import text_id
 
 Table = NDArray[np.void]
 
@@ -18,8 +21,8 @@ def _layout(narrow: str, wide: str) -> np.dtype[np.void]:
     return np.dtype([(n, "<i4") for n in narrow.split()] + [(n, "<i8") for n in wide.split()])
 
 
-NODE = _layout("parent function", "calls total_ns overhead_ns untimed inferred")
-CELL = _layout("node band", "calls total_ns overhead_ns")
+NODE = _layout("parent function", "calls total_ns overhead_ns untimed inferred samples")
+CELL = _layout("node band", "calls total_ns overhead_ns untimed")
 BUCKET = _layout("node bucket", "count recorded min_ns max_ns")
 WAIT = _layout("node band", "blocked_ns preempted_ns")
 TIMELINE = np.dtype(
@@ -41,6 +44,18 @@ EVENT = np.dtype(
 )
 OPEN_CALL = _layout("node pid tid part", "elapsed_ns")
 
+ALL_BANDS = histogram.BANDS
+"""As the `band` of a row in the next two tables: it is about the whole run."""
+INSIDE = _layout("node band kind", "text running_ns blocked_ns")
+"""The part of a node's self time, corrected, that was spent in one inlined or library function.
+Each has a row for ALL_BANDS, and rows for the bands that have samples of their own."""
+MEANWHILE = _layout("node band", "text thread running_ns")
+"""How long a thread of this name ran in this stack while a call was blocked. `node` is the innermost
+call that was timed then, so it may lie above the one that has the wait. The row for ALL_BANDS, at a
+root, has how long it did so in the whole run."""
+UNTRACED = _layout("node band", "text running_ns blocked_ns")
+"""Where a root's untraced invocations were, by their samples: a stack of the functions under it."""
+
 LAYOUTS = {
     "nodes": NODE,
     "cells": CELL,
@@ -51,7 +66,12 @@ LAYOUTS = {
     "switches": SWITCH,
     "events": EVENT,
     "open_calls": OPEN_CALL,
+    "inside": INSIDE,
+    "meanwhile": MEANWHILE,
+    "untraced": UNTRACED,
 }
+FROM_SAMPLES = ("inside", "meanwhile", "untraced")
+"""Tables whose `text` and `thread` are numbers that `Profile.text` knows."""
 ALONG_TIMELINES = {"calls": "call_count", "switches": "switch_count", "events": "event_count"}
 """Tables that hold each timeline's rows in turn, and the column that says how many."""
 
@@ -75,6 +95,12 @@ class Kept(enum.IntFlag):
 
 def kept_reasons(kept_as: int) -> list[str]:
     return [str(reason.name).lower() for reason in Kept if reason & kept_as]
+
+
+class InsideKind(enum.IntEnum):
+    INLINED = 0
+    LIBRARY = 1
+    """Or any other function that was called and has no sleds."""
 
 
 class EventKind(enum.IntEnum):
@@ -115,6 +141,9 @@ class Tables:
     switches: Table = field(default_factory=lambda: table(SWITCH))
     events: Table = field(default_factory=lambda: table(EVENT))
     open_calls: Table = field(default_factory=lambda: table(OPEN_CALL))
+    inside: Table = field(default_factory=lambda: table(INSIDE))
+    meanwhile: Table = field(default_factory=lambda: table(MEANWHILE))
+    untraced: Table = field(default_factory=lambda: table(UNTRACED))
 
     def by_name(self) -> dict[str, Table]:
         return {item.name: getattr(self, item.name) for item in fields(self)}
@@ -182,7 +211,7 @@ class Process:
 
 @dataclass(frozen=True)
 class Costs:
-    """What the hooks of one call cost in a tight loop on the machine that recorded."""
+    """What the hooks of one call would cost on the machine that recorded, going by its clock."""
 
     timed_ns: float = 0.0
     timed_inside_ns: float = 0.0
@@ -190,8 +219,12 @@ class Costs:
     counted_ns: float = 0.0
     root_inside_ns: float = 0.0
     scale: float = 1.0
-    """What they cost in this program, against that."""
+    """What they cost in this program, against that, over all paths."""
     scale_measured: bool = False
+    untraced_share: float = 0.0
+    """Of the untraced invocations' time, what sleds and samples took."""
+    sample_ns: float = 0.0
+    """What taking one sample costs the program; 0 if none were taken."""
 
 
 @dataclass(frozen=True)
@@ -249,6 +282,12 @@ class Profile:
     instrumentation: Instrumentation = field(default_factory=Instrumentation)
     coverage: Coverage | None = None
     """In a coverage profile, whose tables are empty."""
+    texts: list[str] = field(default_factory=list)
+    """Sorted. See texts.py."""
+
+    @cached_property
+    def text(self) -> dict[int, str]:
+        return {text_id(text): text for text in self.texts}
 
     def run_of(self, part: int) -> Run:
         return self.parts[part] if self.parts else self.run

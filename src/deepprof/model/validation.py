@@ -12,13 +12,30 @@ from numpy.typing import NDArray
 
 from deepprof.model import correction, histogram, tree
 from deepprof.model.coverage import NOT_COUNTED, Coverage
-from deepprof.model.profile import ALONG_TIMELINES, EventKind, Profile, Tables
+from deepprof.model.profile import (
+    ALL_BANDS,
+    ALONG_TIMELINES,
+    FROM_SAMPLES,
+    EventKind,
+    InsideKind,
+    Profile,
+    Tables,
+)
 from deepprof.model.warnings import SUMMED, Coded, Record, warning
 
 # Sums of a column then fit in 64 bits.
 _LARGEST_SUM = 2.0**62
 _SIGNED_OR_TEXT = {"parent", "cpu", "value", "thread_name", "tag", "payload"}
-_SUMMED = {"calls", "count", "inferred", "blocked_ns", "preempted_ns", *ALONG_TIMELINES.values()}
+_SUMMED = {
+    "calls",
+    "count",
+    "inferred",
+    "blocked_ns",
+    "preempted_ns",
+    "running_ns",
+    "samples",
+    *ALONG_TIMELINES.values(),
+}
 
 
 def _require(condition: object, fault: str) -> None:
@@ -72,6 +89,10 @@ def check_tables(tables: Tables, function_count: int) -> None:
             _require(rows[column].sum(dtype=float) < _LARGEST_SUM, f"{name} count too much")
     for rows in (tables.cells, tables.waits):
         _require(_within(rows["band"], 0, histogram.BANDS), "a band is out of range")
+    for name in FROM_SAMPLES:
+        end = ALL_BANDS + (name != "untraced")
+        _require(_within(getattr(tables, name)["band"], 0, end), "a band is out of range")
+    _require(_within(tables.inside["kind"], 0, len(InsideKind)), "a function is of no kind")
     _require(_within(tables.histogram["bucket"], 0, histogram.BUCKETS), "a bucket is out of range")
     for name, count in ALONG_TIMELINES.items():
         _require(tables.timelines[count].sum() == len(getattr(tables, name)), f"{name} are missing")
@@ -126,6 +147,10 @@ def checked_profile(document: dict[str, Any], tables: Tables) -> Profile:
         _require(_within(parts, 0, len(profile.parts) or 1), "a merged run is missing")
     depths = [run.pruning.depth or 0 for run in (profile.run, *profile.parts) if run.pruning]
     _require(all(0 <= depth < _LARGEST_SUM for depth in depths), "a depth is out of range")
+    named = [getattr(tables, name)["text"] for name in FROM_SAMPLES] + [tables.meanwhile["thread"]]
+    _require(set(np.concatenate(named).tolist()) <= profile.text.keys(), "a text is missing")
+    shares = [run.costs.untraced_share for run in (profile.run, *profile.parts)]
+    _require(all(0 <= share <= 1 for share in shares), "a correction is out of range")
     if profile.coverage:
         _check_coverage(profile.coverage, len(functions))
     check_tables(tables, len(functions))

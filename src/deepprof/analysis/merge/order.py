@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from deepprof.model import tree
-from deepprof.model.merge import by_node_and, with_timelines
-from deepprof.model.profile import Table, Tables
+from deepprof.model.merge import by_node_and, by_text, with_timelines
+from deepprof.model.profile import FROM_SAMPLES, Table, Tables
 
 _AN_INVOCATION = ["part", "start_ns", "pid", "tid", "duration_ns"]
 
@@ -52,6 +52,7 @@ def in_order(tables: Tables) -> Tables:
         cells=by_node_and(tables.cells, "band"),
         waits=by_node_and(tables.waits, "band"),
         histogram=by_node_and(tables.histogram, "bucket"),
+        **{name: by_text(getattr(tables, name)) for name in FROM_SAMPLES},
         # A caller's node comes before its callee's, so a thread's calls stay outermost first.
         open_calls=open_calls[_order(open_calls, ["part", "pid", "tid", "node", "elapsed_ns"])],
     )

@@ -74,11 +74,11 @@ class _Survey:
         identities = [run_records.identity(run) for run in self.runs]
         self._parts = {identity: part for part, identity in enumerate(identities)}
         self.repeated_runs = sum(n > 1 for n in Counter(identities).values())
-        self.roots = set[int]()
+        self.roots, self.texts = set[int](), set[str]()
         self.processes = list[Process]()
 
     def renumbered(self) -> Iterator[Tables]:
-        """Reads each file again. Also fills in `roots`, `processes` and `trace_log`."""
+        """Reads each file again. Also fills in `roots`, `texts`, `processes` and `trace_log`."""
         for path, fingerprint in self._files:
             profile = file.load(path)
             if _fingerprint(profile) != fingerprint:
@@ -89,6 +89,7 @@ class _Survey:
             functions = self.catalogue.numbers_of(profile)
             parts = [self._parts[run_records.identity(run)] for run in run_records.runs_of(profile)]
             self.roots.update(functions[profile.roots].tolist())
+            self.texts.update(profile.texts)
             self.processes += [replace(p, part=parts[p.part]) for p in profile.processes]
             self.trace_log.add(profile.instrumentation, parts)
             changed = {}
@@ -141,4 +142,5 @@ def merge_files(paths: Sequence[str]) -> Profile:
         tables=tables,
         parts=survey.runs,
         instrumentation=survey.trace_log.merged(),
+        texts=sorted(survey.texts),
     )

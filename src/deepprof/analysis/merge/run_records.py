@@ -92,6 +92,8 @@ def combined(runs: Sequence[Run], processes: Sequence[Process]) -> Run:
             root_inside_ns=mean([cost.root_inside_ns for cost in costs]),
             scale=mean([cost.scale for cost in costs]),
             scale_measured=all(cost.scale_measured for cost in costs),
+            untraced_share=mean([cost.untraced_share for cost in costs]),
+            sample_ns=mean([cost.sample_ns for cost in costs]),
         ),
         waits_seen=mean([run.waits_seen for run in counting]),
         whole_tree=all(run.whole_tree for run in runs),
