@@ -22,6 +22,8 @@ struct dp_settings settings;
 bool channel_attached;
 
 struct dp_points *channel_points;
+static uint64_t process_at;
+static struct list loads;
 static struct dp_slab *current_slab, *newest_here;
 static char path_to_reopen[64]; /* only under an emulator, which cannot copy a mapping */
 
@@ -61,6 +63,7 @@ bool channel_is_emulated(void) { return path_to_reopen[0]; }
 void channel_forget(void) {
   channel_process = NULL;
   channel_points = NULL;
+  process_at = 0;
   current_slab = newest_here = NULL;
   path_to_reopen[0] = 0;
   SYSTEM(SYS_mmap, channel_header, HEADER_BYTES, PROT_READ | PROT_WRITE,
@@ -224,7 +227,9 @@ void *channel_take(size_t bytes, uint64_t *at) {
 }
 
 bool channel_add_process(void) {
+  uint64_t parent_at = process_at;
   channel_process = NULL;
+  loads = (struct list){0};
   newest_here = NULL;
   current_slab = new_slab(SMALLEST_SLAB);
   if (!current_slab)
@@ -232,14 +237,22 @@ bool channel_add_process(void) {
   uint64_t at = 0;
   channel_process = carve(current_slab, round_up(sizeof *channel_process, CACHE_LINE), &at);
   *channel_process = (struct dp_process){
+      .forked_from = parent_at,
       .newest_slab = current_slab->at,
       .started = clock_ticks(),
       .pid = (uint32_t)SYSTEM(SYS_getpid),
       .parent_pid = (uint32_t)SYSTEM(SYS_getppid),
       .executable = DP_MAX_MODULES,
   };
-  channel_link(&channel_header->newest_process, &channel_process->older, at);
+  channel_link(&channel_header->newest_process, &channel_process->older, process_at = at);
   return true;
+}
+
+void channel_add_load(struct dp_load load) {
+  struct dp_load *item =
+      channel_process ? list_append(&loads, &channel_process->newest_loads, sizeof load) : NULL;
+  if (item)
+    *item = load;
 }
 
 struct dp_slab *channel_copy_slabs(void) {

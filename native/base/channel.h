@@ -22,6 +22,9 @@ void channel_forget(void);
 /* Announces this process, leaving what it inherited from a parent to the parent. */
 bool channel_add_process(void);
 
+/* Under the lock of modules.c. */
+void channel_add_load(struct dp_load load);
+
 /* Maps pages of the file; NULL, with the fault noted, on failure. */
 void *channel_map(uint64_t at, size_t bytes);
 void *channel_map_for_good(uint64_t at, size_t bytes); /* not unmapped as a recording ends */

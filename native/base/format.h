@@ -101,7 +101,9 @@ struct dp_sled {
 
 /* Followed by its sleds, sorted by offset. */
 struct dp_plan {
-  uint64_t base; /* an address as the ELF file has it */
+  uint64_t base;       /* an address as the ELF file has it */
+  uint64_t cold_start; /* the same: the functions' cold parts lie from here to there */
+  uint64_t cold_end;
   uint32_t sled_count;
   uint32_t has_roots;
 };
@@ -347,6 +349,7 @@ struct dp_span {
   uint16_t kind;
   uint16_t band;
   uint32_t kept; /* whether its timeline was */
+  uint64_t root; /* of an invocation: its node's `function` */
 };
 
 /* A ring, followed by its spans. Span number n is at n % capacity. */
@@ -397,8 +400,20 @@ struct dp_slab {
   uint8_t unused[16];
 };
 
+/* Where a process has a module, for unwinding its samples. A later one takes the place of any that
+ * it overlaps. */
+struct dp_load {
+  uint64_t start;
+  uint64_t end;
+  uint64_t bias;
+  uint64_t stubs;  /* or 0 */
+  uint64_t module; /* DP_MAX_MODULES for what is no file, such as the vDSO */
+};
+
 struct dp_process {
   uint64_t older;
+  uint64_t forked_from; /* a process whose loads it has too, or 0 */
+  uint64_t newest_loads;
   uint64_t newest_slab;
   uint64_t newest_recorder;
   uint64_t started; /* ticks */
@@ -573,6 +588,20 @@ struct dp_bootstrap {
 /* ---- The runtime's exports, which deepprof calls in its own process ---- */
 
 uint64_t deepprof_counter(void);
+
+/* How to step out of an instruction, by the unwind information. */
+enum dp_step_base { DP_STEP_UNKNOWN, DP_STEP_STACK_POINTER, DP_STEP_FRAME_POINTER, DP_STEP_SIGNAL };
+struct dp_step {
+  int64_t base;
+  int64_t cfa;           /* from the base */
+  int64_t frame_pointer; /* from the cfa to where it is saved, or 0 */
+  int64_t returns_to;    /* the same; 0 if it is in the link register */
+  uint64_t function;     /* where that starts, or 0 */
+};
+
+/* `table` is a copy of a file's .eh_frame_hdr, and `pc` an address as if the file lay there. With
+ * no table, `pc` is an offset in a module's stubs; past them, the step's `function` is 0. */
+struct dp_step deepprof_step(const uint8_t *table, uint64_t pc);
 
 /* Takes whole pages of the file. Returns their offset, or 0 past the memory limit. */
 uint64_t deepprof_reserve(struct dp_header *header, uint64_t bytes);

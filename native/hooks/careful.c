@@ -118,7 +118,7 @@ static void handle_full_log(struct recorder *recorder, const struct event *full)
   handle(recorder, &event);
 }
 
-struct recorder *careful_begin(struct recorder *recorder) {
+OFF_THE_CLOCK struct recorder *careful_begin(struct recorder *recorder) {
   if (!recorder || !recorder_close_gate(recorder))
     return NULL;
   if (log_is_inherited(recorder->log) && !forks_continue_in_child(recorder)) {
@@ -132,7 +132,7 @@ struct recorder *careful_begin(struct recorder *recorder) {
   return recorder;
 }
 
-void careful_end(struct recorder *recorder) {
+OFF_THE_CLOCK void careful_end(struct recorder *recorder) {
   if (!recorder)
     return;
   fold_publish(recorder);

@@ -22,7 +22,8 @@ static void map_caller(const struct module *module, uintptr_t pc, uint8_t value)
     __atomic_compare_exchange_n(byte, &unknown, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
 }
 
-/* A function is entered with nothing but its return address on the stack; its cold part is not. */
+/* A function is entered with nothing but its return address on the stack; its cold part seldom is.
+ * This finds those of a file without symbols. */
 static bool is_cold_part(const struct module *module, uintptr_t pc) {
   struct span span = cfi_function(module->unwind_table, pc);
   struct rule first = cfi_rule(module->unwind_table, span.start);
@@ -41,7 +42,7 @@ static unsigned examine_caller(uintptr_t pc) {
     map_caller(module, pc, CALLER_SLEDDED);
     return CODE_SLEDDED | (entry->role & (DP_ROLE_ROOT | DP_ROLE_EXCLUDED) ? CODE_ALWAYS_SEEN : 0);
   }
-  if ((entry && !entry->extent) || is_cold_part(module, pc))
+  if ((entry && !entry->extent) || module_has_cold_part_at(module, pc) || is_cold_part(module, pc))
     return CODE_UNSURE;
   int32_t words = arch_frame_words(cfi_rule(module->unwind_table, pc));
   if (words && CALLER_DOUBTFUL + words < CALLER_FRAME_POINTER)

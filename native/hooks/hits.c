@@ -57,8 +57,8 @@ static bool claim(struct dp_points *area, struct dp_point *point, uint64_t *numb
   return false;
 }
 
-void hits_add(struct dp_points *area, uint16_t point, bool at_exit, uintptr_t function,
-              struct cursor cursor) {
+OFF_THE_CLOCK void hits_add(struct dp_points *area, uint16_t point, bool at_exit,
+                            uintptr_t function, struct cursor cursor) {
   uint64_t ticks = clock_ticks(), number = 0;
   if (!claim(area, &area->points[point], &number))
     return;

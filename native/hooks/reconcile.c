@@ -24,6 +24,7 @@ static bool is_same_call(struct recorder *recorder, const struct frame *frame,
     return true;
   /* A hook stands in for the function whose sled has fired. */
   return sleds_in_hook(walk->inner_pc) ||
+         (!frame->tail && module_has_cold_part_at(module_at(walk->inner_pc), walk->inner_pc - 1)) ||
          tails_led_to(recorder, frame, walk->inner_pc - !walk->inner_interrupted);
 }
 

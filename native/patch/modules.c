@@ -3,6 +3,7 @@
 #include "base/channel.h"
 #include "base/clock.h"
 #include "base/system.h"
+#include "patch/memo.h"
 #include "patch/patcher.h"
 #include "patch/plans.h"
 #include "patch/probes.h"
@@ -18,6 +19,7 @@ static bool starting; /* a recording has yet to look at what was loaded before i
 static uint32_t loader_lock;
 static void (*on_change)(void);
 static uint64_t switching_ticks;
+static uint64_t published[DP_MAX_MODULES + 1][2]; /* without stubs, and with them */
 
 const struct module *module_at(uintptr_t address) {
   /* Acquire: these pair with the stores in add_module. `end` is read again in case the slot was
@@ -110,6 +112,16 @@ void modules_describe_process(void) {
       channel_process->has_roots = 1;
 }
 
+/* A plugin that comes and goes at one address is told of once. */
+void modules_publish(const struct module *module) {
+  uint64_t digest = module->start * HASH_FACTOR + (uintptr_t)module->stubs;
+  uint64_t *last = &published[module->index][module->stubs != NULL];
+  if (*last != digest || module->index == DP_MAX_MODULES)
+    channel_add_load((struct dp_load){module->start, module->end, module->bias,
+                                      (uintptr_t)module->stubs, module->index});
+  *last = digest;
+}
+
 static bool add_module(enum sleds wanted, void *argument) {
   struct module loaded = *(struct module *)argument, *slot = (void *)module_at(loaded.start);
   if (slot) { /* from an earlier recording, whose stubs its sleds can still be on their way to */
@@ -122,6 +134,7 @@ static bool add_module(enum sleds wanted, void *argument) {
     slot->tag_word_count = loaded.tag_word_count;
     /* Release: pairs with the address dependency in its readers. */
     __atomic_store_n(&slot->plan, loaded.plan, __ATOMIC_RELEASE);
+    modules_publish(slot);
     on_change();
     return patcher_switch(slot, wanted);
   }
@@ -138,6 +151,7 @@ static bool add_module(enum sleds wanted, void *argument) {
   __atomic_store_n(&slot->end, end, __ATOMIC_RELEASE);
   if (slot == modules + slots_used)
     __atomic_store_n(&slots_used, slots_used + 1, __ATOMIC_RELEASE);
+  modules_publish(slot);
   on_change(); /* before its root can be entered */
   return patcher_switch(slot, wanted);
 }
@@ -288,7 +302,7 @@ static int find_loader(struct dl_phdr_info *executable, size_t size, void *found
 /* The executable may hold a stale copy of _r_debug; DT_DEBUG points to the loader's own. */
 static const volatile struct r_debug *loader = &_r_debug;
 
-void modules_changed(void) {
+OFF_THE_CLOCK void modules_changed(void) {
   slow_lock(&loader_lock);
   if (loader->r_state == RT_DELETE)
     monitor_exclusively(before_unmapping, NULL);
@@ -370,6 +384,9 @@ void modules_forget_plans(void) {
     module->prepared = SLEDS_NONE;
   }
   code_maps_forget();
+  for (uint32_t i = 0; i <= DP_MAX_MODULES; i++)
+    if (published[i][0] | published[i][1])
+      published[i][0] = published[i][1] = 0;
   /* Release: pairs with the caches' checks. They hold facts from the plans. */
   __atomic_fetch_add(&modules_generation, 1, __ATOMIC_RELEASE);
   slow_unlock(&loader_lock);

@@ -61,6 +61,9 @@ long modules_repatch(void);
 bool modules_all_off(void);
 void modules_forget_plans(void);
 
+/* Tells deepprof where it is, as it is added and when it gets its stubs. */
+void modules_publish(const struct module *module);
+
 /* Says in the shared header which program this process runs, and whether it holds a root. */
 void modules_describe_process(void);
 
@@ -83,6 +86,11 @@ static inline const struct module *modules_runtime(void) {
 
 static inline const struct dp_sled *module_sleds(const struct module *module) {
   return (const struct dp_sled *)(module->plan + 1);
+}
+
+static inline bool module_has_cold_part_at(const struct module *module, uintptr_t pc) {
+  return module && module->plan && pc - module->bias >= module->plan->cold_start &&
+         pc - module->bias < module->plan->cold_end;
 }
 
 /* A function's identity, the same in every process. */

@@ -165,6 +165,7 @@ static bool write_stubs(struct module *module) {
   if (!patcher_protect(page, page + STUBS_BYTES, PROT_READ | PROT_WRITE | PROT_EXEC))
     return false;
   sleds_write_stubs(module, module->stubs);
+  modules_publish(module);
   patcher_publish(module->stubs, STUBS_BYTES);
   module->stubs_written = patcher_protect(page, page + STUBS_BYTES, PROT_READ | PROT_EXEC);
   return module->stubs_written;

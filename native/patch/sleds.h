@@ -29,8 +29,16 @@ static inline uint8_t *sled_address(const struct module *module, const struct dp
   return (uint8_t *)(module->base + sled->offset);
 }
 
-/* How to step out of the stub that holds `pc`; RULE_UNKNOWN if none does. */
-struct rule sleds_stub_rule(uintptr_t pc);
+/* How to step out of a stub: by its offset among a module's, or by an address that may be in none.
+ */
+struct rule sleds_rule_in_stubs(uintptr_t offset);
+
+static inline struct rule sleds_stub_rule(uintptr_t pc) {
+  for (const struct module *module = modules_first(); module < modules_end(); module++)
+    if (module->end && module->stubs && pc - (uintptr_t)module->stubs < STUBS_BYTES)
+      return sleds_rule_in_stubs(pc - (uintptr_t)module->stubs);
+  return (struct rule){.kind = RULE_UNKNOWN};
+}
 
 /* Whether the address is in a hook, which stands in for the function whose sled has fired. */
 static inline bool sleds_in_hook(uintptr_t pc) {

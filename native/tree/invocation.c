@@ -79,11 +79,11 @@ OFF_THE_CLOCK void invocation_end(struct recorder *recorder, struct root *root,
     invocation_count(recorder, root, recorder->ticks_before + call->ticks);
   } else if (!recorder->inherited) {
     band = invocation_count(recorder, root, call->ticks);
-    if (tree_is_untraced(root->node))
-      band = DP_BANDS;
-    bool kept = band < DP_BANDS && timeline_offer(recorder, root, call);
+    bool traced = !tree_is_untraced(root->node);
+    bool kept = traced && band < DP_BANDS && timeline_offer(recorder, root, call);
     if (band < DP_BANDS && call->ticks >= settings.long_ticks)
-      spans_add(recorder, call, band, kept);
+      spans_add(recorder, root->node, call, band, kept);
+    band = traced ? band : DP_BANDS;
   }
   SIGNAL_FENCE();
   recorder->shared->began = 0;

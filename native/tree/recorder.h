@@ -58,10 +58,10 @@ struct stretch {
 struct span_writer {
   struct dp_spans *ring;
   uint64_t capacity, written;
-  /* The pauses of the invocation in progress, as in a dp_span: the latest, and those after which it
-   * ran for at least `shortest_run`. */
+  /* The pauses of the invocation in progress, as in a dp_span: the latest, and those that took at
+   * least `shortest_run` with the run after them. Only those can hold much of a wait. */
   struct stretch last_pause;
-  uint64_t shortest_run;
+  uint64_t last_length, shortest_run;
   uint32_t pause_count;
   struct stretch pauses[MOST_STRETCHES];
   uint64_t runs[MOST_STRETCHES];

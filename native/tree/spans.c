@@ -75,16 +75,18 @@ static void put_calls(struct recorder *recorder, struct batch *batch, uint64_t l
 void spans_pause(struct recorder *recorder, uint64_t ticks) {
   struct span_writer *writer = &recorder->spans;
   struct stretch last = writer->last_pause;
+  uint64_t run = recorder->now - last.opened + writer->last_length;
+  writer->last_length = ticks;
   writer->last_pause = (struct stretch){recorder->now, recorder->paused += ticks};
   recorder->shared->paused = recorder->paused;
   if (!last.ticks) {
     writer->shortest_run = settings.long_ticks;
     writer->pause_count = 0;
   }
-  while (last.ticks && recorder->now - last.opened >= writer->shortest_run) {
+  while (last.ticks && run >= writer->shortest_run) {
     if (writer->pause_count < MOST_STRETCHES) {
       writer->pauses[writer->pause_count] = last;
-      writer->runs[writer->pause_count++] = recorder->now - last.opened;
+      writer->runs[writer->pause_count++] = run;
       return;
     }
     writer->shortest_run *= 2;
@@ -97,8 +99,8 @@ void spans_pause(struct recorder *recorder, uint64_t ticks) {
   }
 }
 
-NOT_INLINED void spans_add(struct recorder *recorder, const struct dp_call *call, uint32_t band,
-                           bool kept) {
+NOT_INLINED void spans_add(struct recorder *recorder, const struct dp_node *root,
+                           const struct dp_call *call, uint32_t band, bool kept) {
   struct span_writer *writer = &recorder->spans;
   bool wanted = channel_header->wants_spans;
   /* Acquire: pairs with deepprof's writing it after it has read the spans. */
@@ -114,7 +116,8 @@ NOT_INLINED void spans_add(struct recorder *recorder, const struct dp_call *call
 
   put(recorder, &batch,
       (struct dp_span){call->opened, call->ticks, (uint32_t)call->node,
-                       (uint32_t)recorder->shared->tid, DP_SPAN_INVOCATION, (uint16_t)band, kept});
+                       (uint32_t)recorder->shared->tid, DP_SPAN_INVOCATION, (uint16_t)band, kept,
+                       root->function});
   if (batch.whole) {
     writer->written = batch.next;
     /* Release: pairs with deepprof's reading this before the spans. */

@@ -12,4 +12,5 @@
 void spans_pause(struct recorder *recorder, uint64_t ticks);
 
 /* After the root's frame, which was `call`, has been closed and before the tree is settled. */
-void spans_add(struct recorder *recorder, const struct dp_call *call, uint32_t band, bool kept);
+void spans_add(struct recorder *recorder, const struct dp_node *root, const struct dp_call *call,
+               uint32_t band, bool kept);

@@ -164,7 +164,9 @@ void sleds_write_stubs(const struct module *module, uint8_t *page) {
 }
 
 /* The stubs only jump to the hook. */
-struct rule sleds_stub_rule(uintptr_t pc) { return (void)pc, (struct rule){.kind = RULE_UNKNOWN}; }
+struct rule sleds_rule_in_stubs(uintptr_t offset) {
+  return (void)offset, (struct rule){.kind = RULE_UNKNOWN};
+}
 
 static uint32_t *return_of(uintptr_t function) {
   uint32_t *at = past_landing_pad(function);

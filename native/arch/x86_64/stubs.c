@@ -108,15 +108,11 @@ static void put_stub(uint8_t *at, const struct module *module, size_t number) {
   }
 }
 
-struct rule sleds_stub_rule(uintptr_t pc) {
-  for (const struct module *module = modules_first(); module < modules_end(); module++) {
-    uintptr_t offset = pc - (uintptr_t)module->stubs, number = offset / STUB_BYTES;
-    if (module->end && module->stubs && offset < STUBS_BYTES && !is_event((int)number))
-      return arch_rule(RULE_STACK_POINTER,
-                       offset >= THUNKS || is_jumped_to(number) ? CALL_PUSHES : 2 * CALL_PUSHES, 0,
-                       -CALL_PUSHES);
-  }
-  return (struct rule){.kind = RULE_UNKNOWN};
+struct rule sleds_rule_in_stubs(uintptr_t offset) {
+  uintptr_t number = offset / STUB_BYTES;
+  bool called = offset < THUNKS && !is_jumped_to(number);
+  return arch_rule(is_event((int)number) ? RULE_UNKNOWN : RULE_STACK_POINTER,
+                   (1 + called) * CALL_PUSHES, 0, -CALL_PUSHES);
 }
 
 /* A PLT entry's thunk is a slot that holds the address after it, then: call stub; jmp *GOT. */

@@ -120,14 +120,19 @@ class Module:
         name = f"{printable(self.file_name)}+{address:#x}"
         return Name(name, name, "", name)
 
+    @property
+    def cold_parts(self) -> tuple[int, int]:
+        """The addresses between which lie the parts that the compiler has split off functions."""
+        symbols = self.symbols
+        cold = np.array([".cold" in name for name in symbols.names], np.bool_)
+        starts, ends = symbols.addresses[cold], (symbols.addresses + symbols.sizes)[cold]
+        return (int(starts.min()), int(ends.max())) if cold.any() else (0, 0)
+
     def _extents(self, entries: Records) -> NDArray[np.int64]:
-        """Bytes from each entry sled to the end of its function, or 0 if it is in two pieces."""
+        """Bytes from each entry sled to the end of its function, or 0 if that is unknown."""
         functions, symbols = entries["function"], self.symbols
         starts = np.append(np.union1d(functions, symbols.addresses), 0)
         to_next = starts[np.searchsorted(starts[:-1], functions, "right")] - functions
         sizes = np.append(symbols.sizes, 0)[self.symbols_at(functions)]
         extents = np.where(sizes > 0, sizes, to_next) - (entries["address"] - functions)
-        if split := {name[:-5] for name in symbols.names if name.endswith(".cold")}:
-            in_pieces = symbols.addresses[[name in split for name in symbols.names]]
-            extents[np.isin(functions, in_pieces)] = 0
         return np.where((extents > 0) & (extents < _LONGEST_FUNCTION), extents, 0)

@@ -24,6 +24,7 @@ _TOOLS_RUNTIME = re.compile(
     r"__(?:xray|sanitizer|intercept(?:ion|or)|(?:[almt]|ub)san|sancov)|_sub_I_(?:xray|sanitizer)_"
 )
 IDLE_SECTION, RUNTIME_SECTION = "deepprof_idle", "deepprof_code"
+OFF_THE_CLOCK_SECTION = "deepprof_off_the_clock"
 """What deepprof_idle.o and libdeepprof.a add to a program."""
 START_UP = frozenset(
     {"_start", "_init", "_fini", "atexit", "frame_dummy", "__do_global_dtors_aux"}
@@ -112,7 +113,7 @@ def _are_own(elf: ElfFile, addresses: NDArray[np.uint64], names: list[str]) -> N
     ]
     own = ~np.isin(addresses, addresses[[i for i in tools if "interceptor" in names[i]]])
     own[tools] = False
-    for section in filter(None, map(elf.section, (IDLE_SECTION, RUNTIME_SECTION))):
+    for section in filter(None, map(elf.section, (IDLE_SECTION, RUNTIME_SECTION, OFF_THE_CLOCK_SECTION))):
         own &= addresses - np.uint64(section.address) >= section.size
     return own
 

@@ -8,7 +8,9 @@ from deepprof.record.recording import Recording
 
 _TICK_SECONDS = 0.25
 # The rings of context switches and spans are read more often, aiming to find them this full.
-_SHORTEST_PAUSE, _LONGEST_PAUSE, _WANTED_FILL = 0.004, 0.05, 0.2
+_SHORTEST_PAUSE, _LONGEST_PAUSE, _WANTED_FILL = 0.004, 0.02, 0.2
+# Each look is also a sample of the threads that are blocked.
+_PAUSE_IN_ROOT = 0.005
 SAVE_SECONDS = 3.0
 # A large profile is saved less often, so that it takes at most this share of a core.
 LARGEST_SHARE = 0.1
@@ -40,7 +42,8 @@ class Autosave(threading.Thread):
             wanted = self._pause * _WANTED_FILL / max(fill, _WANTED_FILL / 2)
             # Looking at many threads is slow, and is rationed unless the rings are filling up.
             rationed = cost if fill > _WANTED_FILL else cost / LARGEST_SHARE
-            self._pause = max(min(wanted, _LONGEST_PAUSE), _SHORTEST_PAUSE, rationed)
+            longest = _PAUSE_IN_ROOT if self._recording.any_inside else _LONGEST_PAUSE
+            self._pause = max(min(wanted, longest), _SHORTEST_PAUSE, rationed)
         return not self._stopping.wait(max(due - time.monotonic(), 0))
 
     def run(self) -> None:

@@ -12,9 +12,7 @@ from deepprof.binary.families import Ability, Family
 from deepprof.binary.finding.x86_events import FIRST_SOUND_CLANG, is_event
 from deepprof.binary.module import Module
 from deepprof.binary.sites import EVENTS
-from deepprof.model import tree
-from deepprof.model.correction import true_ns
-from deepprof.model.profile import Tables
+from deepprof.model.profile import Costs, Tables
 from deepprof.model.warnings import SUMMED, warning
 from deepprof.record.collect.decode import PAST_DEPTH, PAST_PATHS, hidden_calls_of
 from deepprof.record.collect.functions import FunctionTable
@@ -78,18 +76,13 @@ def oddities(tally: Counter[str], options: Options) -> Iterator[str]:
             yield warning(code, count=int(tally[key]), **arguments)
 
 
-def hidden_by_sampling(tables: Tables) -> Iterator[str]:
+def hidden_by_sampling(tables: Tables, costs: Costs) -> Iterator[str]:
     """Where sampling may have hidden what the user is looking for."""
-    nodes, parent = tables.nodes, tables.nodes["parent"]
+    nodes = tables.nodes
     if len(nodes) and not nodes["calls"].any():
         yield warning("none_sampled")
-    if not nodes["untimed"].any():
-        return
-    true = true_ns(nodes)
-    untimed = tree.sums_by(parent + 1, nodes["untimed"], len(nodes) + 1)[1:]
-    own = tree.self_time(parent, true) * (untimed > 0)
-    if (2 * own > true[parent < 0].sum()).any():
-        yield warning("untimed_callees")
+    if nodes["untimed"].any() and not costs.sample_ns:
+        yield warning("no_samples")
 
 
 def over_budget(tables: Tables, options: Options, duration_ns: int, threads: int) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """A recording in progress: the profile that it amounts to so far, and saving that."""
 
+import contextlib
 import os
 import platform
 import threading
@@ -7,25 +8,44 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from deepprof.errors import DeepprofError
-from deepprof.model import correction, file
+from deepprof.model import file
 from deepprof.model.instrumentation import Instrumentation
-from deepprof.model.profile import Costs, Profile, Pruning, Run, Tables, called_roots, signatures_of
+from deepprof.model.profile import (
+    FROM_SAMPLES,
+    Costs,
+    Profile,
+    Pruning,
+    Run,
+    Tables,
+    called_roots,
+    signatures_of,
+)
 from deepprof.model.warnings import warning
 from deepprof.record import caveats
 from deepprof.record.collect.collector import Collector
 from deepprof.record.collect.points import Points
 from deepprof.record.collect.waits import Waits
-from deepprof.record.kernel.switches import NO_SWITCHES, Switches
+from deepprof.record.kernel.stacks import sample_cost_ns
+from deepprof.record.kernel.switches import Switches
 from deepprof.record.plan.selection import Selection
 from deepprof.record.plan.server import PlanServer
+from deepprof.record.samples.evidence import Evidence, Gatherer
+from deepprof.record.samples.joining import Ledger
+from deepprof.record.samples.sampler import Sampler
+from deepprof.record.samples.true_times import with_true_times
 from deepprof.record.shared.channel import Channel
 from deepprof.record.shared.clock import Clock
 from deepprof.record.shared.options import Options
 from deepprof.text import printable
 
-# What a bystander pays for sleds that are on, as a share of what a recorded call does.
-_BYSTANDER_SHARE = 0.1
+_NO_PERF = (
+    "perf_event_open is not to be had ({reason}), so waiting will look like working, and calls too "
+    "short to time will count as their callers' time\n"
+    "  set kernel.perf_event_paranoid to 2 or less, and allow perf_event_open; or use --timing all"
+)
 
 
 class Ending(NamedTuple):
@@ -55,16 +75,35 @@ class Recording:
         self._command, self._options, self._selection = command, options, selection
         self._channel, self._clock, self._say = channel, clock, say
         self._saved = False
+        self._gatherer: Gatherer | None = None
+        self.plans.on_doorbell = self._follow_roots
 
     def observe(self, tids: Sequence[int], local_tid: Callable[[int], int] | None = None) -> None:
         """Asks the kernel for its records of these threads, and of all that they will start."""
+        ledger, functions = None, self.collector.functions
         try:
             switches = Switches(tids, self._clock, local_tid)
-            self.collector.waits = Waits(switches, self._channel, self._clock)
         except ProcessLookupError:
             return
         except OSError as error:
-            self._say(NO_SWITCHES.format(reason=error.strerror))
+            self._say(_NO_PERF.format(reason=error.strerror))
+            return
+        with contextlib.suppress(OSError):
+            sampler = Sampler(
+                tids, self._options, self._clock, self.plans.modules, sample_cost_ns()
+            )
+            if local_tid:
+                sampler.local_tid = local_tid
+                sampler.know_threads(tids)
+            ledger = Ledger(sampler, self._clock)
+            self._gatherer = Gatherer(ledger, self._options, functions.number_of, functions.of_key)
+        self.collector.waits = Waits(switches, ledger, self._channel, self._clock)
+
+    def _follow_roots(self) -> None:
+        """With the sleds off, only untraced invocations can be running."""
+        if self.collector.waits and (ledger := self.collector.waits.ledger):
+            busy = self._channel.header.watchers > 0 or self._options.times_roots_alone
+            ledger.sampler.follow(busy, ledger.useful)
 
     def admit_no_more(self) -> None:
         """Invocations that begin from now on are not counted."""
@@ -77,7 +116,13 @@ class Recording:
     def read_rings(self) -> float:
         """Takes the kernel's records and the runtime's spans. Gives how full their room was."""
         self.collector.follow_waits()
+        self._follow_roots()
         return self.collector.waits.fill if self.collector.waits else 0.0
+
+    @property
+    def any_inside(self) -> bool:
+        """Whether a thread was in a root as the rings were last read."""
+        return bool(self.collector.waits and self.collector.waits.any_inside)
 
     def catch_up(self) -> None:
         """Takes what ended processes have left, so that their memory is freed."""
@@ -88,11 +133,18 @@ class Recording:
         """What the runtime, or its plans, ran into."""
         return [*caveats.faults(self._channel.header), *dict.fromkeys(self.plans.problems)]
 
-    def _scaled(self, tables: Tables) -> Costs:
-        sleds_stay_on = self._options.max_overhead is None and self._options.linger_ns > 0
-        costs = self.collector.costs
-        scale = correction.measured_scale(tables, costs, _BYSTANDER_SHARE * sleds_stay_on)
-        return replace(costs, scale=scale or 1.0, scale_measured=scale is not None)
+    def _with_true_times(self, tables: Tables, final: bool) -> tuple[Tables, Costs, list[str]]:
+        """Also gives the texts that the tables name."""
+        if not (gatherer := self._gatherer):
+            return *with_true_times(tables, Evidence(), self.collector.costs), []
+        tables = replace(tables, meanwhile=gatherer.meanwhile(tables.meanwhile, tables.nodes))
+        tables, costs = with_true_times(
+            tables, gatherer.evidence(tables.nodes, final), self.collector.costs
+        )
+        named = [getattr(tables, name)["text"] for name in FROM_SAMPLES] + [
+            tables.meanwhile["thread"]
+        ]
+        return tables, costs, sorted(gatherer.texts[n] for n in set(np.concatenate(named).tolist()))
 
     def _pruning(self, tables: Tables) -> Pruning | None:
         options, table = self._options, self.collector.functions
@@ -114,8 +166,7 @@ class Recording:
         self.catch_up()
         harvest = self.collector.snapshot()
         [tables], warnings = harvest.parts, self.problems()
-        costs = self._scaled(tables)
-        tables = correction.settled(tables, costs.scale)
+        tables, costs, texts = self._with_true_times(tables, final=ending is not None)
         if ending:
             harvest.tally["left running"] = (
                 len(self.collector.running()) * self._options.follow_children
@@ -135,7 +186,7 @@ class Recording:
             *caveats.oddities(harvest.tally, self._options),
             *caveats.unread(self._selection.modules, self._options),
             *caveats.inferences(tables),
-            *caveats.hidden_by_sampling(tables),
+            *caveats.hidden_by_sampling(tables, costs),
         ]
         pruning = self._pruning(tables)
         return Profile(
@@ -160,6 +211,7 @@ class Recording:
             warnings=warnings,
             tables=tables,
             instrumentation=self.instrumentation(),
+            texts=texts,
         )
 
     def save(self, profile: Profile) -> DeepprofError | None:

@@ -22,6 +22,9 @@ PLACED = np.dtype(
             "preempted",
             "was_on",
             "cpu",
+            "left",
+            "back",
+            "untraced",
         )
     ]
 )
@@ -92,6 +95,7 @@ def place(spans: Spans, absences: Table) -> Table:
         node=_innermost(spans, invocation, (left + back) // 2),
         start=left - spans.opened[invocation],
         ticks=back - left,
-        **{column: absences[column] for column in ("preempted", "was_on", "cpu")},
+        **{column: absences[column] for column in ("preempted", "was_on", "cpu", "left", "back")},
+        untraced=roots["root"] >> np.uint64(runtime.DP_UNTRACED_BIT),
     )
     return np.compress(placed["ticks"] > 0, placed)

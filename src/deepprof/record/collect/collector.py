@@ -10,10 +10,11 @@ from deepprof.binary.module import Module
 from deepprof.model.merge import merge
 from deepprof.model.profile import Costs, Process, Tables, invocation_counts
 from deepprof.record.collect.decode import Decoder, finished_invocations
-from deepprof.record.collect.estimates import hook_costs
 from deepprof.record.collect.functions import FunctionTable
 from deepprof.record.collect.waits import RecorderWaits, Waits
 from deepprof.record.process import liveness
+from deepprof.record.samples.sampler import Sampler
+from deepprof.record.samples.true_times import modelled_costs
 from deepprof.record.shared.arena import Arena, CorruptError
 from deepprof.record.shared.channel import Channel
 from deepprof.record.shared.clock import Clock
@@ -38,6 +39,7 @@ class Followed:
 
     at: int
     pid: int
+    forked_from: int
     started: int
     last_seen: int
     ended: bool = False
@@ -69,6 +71,10 @@ class Collector:
     def _arena(self) -> Arena:
         return Arena(self._channel.read, 3 * self._options.limits.memory)
 
+    @property
+    def _sampler(self) -> Sampler | None:
+        return self.waits.ledger.sampler if self.waits and self.waits.ledger else None
+
     def survey(self) -> None:
         """Finds the processes that have started, and those that have ended."""
         newest, arrivals = int(self._channel.header.newest_process), []
@@ -76,7 +82,7 @@ class Collector:
             for at, process in self._arena().chain("dp_process", newest, until=self._newest):
                 started = int(process["started"])
                 pid = self.only_pid or int(process["pid"]) % 2**31
-                arrivals.append(Followed(at, pid, started, started))
+                arrivals.append(Followed(at, pid, int(process["forked_from"]), started, started))
         except CorruptError:
             self._done.tally["corrupt"] += 1
         self._newest = newest
@@ -88,6 +94,8 @@ class Collector:
                 before.ended, before.last_seen = True, process.started
             running[process.pid] = process
             self._followed.append(process)
+            if sampler := self._sampler:
+                sampler.add_process(self._arena(), process.pid, process.at, process.forked_from)
         for process in running.values():
             if liveness.is_running(process.pid):
                 process.last_seen = self._clock.ticks()
@@ -114,25 +122,26 @@ class Collector:
     @property
     def costs(self) -> Costs:
         pair = self._channel.header.clock_pair % 2**32 / runtime.DP_FIXED
-        return hook_costs(pair * self._clock.ns_per_tick)
+        return modelled_costs(pair * self._clock.ns_per_tick)
 
-    def _recorders(self, arena: Arena) -> Iterator[tuple[int, Any]]:
+    def _recorders(self, arena: Arena) -> Iterator[tuple[int, int, Any]]:
         for process in self._followed:
             with contextlib.suppress(CorruptError):  # it is reported with the profile
                 newest = arena.record("dp_process", process.at)["newest_recorder"]
-                yield from arena.chain("dp_recorder", newest)
+                for at, recorder in arena.chain("dp_recorder", newest):
+                    yield process.pid, at, recorder
 
     def invocations(self) -> int:
         count, arena = sum(process.invocations for process in self._done.processes), self._arena()
         with contextlib.suppress(CorruptError):
-            for _, recorder in self._recorders(arena):
+            for _, _, recorder in self._recorders(arena):
                 count += finished_invocations(arena, recorder)
         return count
 
     def any_open(self) -> bool:
         """Whether an invocation is in progress."""
         self.survey()
-        return any(recorder["began"] for _, recorder in self._recorders(self._arena()))
+        return any(recorder["began"] for _, _, recorder in self._recorders(self._arena()))
 
     def follow_waits(self) -> None:
         """Surveys the processes too."""
@@ -180,6 +189,8 @@ class Collector:
     def harvest_ended(self) -> None:
         for process in [process for process in self._followed if process.ended]:
             arena = self._arena()
+            if sampler := self._sampler:
+                sampler.forget_process(process.pid, process.at)
             try:
                 record = self._read(arena, process, self._done)
                 for at, slab in list(arena.chain("dp_slab", record["newest_slab"])):

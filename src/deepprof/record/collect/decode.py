@@ -11,7 +11,6 @@ from deepprof.model import histogram, tree
 from deepprof.model.merge import by_node_and, restrict
 from deepprof.model.profile import BUCKET, CELL, NODE, OPEN_CALL, Costs, Table, Tables, table
 from deepprof.record.collect.blocks import BlockCalls, block_calls
-from deepprof.record.collect.estimates import estimate, estimate_cells
 from deepprof.record.collect.functions import FunctionTable
 from deepprof.record.collect.timelines import read_timelines
 from deepprof.record.collect.unfolded import Unfolded
@@ -74,7 +73,7 @@ class Decoder:
         waits: RecorderWaits,
         tally: Counter[str],
     ) -> Tables:
-        """The recorder at offset `at`.
+        """The recorder at offset `at`, as `with_true_times` wants it.
 
         Open calls last until `ended`, in ticks; None means until now. `tally` counts oddities.
         """
@@ -87,7 +86,7 @@ class Decoder:
         repeats = arena.items("dp_block_counts", recorder["newest_block_counts"])
         blocks = arena.items("dp_block", arena.record("dp_recorder", at)["newest_blocks"])
         along = read_timelines(arena, recorder, self.clock, pid, waits)
-        by_band = waits.by_band()
+        by_band, meanwhile = waits.by_band(), waits.meanwhile()
         raw = arena.items("dp_node", arena.record("dp_recorder", at)["newest_nodes"]).copy()
         if len(raw) < 2:
             return Tables()
@@ -104,7 +103,7 @@ class Decoder:
         raw = rest.nodes
         nodes, kept = self._nodes(raw, tally)
         is_root = kept & (nodes["parent"] < 0)
-        if any((rows["node"] >= len(raw)).any() for rows in (*along, by_band)):
+        if any((rows["node"] >= len(raw)).any() for rows in (*along, by_band, meanwhile)):
             raise CorruptError
 
         finished = _histogram(bands, is_root)
@@ -114,7 +113,7 @@ class Decoder:
         nodes["total_ns"][open_calls["node"]] += open_calls["elapsed_ns"]
         cells = self._cells(pages, repeated, len(raw))
         waits.extrapolate(by_band, nodes, cells)
-        estimate_cells(cells, nodes["parent"], estimate(nodes, raw, self.costs))
+        self._note_untimed(nodes, cells, raw, kept)
 
         # A fiber's frames, or a forked child's, may have been opened again only to be found dead.
         kept &= tree.subtree_sums(nodes["parent"], (nodes["calls"] + nodes["total_ns"]) * kept) > 0
@@ -124,7 +123,7 @@ class Decoder:
         untraced = is_root & (raw["function"] >= _UNTRACED)
         kept &= tree.path_sums(nodes["parent"], untraced) == untraced
         buckets["recorded"] = buckets["count"] * ~untraced[buckets["node"]]
-        for column in ("calls", "total_ns", "overhead_ns", "inferred"):
+        for column in ("calls", "untimed", "total_ns", "overhead_ns", "inferred"):
             nodes[column][untraced] = 0
         tables = Tables(
             nodes=nodes,
@@ -132,6 +131,7 @@ class Decoder:
             histogram=buckets,
             waits=by_band,
             open_calls=open_calls,
+            meanwhile=meanwhile,
             **along._asdict(),
         )
         return restrict(tables, kept)
@@ -169,6 +169,25 @@ class Decoder:
             tally[hidden_calls_of(function)] += count
         return nodes, kept
 
+    def _note_untimed(
+        self, nodes: Table, cells: Table, raw: Table, kept: NDArray[np.bool_]
+    ) -> None:
+        """Also gives each row the modelled cost of the calls that are hidden under it."""
+        parent, timeable = nodes["parent"], (raw["timed"] != 0) & (nodes["parent"] >= 0)
+        timed = _counts(raw["timed_calls"]) + (raw["opened"] != 0)
+        nodes["untimed"] = np.maximum(nodes["calls"] - timed, 0) * timeable
+        cells["untimed"] = (
+            np.maximum(cells["calls"] + cells["untimed"], 0) * timeable[cells["node"]]
+        )
+        if not nodes["calls"][~kept].any():
+            return
+        shown, cost = tree.nearest_marked(parent, kept), self.costs.counted_ns
+        nodes["overhead_ns"] = tree.sums_by(shown, nodes["calls"] * ~kept, len(nodes)) * cost
+        hidden = cells[~kept[cells["node"]]]
+        keys = tree.integers(cells["node"]) * histogram.BANDS + cells["band"]
+        at = np.searchsorted(keys, shown[hidden["node"]] * histogram.BANDS + hidden["band"])
+        cells["overhead_ns"] = tree.sums_by(at, hidden["calls"], len(cells) + 1)[:-1] * cost
+
     def _open_calls(
         self, raw: Table, stack: tree.Integers, kept: NDArray[np.bool_], now: int
     ) -> Table:
@@ -194,6 +213,7 @@ class Decoder:
             band=pages["band"][page],
             calls=_counts(cells["calls"][page, place]),
             total_ns=self.clock.ns(cells["ticks"][page, place]),
+            untimed=-_counts(cells["timed_calls"][page, place]),
         )
         return by_node_and(np.concatenate([loose, in_blocks]), "band")
 

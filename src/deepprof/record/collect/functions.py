@@ -50,6 +50,16 @@ class FunctionTable:
         first = min(int(np.searchsorted(sleds["address"], match.address)), len(sleds) - 1)
         return self._number(match.module, match.address, match.symbol, int(sleds["xray_id"][first]))
 
+    def number_of(self, module: Module, address: int) -> int | None:
+        return self._numbers.get((module, address))
+
+    def of_key(self, key: int) -> int:
+        return (
+            self._by_key[key]
+            if key in self._by_key
+            else int(self.of_keys(np.array([key], np.uint64))[0])
+        )
+
     def listed(self, matches: Iterable[Match]) -> list[int]:
         """The numbers of those that have a row."""
         keys = ((match.module, match.address) for match in matches)

@@ -15,10 +15,11 @@ from typing import Any
 import numpy as np
 
 from deepprof.model import histogram, tree
-from deepprof.model.merge import by_node_and
-from deepprof.model.profile import WAIT, Table, table
+from deepprof.model.merge import by_node_and, by_text
+from deepprof.model.profile import MEANWHILE, WAIT, Table, table
 from deepprof.record.collect.absences import PLACED, Spans, place
 from deepprof.record.kernel.switches import ABSENCE, Switches
+from deepprof.record.samples.joining import Ledger, ranges
 from deepprof.record.shared.arena import Arena, CorruptError
 from deepprof.record.shared.channel import Channel
 from deepprof.record.shared.clock import Clock
@@ -40,6 +41,8 @@ class RecorderWaits:
     of_kept: list[Table] = field(default_factory=lambda: [table(PLACED)])
     """The absences of the invocations whose timelines were kept."""
 
+    beside: list[Table] = field(default_factory=lambda: [table(MEANWHILE)])
+    """With the sampler's numbers of stacks and threads for texts."""
     seen: Counter[int] = field(default_factory=Counter)
     """Invocations whose switches are known, by root * BANDS + band."""
     missed: bool = False
@@ -47,6 +50,10 @@ class RecorderWaits:
     def by_band(self) -> Table:
         self.sums[:] = [by_node_and(np.concatenate(self.sums), "band")]
         return self.sums[0].copy()
+
+    def meanwhile(self) -> Table:
+        self.beside[:] = [by_text(np.concatenate(self.beside))]
+        return self.beside[0].copy()
 
     def extrapolate(self, waits: Table, nodes: Table, cells: Table) -> None:
         """Takes the invocations that were missed to have waited as the rest of their band did."""
@@ -72,9 +79,14 @@ class RecorderWaits:
 
 
 class Waits:
-    def __init__(self, switches: Switches, channel: Channel, clock: Clock) -> None:
+    def __init__(
+        self, switches: Switches, ledger: Ledger | None, channel: Channel, clock: Clock
+    ) -> None:
+        self.ledger = ledger
         self.recorders: dict[int, RecorderWaits] = {}
         """By their offsets."""
+        self.any_inside = False
+        """Whether a thread was in a root, at the last look."""
         self.fill = 0.0
         """Of the fullest ring, at the last look."""
         self._switches, self._channel, self._clock = switches, channel, clock
@@ -115,11 +127,11 @@ class Waits:
     def _absences_of(self, spans: Spans, tids: Table) -> Table:
         wanted = np.unique(spans.rows["tid"][spans.invocations])
         first, end = (np.searchsorted(tids, wanted, side) for side in ("left", "right"))
-        lengths = end - first
-        places = np.arange(lengths.sum()) + np.repeat(end - np.cumsum(lengths), lengths)
-        return np.asarray(self._held[places])
+        return np.asarray(self._held[ranges(tree.integers(first), tree.integers(end))])
 
     def _add(self, own: RecorderWaits, spans: Spans, tids: Table) -> None:
+        if self.ledger and len(spans.invocations):
+            self.ledger.claim(spans.rows[spans.invocations], spans.ended)
         unseen = np.zeros(len(spans.opened), np.bool_)
         for start, end in self._switches.gaps:
             unseen |= (spans.opened < end) & (spans.ended > start)
@@ -137,6 +149,9 @@ class Waits:
         placed = placed[usable & ~np.isin(placed["opened"], spans.opened[unseen])]
         if not len(placed):
             return
+        if self.ledger:
+            self._add_blocked(self.ledger, own, spans, placed[placed["preempted"] == 0])
+        placed = placed[placed["untraced"] == 0]
         ns = self._clock.ns(placed["ticks"])
         own.sums.append(
             table(
@@ -150,6 +165,16 @@ class Waits:
         own.of_kept.append(placed[placed["kept"] != 0])
         if len(own.sums) > _MOST_PIECES:
             own.by_band()
+            own.meanwhile()
+
+    def _add_blocked(
+        self, ledger: Ledger, own: RecorderWaits, spans: Spans, blocked: Table
+    ) -> None:
+        own.beside.append(ledger.beside(blocked))
+        roots = spans.rows["root"][spans.invocations][
+            np.searchsorted(spans.opened, blocked["opened"])
+        ]
+        ledger.add_blocked(roots, blocked["band"], self._clock.ns(blocked["ticks"]))
 
     def _let_go(self, now: int, began: dict[int, int]) -> None:
         """Holds on to what an invocation that is open, or yet to begin, may claim."""
@@ -161,14 +186,18 @@ class Waits:
             gaps.append((int(held["left"].min()), int(held["left"].min()) + 1))
             held = held[held["tid"] != held["tid"][held["left"].argmin()]]
         self._held = held
+        if self.ledger:
+            self.ledger.let_go(int(since.min()))
         gaps[:] = [gap for gap in gaps if gap[1] >= since.min()][-_MOST_PIECES:]
 
-    def catch_up(self, arena: Arena, now: int, recorders: Iterable[tuple[int, Any]]) -> None:
-        """`recorders` has all that existed at `now`, in ticks, as they were after it."""
-        published, began, self.fill = [], {}, 0.0
-        for at, recorder in recorders:
+    def catch_up(self, arena: Arena, now: int, recorders: Iterable[tuple[int, int, Any]]) -> None:
+        """`recorders` has all that existed at `now`, in ticks, as they were after it: each with its
+        process and its offset."""
+        published, began, inside, self.fill = [], {}, [], 0.0
+        for pid, at, recorder in recorders:
             if recorder["began"]:
                 began[int(recorder["tid"]) % 2**31] = min(int(recorder["began"]), now)
+                inside.append((pid, int(recorder["tid"]) % 2**31))
             try:
                 if spans := self._read_spans(arena, at, recorder):
                     published.append((self.recorders[at], spans))
@@ -178,6 +207,10 @@ class Waits:
         held = np.concatenate([self._held, self._switches.drain()])
         self._held = held[np.argsort(held["tid"], kind="stable")]
         self.fill = max(self.fill, self._switches.fill)
+        if ledger := self.ledger:
+            ledger.hold(ledger.sampler.drain(arena, inside))
+            self.fill = max(self.fill, ledger.sampler.fill)
+        self.any_inside = bool(inside)
         tids = np.ascontiguousarray(self._held["tid"])
         for own, spans in published:
             self._add(own, spans, tids)
@@ -185,3 +218,5 @@ class Waits:
 
     def close(self) -> None:
         self._switches.close()
+        if self.ledger:
+            self.ledger.sampler.close()

@@ -13,7 +13,9 @@ NAME_BYTES = 15
 """The kernel keeps no more of a program's name."""
 
 _DUMMY, _SAMPLE_TIME, _COMM, _BY_EXEC = 9, 4, 3, 1 << 13
-_EVENT = Event(_DUMMY, 0, _SAMPLE_TIME, Flag.COMM | Flag.SAMPLE_ID_ALL | Flag.USE_CLOCK)
+_EVENT = Event(
+    _DUMMY, 0, _SAMPLE_TIME, Flag.COMM | Flag.EXCLUDE_KERNEL | Flag.SAMPLE_ID_ALL | Flag.USE_CLOCK
+)
 _HEADER = struct.Struct("<IHH")
 _RING_PAGES = 64
 _LOADER = b"ld-"

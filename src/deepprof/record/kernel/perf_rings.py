@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import errno
 import fcntl
 import mmap
 import os
@@ -16,10 +17,12 @@ from numpy.typing import NDArray
 
 from deepprof.record.shared.layout import ffi, libc
 
+PERF_VARIABLE = "DEEPPROF_PERF"
+
 _PERF_EVENT_OPEN = {"x86_64": 298, "aarch64": 241}
 _SOFTWARE = 1
 _CLOSE_ON_EXEC = 8
-_ATTRIBUTES = struct.Struct("<IIQQQQQ44xi")
+_ATTRIBUTES = struct.Struct("<IIQQQQQ32xQIi")
 _ENABLE, _DISABLE, _SET_OUTPUT = 0x2400, 0x2401, 0x2405
 _HEAD_AT, _TAIL_AT = 1024, 1032
 _LARGEST_RECORD = 64
@@ -29,6 +32,7 @@ class Flag(enum.IntFlag):
     DISABLED = 1 << 0
     INHERIT = 1 << 1
     EXCLUDE_KERNEL = 1 << 5
+    """It is what an unprivileged user is allowed."""
     EXCLUDE_HYPERVISOR = 1 << 6
     COMM = 1 << 9
     SAMPLE_ID_ALL = 1 << 18
@@ -43,6 +47,8 @@ class Event(NamedTuple):
     period: int
     sample_type: int
     flags: Flag
+    registers: int = 0
+    stack_bytes: int = 0
 
 
 class Drained(NamedTuple):
@@ -58,9 +64,19 @@ def header_word(kind: int, misc: int, size: int) -> int:
 
 
 def _open(event: Event, pid: int, cpu: int) -> int:
-    # Leaving out the kernel is what an unprivileged user is allowed.
-    flags = event.flags | Flag.INHERIT | Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HYPERVISOR
-    fields = (event.config, event.period, event.sample_type, 0, flags, time.CLOCK_MONOTONIC)
+    if os.environ.get(PERF_VARIABLE, "").lower() == "off":
+        raise OSError(errno.ENOSYS, f"{PERF_VARIABLE} is off")
+    flags = event.flags | Flag.INHERIT | Flag.EXCLUDE_HYPERVISOR
+    copied = (event.registers, event.stack_bytes)
+    fields = (
+        event.config,
+        event.period,
+        event.sample_type,
+        0,
+        flags,
+        *copied,
+        time.CLOCK_MONOTONIC,
+    )
     attributes = ffi.new("char[]", _ATTRIBUTES.pack(_SOFTWARE, _ATTRIBUTES.size, *fields))
     numbers = (ffi.cast("long", number) for number in (pid, cpu, -1, _CLOSE_ON_EXEC))
     descriptor = int(libc.syscall(_PERF_EVENT_OPEN[platform.machine()], attributes, *numbers))

@@ -9,17 +9,12 @@ from deepprof.model.profile import Table, table
 from deepprof.record.kernel.perf_rings import Drained, Event, Flag, Rings, header_word
 from deepprof.record.shared.clock import Clock
 
-NO_SWITCHES = (
-    "the kernel does not give out context switches ({reason}), so waiting will look like working\n"
-    "  to tell them apart, set kernel.perf_event_paranoid to 2 or less, and allow perf_event_open"
-)
-
 # The times are ticks. An absence is from one record that is `out` to the thread's next.
 _RECORD = np.dtype([(name, "i8") for name in ("tid", "at", "out", "preempted", "cpu")])
 ABSENCE = np.dtype([(name, "i8") for name in ("tid", "left", "back", "preempted", "was_on", "cpu")])
 
 _DUMMY, _SAMPLE_TID, _SAMPLE_TIME = 9, 2, 4
-_FLAGS = Flag.CONTEXT_SWITCH | Flag.SAMPLE_ID_ALL | Flag.USE_CLOCK
+_FLAGS = Flag.CONTEXT_SWITCH | Flag.SAMPLE_ID_ALL | Flag.USE_CLOCK | Flag.EXCLUDE_KERNEL
 _RING_PAGES = (512, 64)  # the first may be more than a user is allowed to lock
 _OUT, _PREEMPTED = 1 << 13, 1 << 14
 _SWITCH = header_word(kind=14, misc=0, size=24)

@@ -106,5 +106,7 @@ def planned_sleds(module: Module, choices: Choices, root_alone: bool) -> Records
 
 def as_plan(module: Module, sleds: Records) -> bytes:
     has_roots = bool((sleds["role"] & runtime.DP_ROLE_ALWAYS_ON).any())
-    head = ffi.new("struct dp_plan *", [plan_base(module), len(sleds), has_roots])
+    head = ffi.new(
+        "struct dp_plan *", [plan_base(module), *module.cold_parts, len(sleds), has_roots]
+    )
     return bytes(ffi.buffer(head)) + sleds.tobytes()

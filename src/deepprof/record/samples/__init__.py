@@ -1,0 +1,1 @@
+"""True times, from stacks that are sampled and unwound outside the program."""

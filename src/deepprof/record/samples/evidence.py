@@ -1,0 +1,192 @@
+"""The samples so far, laid on the merged tree."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from deepprof.model.merge import by_text
+from deepprof.model.profile import ALL_BANDS, MEANWHILE, UNTRACED, InsideKind, Table, table
+from deepprof.model.texts import stack_text, text_id
+from deepprof.record.samples.code import Whose
+from deepprof.record.samples.joining import NO_ROOT, Ledger
+from deepprof.record.samples.placing import NumberOf, Placed, Placer, Reading, name_of
+from deepprof.record.shared.layout import runtime
+from deepprof.record.shared.options import Options
+
+RUNNING, BLOCKED, IN_HOOK = range(3)
+NOTHING_INSIDE = -1
+FOUND = np.dtype(
+    [(name, "i8") for name in ("node", "band", "state", "kind", "text", "ns", "count")]
+)
+"""Samples in one node's self time. `kind` and `text` are an INSIDE row's, or NOTHING_INSIDE."""
+DISTURBED = np.dtype([(name, "i8") for name in ("node", "traced", "bucket", "samples", "count")])
+
+_UNTRACED = 1 << runtime.DP_UNTRACED_BIT
+
+
+class Evidence(NamedTuple):
+    found: Table = table(FOUND)
+    disturbed: Table = table(DISTURBED)
+    untraced: Table = table(UNTRACED)
+    untraced_hook_share: float = 0.0
+    period_ns: int = 0
+    """0 if no samples were taken."""
+    cost_ns: float = 0.0
+
+
+def _rows(layout: np.dtype[np.void], rows: list[tuple[int, ...]]) -> Table:
+    return np.array(rows, layout) if rows else table(layout)
+
+
+class Gatherer:
+    def __init__(
+        self, ledger: Ledger, options: Options, number_of: NumberOf, of_key: Callable[[int], int]
+    ) -> None:
+        """`of_key` gives the number of a function as the runtime knows it."""
+        self._ledger, self._options = ledger, options
+        self._number_of, self._of_key = number_of, of_key
+        self._stacks, self._reading = ledger.sampler.stacks, Reading()
+        self.texts: dict[int, str] = {}
+
+    def _text(self, text: str) -> int:
+        self.texts[number := text_id(text)] = text
+        return number
+
+    def _inside(self, placed: Placed) -> tuple[int, int]:
+        first = placed.under[0] if placed.under else None
+        if first and not (first.code and first.function in first.code.sledded):
+            return InsideKind.LIBRARY, self._text(name_of(first))
+        spot = placed.own.spot if placed.own and not first else None
+        inlined = spot and self._reading.inlined_at(spot)
+        return (InsideKind.INLINED, self._text(inlined)) if inlined else (NOTHING_INSIDE, 0)
+
+    def _under_root(self, function: int, stack: int) -> int:
+        calls = self._reading.calls(self._stacks[stack])
+        numbers = [call.code and self._number_of(call.code.module, call.function) for call in calls]
+        calls = calls[numbers.index(function) + 1 :] if function in numbers else calls
+        # What a library does inside says little, and often has no names.
+        ours = [at for at, call in enumerate(calls) if call.code and call.code.sledded]
+        return self._text(
+            stack_text([name_of(call) for call in calls[: max(ours, default=-1) + 2]])
+        )
+
+    def _untraced(self, ns: Counter[tuple[int, int, int, bool]], roots: dict[int, int]) -> Table:
+        """The time blocked is known exactly, and its samples only divide it."""
+        blocked = Counter[tuple[int, int]]()
+        for (root, band), worth in self._ledger.blocked.items():
+            if root >= _UNTRACED or self._options.depth == 0:
+                blocked[self._of_key(root % _UNTRACED), band] += worth
+        sampled = Counter[tuple[int, int]]()
+        for (function, band, _, is_blocked), worth in ns.items():
+            sampled[function, band] += worth * is_blocked
+        rows: list[tuple[int, ...]] = [
+            (
+                roots[function],
+                band,
+                text,
+                0,
+                int(blocked[function, band] * worth / max(sampled[function, band], 1)),
+            )
+            if is_blocked
+            else (roots[function], band, text, worth, 0)
+            for (function, band, text, is_blocked), worth in ns.items()
+        ]
+        rows += [
+            (roots[function], band, self._text(""), 0, worth)
+            for (function, band), worth in blocked.items()
+            if function in roots and not sampled[function, band]
+        ]
+        return by_text(_rows(UNTRACED, rows))
+
+    def evidence(self, nodes: Table, final: bool) -> Evidence:
+        """Only the `final` one asks which functions are inlined."""
+        sampler, placer = self._ledger.sampler, Placer(nodes, self._number_of)
+        roots, (worths, counts) = placer.children(-1), self._ledger.totals()
+        self._reading.learn_calls(self._stacks)
+        # A sample that no invocation has claimed is of one that is open, or was too short to tell of.
+        trusting = not (self._options.times_roots_alone or self._options.tag or self._options.count)
+        places, found, cache = (
+            [],
+            list[tuple[int, ...]](),
+            dict[tuple[int | None, int], Placed | None](),
+        )
+        untraced, hooks_ns = Counter[tuple[int, int, int, bool]](), 0
+        for key, worth in worths.items():
+            ns, in_hook = (
+                int(worth * (1 if key.blocked else sampler.worth)),
+                self._stacks[key.stack][0].whose != Whose.PROGRAM,
+            )
+            function = self._of_key(key.root % _UNTRACED) if key.root != NO_ROOT else None
+            if (
+                function is not None
+                and function not in roots
+                or (function is None and not trusting)
+            ):
+                continue
+            if function is not None and (key.root >= _UNTRACED or self._options.depth == 0):
+                hooks_ns += ns * (in_hook and key.root >= _UNTRACED)
+                if not in_hook and key.band < ALL_BANDS:
+                    untraced[
+                        function, key.band, self._under_root(function, key.stack), key.blocked
+                    ] += ns
+                if key.root >= _UNTRACED:
+                    continue
+            root = None if function is None else roots[function]
+            if (root, key.stack) not in cache:
+                cache[root, key.stack] = placer.place(
+                    root, self._reading.calls(self._stacks[key.stack])
+                )
+            if placed := cache[root, key.stack]:
+                state = BLOCKED if key.blocked else IN_HOOK if in_hook else RUNNING
+                places.append((placed, key.band, state, ns, counts[key]))
+        if final:
+            self._reading.learn_inlining(
+                placed.own.spot
+                for placed, *_ in places
+                if placed.own and placed.own.spot and not placed.under
+            )
+        for placed, band, state, ns, count in places:
+            inside = (NOTHING_INSIDE, 0) if state == IN_HOOK else self._inside(placed)
+            found.append((placed.node, min(band, ALL_BANDS), state, *inside, ns, count))
+        disturbed: list[tuple[int, ...]] = [
+            (roots[function], root < _UNTRACED, bucket, samples, count)
+            for (root, bucket, samples), count in self._ledger.disturbed.items()
+            if (function := self._of_key(root % _UNTRACED)) in roots
+        ]
+        running_ns = (
+            sum(ns for key, ns in worths.items() if key.root >= _UNTRACED and not key.blocked)
+            * sampler.worth
+        )
+        blocked_ns = sum(ns for (root, _), ns in self._ledger.blocked.items() if root >= _UNTRACED)
+        return Evidence(
+            _rows(FOUND, found),
+            _rows(DISTURBED, disturbed),
+            self._untraced(untraced, roots),
+            min(hooks_ns / (running_ns + blocked_ns + sampler.period_ns), 1),
+            sampler.period_ns,
+            sampler.cost_ns,
+        )
+
+    def _stack_text(self, stack: int) -> int:
+        return self._text(
+            stack_text([name_of(call) for call in self._reading.calls(self._stacks[stack])])
+        )
+
+    def meanwhile(self, beside: Table, nodes: Table) -> Table:
+        """`beside` has the numbers of the sampler's stacks and threads for its texts."""
+        threads, worth = self._ledger.sampler.threads, self._ledger.sampler.worth
+        whole = self._ledger.whole_run if len(beside) else {}
+        stacks = {*beside["text"].tolist(), *(stack for stack, _ in whole)}
+        texts = {stack: self._stack_text(stack) for stack in stacks}
+        names = [self._text(name) for name in threads]
+        root = int(np.flatnonzero(nodes["parent"] < 0)[0]) if len(beside) else 0
+        rows: list[tuple[int, ...]] = [
+            (node, band, texts[stack], names[thread], int(ns * worth))
+            for node, band, stack, thread, ns in [
+                *beside.tolist(),
+                *((root, ALL_BANDS, *key, ns) for key, ns in whole.items()),
+            ]
+        ]
+        return by_text(_rows(MEANWHILE, rows))
