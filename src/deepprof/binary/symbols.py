@@ -113,7 +113,9 @@ def _are_own(elf: ElfFile, addresses: NDArray[np.uint64], names: list[str]) -> N
     ]
     own = ~np.isin(addresses, addresses[[i for i in tools if "interceptor" in names[i]]])
     own[tools] = False
-    for section in filter(None, map(elf.section, (IDLE_SECTION, RUNTIME_SECTION, OFF_THE_CLOCK_SECTION))):
+    for section in filter(
+        None, map(elf.section, (IDLE_SECTION, RUNTIME_SECTION, OFF_THE_CLOCK_SECTION))
+    ):
         own &= addresses - np.uint64(section.address) >= section.size
     return own
 

@@ -50,9 +50,9 @@ INSIDE = _layout("node band kind", "text running_ns blocked_ns")
 """The part of a node's self time, corrected, that was spent in one inlined or library function.
 Each has a row for ALL_BANDS, and rows for the bands that have samples of their own."""
 MEANWHILE = _layout("node band", "text thread running_ns")
-"""How long a thread of this name ran in this stack while a call was blocked. `node` is the innermost
-call that was timed then, so it may lie above the one that has the wait. The row for ALL_BANDS, at a
-root, has how long it did so in the whole run."""
+"""How long a thread of this name ran in this stack while a call was blocked. `node` is the
+innermost call that was timed then, so it may lie above the one that has the wait. The row for
+ALL_BANDS, at a root, has how long it did so in the whole run."""
 UNTRACED = _layout("node band", "text running_ns blocked_ns")
 """Where a root's untraced invocations were, by their samples: a stack of the functions under it."""
 

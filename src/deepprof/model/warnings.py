@@ -77,8 +77,8 @@ SENTENCES = SUMMED | {
     "none_sampled": "no invocation was chosen for recording: raise --sample or --max-overhead",
     "untimed_callees": "most of the time is the self time of a function whose callees were timed "
     "on a sample, and may really be a few slow calls of those: --timing all would tell",
-    "no_samples": "no samples could be taken, so the time of calls that were too short to time is in "
-    "their callers': allow perf_event_open, or use --timing all",
+    "no_samples": "no samples could be taken, so the time of calls that were too short to time is "
+    "in their callers': allow perf_event_open, or use --timing all",
     "over_budget": "--max-overhead was probably exceeded: timing so many invocations at the root "
     "takes about {share:.1%} of the run by itself; choose a rarer root",
     # Modules.

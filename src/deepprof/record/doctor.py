@@ -14,7 +14,8 @@ from deepprof.binary.module import Module
 from deepprof.binary.program import Program
 from deepprof.binary.symbols import START_UP
 from deepprof.errors import DeepprofError
-from deepprof.record.kernel.switches import NO_SWITCHES, Switches
+from deepprof.record.kernel.perf_rings import NO_PERF
+from deepprof.record.kernel.switches import Switches
 from deepprof.record.plan.selection import Choice, Selection
 from deepprof.record.shared.channel import open_channel
 from deepprof.record.shared.clock import Clock
@@ -57,7 +58,7 @@ def check_machine() -> Iterator[Finding]:
         Switches([os.getpid()], clock).close()
         yield Finding("ok", "the kernel gives out context switches")
     except OSError as error:
-        yield Finding("note", NO_SWITCHES.format(reason=error.strerror))
+        yield Finding("note", NO_PERF.format(reason=error.strerror))
     if _code_can_be_patched():
         yield Finding("ok", "code can be patched")
     else:

@@ -28,6 +28,7 @@ from deepprof.record import caveats
 from deepprof.record.collect.collector import Collector
 from deepprof.record.collect.points import Points
 from deepprof.record.collect.waits import Waits
+from deepprof.record.kernel.perf_rings import NO_PERF
 from deepprof.record.kernel.stacks import sample_cost_ns
 from deepprof.record.kernel.switches import Switches
 from deepprof.record.plan.selection import Selection
@@ -40,12 +41,6 @@ from deepprof.record.shared.channel import Channel
 from deepprof.record.shared.clock import Clock
 from deepprof.record.shared.options import Options
 from deepprof.text import printable
-
-_NO_PERF = (
-    "perf_event_open is not to be had ({reason}), so waiting will look like working, and calls too "
-    "short to time will count as their callers' time\n"
-    "  set kernel.perf_event_paranoid to 2 or less, and allow perf_event_open; or use --timing all"
-)
 
 
 class Ending(NamedTuple):
@@ -86,7 +81,7 @@ class Recording:
         except ProcessLookupError:
             return
         except OSError as error:
-            self._say(_NO_PERF.format(reason=error.strerror))
+            self._say(NO_PERF.format(reason=error.strerror))
             return
         with contextlib.suppress(OSError):
             sampler = Sampler(

@@ -18,6 +18,11 @@ from numpy.typing import NDArray
 from deepprof.record.shared.layout import ffi, libc
 
 PERF_VARIABLE = "DEEPPROF_PERF"
+NO_PERF = (
+    "perf_event_open is not to be had ({reason}), so waiting will look like working, and calls "
+    "too short to time will count as their callers' time\n"
+    "  set kernel.perf_event_paranoid to 2 or less, and allow perf_event_open"
+)
 
 _PERF_EVENT_OPEN = {"x86_64": 298, "aarch64": 241}
 _SOFTWARE = 1

@@ -1,4 +1,5 @@
-"""Looks at the stack of a thread that is blocked. No timer runs for it, but /proc says where it is."""
+"""Looks at the stack of a thread that is blocked. No timer runs for it, but /proc says where it
+is."""
 
 import os
 import time

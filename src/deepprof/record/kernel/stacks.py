@@ -78,16 +78,17 @@ class StackTimer:
                     self.lost += struct.unpack_from("<Q", data, at + 16)[0]
                 elif kind == _SAMPLE and size > _HEAD.size:
                     _, _, _, pid, tid, ns, _, *registers, _ = _HEAD.unpack_from(data, at)
-                    frame_pointer, stack_pointer, pc, link, *_ = *(registers[n] for n in _PLACES), 0
+                    frame_pointer, stack_pointer, pc, *link = (registers[n] for n in _PLACES)
                     copied = struct.unpack_from("<Q", data, at + size - 8)[0] // 8 * 8
                     stack = data[at + _HEAD.size : at + _HEAD.size + copied].cast("Q")
                     self.taken += 1
-                    yield Look(pid, tid, ns, pc, stack_pointer, frame_pointer, link, stack)
+                    yield Look(pid, tid, ns, pc, stack_pointer, frame_pointer, sum(link), stack)
                 at += size or len(data)
 
 
 def sample_cost_ns() -> float:
-    """How long a sample holds up a thread, measured on this one. In a virtual machine it is long."""
+    """How long a sample holds up a thread, measured on this one. In a virtual machine it is
+    long."""
     timer = StackTimer([threading.get_native_id()], _TRIAL_PERIOD_NS)
     with contextlib.closing(timer):
         timer.switch(True)

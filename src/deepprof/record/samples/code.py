@@ -138,7 +138,7 @@ class Code:
         """For the calls whose last bytes these are: the function, or the name of the import."""
         found: dict[int, int | str] = {}
         with contextlib.suppress(DeepprofError, OSError), self.module.open() as elf:
-            rows = (
+            rows: Any = (
                 elf.code_at(np.array(addresses, np.int64) - 5, 6) if elf.machine == "x86_64" else []
             )
             for address, row in zip(addresses, map(bytes, rows), strict=False):

@@ -1,7 +1,7 @@
 """Undoing what samples do to short invocations.
 
-In a virtual machine a sample holds its thread up for many microseconds. A short invocation that gets
-one would land in the tail, and the tail would then seem to be whatever was sampled. So those
+In a virtual machine a sample holds its thread up for many microseconds. A short invocation that
+gets one would land in the tail, and the tail would then seem to be whatever was sampled. So those
 invocations are moved back to where they probably belong.
 """
 
@@ -15,7 +15,8 @@ from deepprof.model.merge import by_node_and
 from deepprof.model.profile import BUCKET, Kept, Table, Tables, table
 from deepprof.record.samples.evidence import Evidence
 
-# An invocation is moved if its samples took more than this share of it. In others they are overhead.
+# An invocation is moved if its samples took more than this share of it. In others they are
+# overhead.
 _NOTICEABLE = 0.1
 # What one sample costs varies by about this factor.
 _SPREAD = 1.6
@@ -89,10 +90,10 @@ def undo(tables: Tables, evidence: Evidence) -> Undone:
         fixed = (
             histogram.bucket_of(int(shown.min())) if traced and len(shown) else histogram.BUCKETS
         )
-        for at, (_, _, bucket, samples, count) in zip(
+        for at, (_, _, bucket, samples, told) in zip(
             places.tolist(), disturbed.tolist(), strict=True
         ):
-            count, cost_ns = min(count, int(counts[at])), samples * evidence.cost_ns
+            count, cost_ns = min(told, int(counts[at])), samples * evidence.cost_ns
             band, seen_ns = bucket // histogram.BAND_BUCKETS, histogram.bucket_start(bucket)
             if bucket >= fixed or cost_ns < _NOTICEABLE * seen_ns:
                 remaining[root, band] += int(traced * count * cost_ns)
@@ -115,8 +116,8 @@ def undo(tables: Tables, evidence: Evidence) -> Undone:
 
 
 def moved_cells(cells: Table, parent: tree.Integers, moves: Counter[Move]) -> Table:
-    """What each moved invocation did is not known, so it is taken to be usual for where it goes. The
-    cells' times must be self times."""
+    """What each moved invocation did is not known, so it is taken to be usual for where it goes.
+    The cells' times must be self times."""
     columns = ("calls", "untimed", "total_ns", "overhead_ns")
     root_of = tree.nearest_marked(parent, parent < 0)[cells["node"]]
     order = np.lexsort((cells["node"], cells["band"], root_of))

@@ -105,7 +105,8 @@ class Gatherer:
         sampler, placer = self._ledger.sampler, Placer(nodes, self._number_of)
         roots, (worths, counts) = placer.children(-1), self._ledger.totals()
         self._reading.learn_calls(self._stacks)
-        # A sample that no invocation has claimed is of one that is open, or was too short to tell of.
+        # A sample that no invocation has claimed is of one that is open, or was too short to tell
+        # of.
         trusting = not (self._options.times_roots_alone or self._options.tag or self._options.count)
         places, found, cache = (
             [],
@@ -119,10 +120,8 @@ class Gatherer:
                 self._stacks[key.stack][0].whose != Whose.PROGRAM,
             )
             function = self._of_key(key.root % _UNTRACED) if key.root != NO_ROOT else None
-            if (
-                function is not None
-                and function not in roots
-                or (function is None and not trusting)
+            if (function is not None and function not in roots) or (
+                function is None and not trusting
             ):
                 continue
             if function is not None and (key.root >= _UNTRACED or self._options.depth == 0):

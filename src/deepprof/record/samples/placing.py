@@ -170,7 +170,8 @@ class Placer:
         return tree.nearest_marked(self._parent, self._parent < 0)
 
     def place(self, root: int | None, calls: list[Call]) -> Placed | None:
-        """`root` is the invocation's node, if it is known. None if the stack is in no invocation."""
+        """`root` is the invocation's node, if it is known. None if the stack is in no
+        invocation."""
         roots = self.children(-1)
         for at, call in enumerate(calls):
             number = self._number(call)

@@ -1,5 +1,5 @@
-"""A region is a call that was timed, with the calls under it that were not. The clock gives its time,
-and samples divide that."""
+"""A region is a call that was timed, with the calls under it that were not. The clock gives its
+time, and samples divide that."""
 
 from typing import Any
 
@@ -54,7 +54,8 @@ class Regions:
         )
 
     def modelled_hooks(self, costs: Costs) -> tuple[Floats, Floats]:
-        """What each row's own hooks add to its measured time, and what all its callees' hooks cost."""
+        """What each row's own hooks add to its measured time, and what all its callees' hooks
+        cost."""
         rows = self.rows
         timed = (rows["calls"] - rows["untimed"]).astype(np.float64)
         inside = timed * np.where(self.parent < 0, costs.root_inside_ns, costs.timed_inside_ns)
@@ -64,14 +65,15 @@ class Regions:
     def hooks_in_self_time(self, costs: Costs, scale: Floats) -> Floats:
         """`scale` is what the hooks of each row's callees cost, against the model."""
         inside, callees = self.modelled_hooks(costs)
-        return (
+        return np.asarray(
             inside * np.append(scale, 1)[self.parent] + (callees - self.of_children(inside)) * scale
         )
 
     def fitting(
         self, own_ns: NDArray[Any], waits: Floats, overhead: Floats
     ) -> tuple[Floats, Floats, Floats]:
-        """Cuts those two back to what each region has time for. Also gives its time that is left."""
+        """Cuts those two back to what each region has time for. Also gives its time that is
+        left."""
         whole = self.sums(own_ns)
         waits = waits * np.minimum(ratio(whole, self.sums(waits)), 1)[self.head]
         room = np.maximum(whole - self.sums(waits), 0)
@@ -82,6 +84,7 @@ class Regions:
         return waits, overhead, np.maximum(room - self.sums(overhead), 0)
 
     def divided(self, time: Floats, weights: Floats, most: Floats | float) -> Floats:
-        """Each region's time by the weights, scaled up by `most` at most. Its timed call gets the rest."""
+        """Each region's time by the weights, scaled up by `most` at most. Its timed call gets the
+        rest."""
         shares = weights * np.minimum(ratio(time, self.sums(weights)), most)[self.head]
         return shares + np.maximum(time - self.sums(shares), 0)

@@ -1,4 +1,5 @@
-"""Taking samples while there is something to learn from them, at a rate that the program can afford."""
+"""Taking samples while there is something to learn from them, at a rate that the program can
+afford."""
 
 import contextlib
 import random
@@ -132,7 +133,8 @@ class Sampler:
         return [(look, ns * len(inside) / len(chosen), True) for look in looks if look]
 
     def drain(self, arena: Arena, inside: Sequence[tuple[int, int]]) -> Table:
-        """The samples since the last call. `inside` are the processes and threads that are in a root."""
+        """The samples since the last call. `inside` are the processes and threads that are in a
+        root."""
         ticks, ns = self._clock.reading()
         passed, self._drained_at = ns - self._drained_at, ns
         looks = self._sleepers(inside, min(passed, _LONGEST_POLL_NS))

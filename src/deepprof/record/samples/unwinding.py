@@ -40,7 +40,7 @@ class Files:
         module = self._modules.get(index)
         if module and module not in self._codes:
             self._codes[module] = Code(module)
-        return module and self._codes[module]
+        return self._codes[module] if module else None
 
     def in_stubs(self, offset: int) -> Spot | None:
         if offset not in self._in_stubs:
@@ -57,7 +57,7 @@ class AddressSpace:
     def __init__(self, files: Files, at: int, parent: "AddressSpace | None") -> None:
         self._files, self._at = files, at
         self._inherited: list[Any] = parent.loads if parent else []
-        self.loads = self._inherited
+        self.loads: list[Any] = self._inherited
         """Each is a dp_load's fields, the latest first."""
         self._runtime_base = 0
         self._spots: dict[int, Spot] = {}
@@ -88,8 +88,9 @@ class AddressSpace:
         return UNKNOWN
 
     def spot(self, pc: int) -> Spot:
-        spot = self._spots.get(pc)
-        if spot is None and (spot := self._find(pc)) is not UNKNOWN:
+        if known := self._spots.get(pc):
+            return known
+        if (spot := self._find(pc)) is not UNKNOWN:
             self._spots[pc] = spot
         return spot
 
