@@ -1,35 +1,76 @@
-"""Measures deepprof beside its peers, and writes the figures into docs/accuracy.md."""
+"""Measures deepprof and its peers, and writes the figures into docs/accuracy.md."""
 
 import argparse
 import compileall
-import re
+import shutil
+from pathlib import Path
 
-from benchmarks import results, scale, truth
-from benchmarks.side_by_side import Comparison
-from benchmarks.workshop import TOP, clang, run
-
-
-def _compare() -> None:
-    compiler = re.search(r"clang version [\d.]+", run(clang(), "--version").stdout)[0]
-    uftrace = run("uftrace", "--version").stdout.partition(" (")[0]
-    machine = f"{results.machine()}, {compiler}, {uftrace}"
-    results.write_section("machine", f"The figures are from `make bench` on: {machine}.")
-    comparison = Comparison()
-    peers = results.table(comparison.table())
-    print(peers, flush=True)
-    results.write_section("peers", peers)
-    results.write_chart(comparison.slowdown)
-    results.publish("overhead", comparison.targets())
-
+from benchmarks import overhead, results, scale, side_by_side, truth
+from benchmarks.tools import Effort
+from benchmarks.workshop import CACHE, TOP
 
 _PARTS = {
-    "peers": _compare,
-    "scale": lambda: results.publish("scale", scale.targets()),
-    "truth": lambda: results.publish("truth", truth.targets()),
+    "overhead": "what deepprof adds to programs and to single calls",
+    "truth": "how true its times are",
+    "peers": "what other profilers add",
+    "scale": "very large programs and profiles",
 }
-_parser = argparse.ArgumentParser(description=__doc__)
-_parser.add_argument("--only", action="append", choices=_PARTS, help="default: all of them")
-# An installed wheel comes compiled, and an editable one may not be.
-compileall.compile_dir(TOP / "src", quiet=1)
-for _name in _parser.parse_args().only or _PARTS:
-    _PARTS[_name]()
+_TRIAL = CACHE / "trial"
+
+
+def _executable(text: str) -> Path:
+    if not (found := shutil.which(text)):
+        raise argparse.ArgumentTypeError(f"{text} is not an executable")
+    return Path(found).absolute()
+
+
+def _rounds(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not a whole number of 1 or more")
+    return int(text)
+
+
+def _options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parts = "; ".join(f"{name}: {what}" for name, what in _PARTS.items())
+    parser.add_argument(
+        "--only", action="append", choices=_PARTS, help=f"{parts}. Repeatable; default: all"
+    )
+    parser.add_argument(
+        "--rounds", type=_rounds, metavar="N", help="of each figure, but for those of `scale`"
+    )
+    parser.add_argument(
+        "--baseline",
+        type=_executable,
+        metavar="DEEPPROF",
+        help="another deepprof, to compare with in `overhead`; its figures are only printed",
+    )
+    parser.add_argument(
+        "--trial",
+        action="store_true",
+        help="check that the benchmarks work: one round of a twentieth of the work (`scale` runs "
+        f"in full), with the figures written into {_TRIAL.relative_to(TOP)}",
+    )
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = _options()
+    effort = Effort(options.rounds)
+    if options.trial:
+        effort = Effort(options.rounds or 1, work=1 / 20)
+        results.write_into_copy(_TRIAL)
+    # An installed wheel comes compiled, and an editable one may not be.
+    compileall.compile_dir(TOP / "src", quiet=1)
+    chosen = options.only or _PARTS
+    if "overhead" in chosen:
+        overhead.publish(effort, options.baseline)
+    if "truth" in chosen:
+        results.publish("truth", truth.targets(effort))
+    if "peers" in chosen:
+        side_by_side.publish(effort)
+    if "scale" in chosen:
+        results.publish("scale", scale.targets())
+
+
+main()

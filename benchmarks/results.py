@@ -1,8 +1,11 @@
 """Where results go: figures into docs/accuracy.md and its chart, and targets to the terminal."""
 
+import importlib.util
+import math
 import os
 import platform
 import re
+import shutil
 import statistics
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,8 +14,15 @@ from pathlib import Path
 
 from benchmarks.workshop import TOP
 
-_PAGE = TOP / "docs" / "accuracy.md"
-_CHART = TOP / "docs" / "overhead.svg"
+_CALL_COLUMNS = {"inside": "trivial call, in a root", "outside": "outside it"}
+
+
+@dataclass
+class _Page:
+    path: Path
+
+
+_page = _Page(TOP / "docs" / "accuracy.md")
 
 
 @dataclass(frozen=True)
@@ -38,7 +48,7 @@ class Target:
         )
         if not wanted:
             return f"  {'':6} {self.what}: {self.measured}"
-        met = (self.least or 0) <= self.value <= (self.most or self.value)
+        met = (self.least or -math.inf) <= self.value <= (self.most or math.inf)
         return f"  {'met' if met else 'missed':6} {self.what}: {self.measured} (target: {wanted})"
 
 
@@ -51,13 +61,23 @@ def error_of_median(ratios: Sequence[float]) -> Target:
     return Target("its standard error", 1.25 * statistics.stdev(ratios) / len(ratios) ** 0.5)
 
 
+def write_into_copy(folder: Path) -> None:
+    """From now on, the figures go into a copy of the page and its chart in this folder."""
+    folder.mkdir(parents=True, exist_ok=True)
+    _page.path = Path(shutil.copy(_page.path, folder))
+
+
+def _section(name: str) -> re.Match[str]:
+    found = re.search(rf"<!-- {name} -->\n(.*?)<!-- end -->", _page.path.read_text(), re.DOTALL)
+    if not found:
+        sys.exit(f"{_page.path} lacks a section: add <!-- {name} --> and <!-- end -->")
+    return found
+
+
 def write_section(name: str, text: str) -> None:
     """Replaces what the page has between `<!-- name -->` and `<!-- end -->`."""
-    section = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
-    page, count = section.subn(lambda found: f"{found[1]}{text}\n{found[2]}", _PAGE.read_text())
-    if not count:
-        sys.exit(f"{_PAGE} has no section for these figures: add <!-- {name} --> and <!-- end -->")
-    _PAGE.write_text(page)
+    old = _section(name)
+    _page.path.write_text(f"{old.string[: old.start(1)]}{text}\n{old.string[old.end(1) :]}")
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
@@ -75,7 +95,46 @@ def publish(name: str, targets: Iterable[Target]) -> None:
     write_section(name, table(rows))
 
 
-def write_chart(slowdown: Mapping[tuple[str, str], float | None]) -> None:
+def comparison_row(
+    tool: str, call: Mapping[str, float] | None, slowdowns: Iterable[str]
+) -> list[str]:
+    """A tool's trivial call, in a root and outside it, and then its slowdown of each program."""
+    return [tool, *(f"{call[key]:,.1f} ns" if call else "" for key in _CALL_COLUMNS), *slowdowns]
+
+
+def slowdown_cell(ratio: float | None) -> str:
+    return "crashes" if ratio is None else f"{ratio:,.{2 if ratio < 10 else 0}f}x"
+
+
+def _slowdown_in(cell: str) -> float | None:
+    return None if cell.startswith("crashes") else float(cell.partition("x")[0].replace(",", ""))
+
+
+def update_comparison(programs: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Replaces these tools' rows in the table of all profilers, and draws its chart again. The
+    other rows stay, since deepprof and its peers are measured apart."""
+    header = ["", *_CALL_COLUMNS.values(), *programs]
+    print(table([header, *rows]), flush=True)
+    lines = _section("peers")[1].splitlines()
+    old = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines]
+    kept = old[2:] if old[:1] == [header] else []
+    by_tool = {row[0]: row for row in (*kept, *rows)}
+    write_section("peers", table([header, *by_tool.values()]))
+    if machine() not in " ".join(_section("machine")[1].split()):
+        print("the other profilers' rows are from another machine: measure them with --only peers")
+    if not importlib.util.find_spec("matplotlib"):
+        print("the chart is left as it was: it needs matplotlib, which `make bench` installs")
+        return
+    _write_chart(
+        {
+            (program, tool): _slowdown_in(row[header.index(program)])
+            for program in programs
+            for tool, row in by_tool.items()
+        }
+    )
+
+
+def _write_chart(slowdown: Mapping[tuple[str, str], float | None]) -> None:
     import matplotlib
     from matplotlib.figure import Figure
 
@@ -96,4 +155,4 @@ def write_chart(slowdown: Mapping[tuple[str, str], float | None]) -> None:
         )
         axes.spines[["top", "right"]].set_visible(False)
     figure.supxlabel("time against a build without sleds (logarithmic)")
-    figure.savefig(_CHART, metadata={"Date": None, "Creator": None})
+    figure.savefig(_page.path.with_name("overhead.svg"), metadata={"Date": None, "Creator": None})

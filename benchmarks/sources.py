@@ -1,6 +1,7 @@
-"""Fetching and building SQLite, LevelDB and Redis, in a cache that git ignores."""
+"""Fetching and building SQLite, LevelDB, Redis and tcc, in a cache that git ignores."""
 
 import hashlib
+import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -55,11 +56,20 @@ def _debian_source(package: str) -> Path:
     return folder
 
 
-def _build(name: str, sources: Sequence[Path], flags: Sequence[str], link: Sequence[str]) -> Path:
+def _folder(name: str, compiler: str, flags: Sequence[str]) -> Path:
+    digest = hashlib.sha256(repr((compiler, list(flags))).encode()).hexdigest()
+    return CACHE / f"{name}-{digest[:8]}"
+
+
+def _build(
+    name: str, sources: Sequence[Path], flags: Sequence[str], link: Sequence[str], output: str = ""
+) -> Path:
     """Objects are kept for as long as their source and flags are the same. The first flag may be
-    `g++`, to use that in place of clang."""
+    `g++`, to use that in place of clang. Programs of one `name` share their objects, and differ
+    in `output`."""
     compiler, *flags = flags if flags and flags[0] == "g++" else [clang(), *flags]
-    folder = CACHE / f"{name}-{hashlib.sha256(repr((compiler, flags)).encode()).hexdigest()[:8]}"
+    folder = _folder(name, compiler, flags)
+    program = folder / (output or name)
     folder.mkdir(parents=True, exist_ok=True)
 
     def compile_one(source: Path) -> Path:
@@ -69,21 +79,22 @@ def _build(name: str, sources: Sequence[Path], flags: Sequence[str], link: Seque
             run(compiler, "-O2", *flags, "-c", "-x", language, source, "-o", target)
         return target
 
-    if not (folder / name).exists():
+    if not program.exists():
         print(
-            f"building {name} with -O2 {' '.join(f for f in flags if f[1] not in 'ID')}", flush=True
+            f"building {program.name} with -O2 {' '.join(f for f in flags if f[1] not in 'ID')}",
+            flush=True,
         )
     if "-fxray-instrument" in flags:
         sources = [*sources, PROGRAMS / "xray_modes.cpp"]
         link = [*link, "-fxray-modes=xray-basic,xray-fdr,xray-profiling"]
     with ThreadPoolExecutor() as pool:
         objects = list(pool.map(compile_one, sources))
-    run(compiler, *flags, *objects, "-pthread", *link, "-o", folder / name)
-    return folder / name
+    run(compiler, *flags, *objects, "-pthread", *link, "-o", program)
+    return program
 
 
-def own_program(name: str) -> Callable[[Sequence[str]], Path]:
-    return lambda flags: _build(Path(name).stem, [PROGRAMS / name], flags, [])
+def own_program(name: str, *always: str) -> Callable[[Sequence[str]], Path]:
+    return lambda flags: _build(Path(name).stem, [PROGRAMS / name], [*flags, *always], [])
 
 
 def sqlite_inserts(flags: Sequence[str]) -> Path:
@@ -92,7 +103,8 @@ def sqlite_inserts(flags: Sequence[str]) -> Path:
     return _build("sqlite_inserts", files, [*flags, f"-I{source}"], ["-ldl"])
 
 
-def db_bench(flags: Sequence[str]) -> Path:
+def _with_leveldb(main: Path, flags: Sequence[str]) -> Path:
+    """A relative `main` is among LevelDB's own sources."""
     source = _debian_source("leveldb")
     files = [
         file
@@ -102,18 +114,42 @@ def db_bench(flags: Sequence[str]) -> Path:
     ]
     settings = ["-DNDEBUG", "-DLEVELDB_PLATFORM_POSIX", "-DLEVELDB_HAS_PORT_CONFIG_H=0"]
     settings += ["-DHAVE_FDATASYNC=1", "-DHAVE_O_CLOEXEC=1", f"-I{source}", f"-I{source}/include"]
-    files.append(source / "benchmarks" / "db_bench.cc")
-    return _build("db_bench", files, [*flags, *settings], ["-lgmock", "-lgtest"])
+    files.append(source / main)
+    return _build("db_bench", files, [*flags, *settings], ["-lgmock", "-lgtest"], main.stem)
+
+
+def db_bench(flags: Sequence[str]) -> Path:
+    return _with_leveldb(Path("benchmarks/db_bench.cc"), flags)
+
+
+def leveldb_writes(flags: Sequence[str]) -> Path:
+    return _with_leveldb(PROGRAMS / "leveldb_writes.cpp", flags)
+
+
+def tcc_compile(flags: Sequence[str]) -> Path:
+    source = _debian_source("tcc")
+    if not (source / "config.h").exists():
+        version = (source / "VERSION").read_text().strip()
+        (source / "config.h").write_text(f'#define TCC_VERSION "{version}"\n')
+    triplet = run("gcc", "-print-multiarch").stdout.strip()
+    settings = [f"-I{source}", f'-DCONFIG_TCCDIR="{source}"', f'-DCONFIG_TRIPLET="{triplet}"']
+    settings.append(f'-DINPUT="{_sqlite_source() / "sqlite3.c"}"')
+    files = [source / "libtcc.c", PROGRAMS / "tcc_compile.c"]
+    return _build("tcc_compile", files, [*flags, *settings], ["-ldl"])
 
 
 def redis(flags: Sequence[str]) -> Path:
-    """The folder that holds redis-server and redis-benchmark."""
-    source = _debian_source("redis")
-    if not (source / "src" / "redis-benchmark").exists():
+    """The folder that holds redis-server, redis-cli and redis-benchmark. Redis builds among its
+    sources, so each set of flags gets a copy of them."""
+    folder = _folder("redis", clang(), flags)
+    programs = ("redis-server", "redis-cli", "redis-benchmark")
+    if not all((folder / "src" / program).exists() for program in programs):
+        built = shutil.ignore_patterns("*.[oad]", ".make-*", *programs)
+        shutil.copytree(_debian_source("redis"), folder, ignore=built, dirs_exist_ok=True)
         print(f"building Redis with -O2 {' '.join(flags)}", flush=True)
         run(
-            *("make", "-C", source / "src", "-j2", "redis-server", "redis-benchmark"),
+            *("make", "-C", folder / "src", "-j2", *programs),
             *(f"CC={clang().replace('++', '')}", "MALLOC=libc"),
             *(f"REDIS_CFLAGS={' '.join(flags)}", "OPTIMIZATION=-O2"),
         )
-    return source / "src"
+    return folder / "src"

@@ -3,14 +3,17 @@
 import json
 import os
 import re
+import signal
+import statistics
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from benchmarks import sources
+from benchmarks import redis_load, sources
 from benchmarks.workshop import CACHE, DEEPPROF, SLEDS, report
 
 _PATIENCE_SECONDS = 120
@@ -24,6 +27,11 @@ class Workload:
     root: str
     size: int
     arguments: str = "{size}"
+    client: Callable[[Path, int, "subprocess.Popen[bytes]"], dict[str, float] | None] | None = None
+    """For a server: given its folder, the size and its process, loads it, times it and ends it."""
+
+    def times(self, factor: float) -> "Workload":
+        return replace(self, size=max(1, int(self.size * factor)))
 
     def program(self, flags: Sequence[str]) -> Path:
         if (self.name, tuple(flags)) not in _built:
@@ -41,6 +49,16 @@ class Tool:
     """A slow tool gets this much less work."""
 
 
+@dataclass(frozen=True)
+class Effort:
+    """How much measuring the command line asks for."""
+
+    rounds: int | None = None
+    """None leaves each benchmark its own number."""
+    work: float = 1
+    """The factor on the size of each workload."""
+
+
 TRIVIAL = Workload("trivial", sources.own_program("trivial.c"), "root", 1_000_000)
 SQLITE = Workload("SQLite", sources.sqlite_inserts, "sqlite3_step", 200_000)
 LEVELDB = Workload(
@@ -53,12 +71,25 @@ LEVELDB = Workload(
 INTERPRETER = Workload(
     "C++ with exceptions", sources.own_program("interpreter.cpp"), "evaluate", 100_000
 )
+REDIS = Workload(
+    "Redis",
+    lambda flags: sources.redis(flags) / "redis-server",
+    "processCommand",
+    200_000,
+    redis_load.SERVER_ARGUMENTS,
+    redis_load.drive,
+)
+COMPILER = Workload("tcc", sources.tcc_compile, "tcc_add_file", 1, "")
 
 
 def deepprof(
-    *options: str, flags: Sequence[str] = SLEDS, root: str = "{root}", shrink: int = 1
+    *options: str,
+    flags: Sequence[str] = SLEDS,
+    root: str = "{root}",
+    shrink: int = 1,
+    executable: Path = DEEPPROF,
 ) -> Tool:
-    prefix = (DEEPPROF, "run", "--root", root, *options, "--")
+    prefix = (executable, "run", "--root", root, *options, "--")
     return Tool(" ".join(("deepprof", *options)), flags, prefix, shrink=shrink)
 
 
@@ -69,6 +100,7 @@ def _xray(name: str, shrink: int, **environment: str) -> Tool:
 PLAIN = Tool("no sleds", [])
 SLEDS_OFF = Tool("sleds off", SLEDS)
 ADAPTIVE, TIMING_ALL = deepprof(), deepprof("--timing", "all")
+ROOT_ALONE = deepprof("--depth", "0")
 BUDGET = deepprof("--max-overhead", "5%")
 NO_LINGER = deepprof("--linger", "0", shrink=20)
 _UFTRACE = ("uftrace", "record", "--no-libcall", "--no-event", "-F", "{root}")
@@ -84,8 +116,39 @@ def figures(output: str) -> dict[str, float] | None:
     """What a workload says of its own timed part."""
     if micros := re.search(r"fillrandom +: +([\d.]+) micros/op", output):
         return {"seconds": float(micros[1]) / 1e6}
-    line = re.search(r"^\{.*\}$", output, re.MULTILINE)
-    return json.loads(line[0]) if line else None
+    lines = re.findall(r"^\{.*\}$", output, re.MULTILINE)
+    return {key: value for line in lines for key, value in json.loads(line).items()} or None
+
+
+def _execute(
+    workload: Workload, tool: Tool, size: int, after: Callable[[Path], Any] | None
+) -> tuple[dict[str, Any] | None, str]:
+    """The figures, or None after a crash; and all that was printed."""
+    prefix = [str(word).format(root=workload.root) for word in tool.prefix]
+    arguments = workload.arguments.format(size=size).split()
+    command = [*prefix, str(workload.program(tool.flags)), *arguments]
+    with tempfile.TemporaryDirectory(dir=CACHE) as name:
+        folder = Path(name)
+        with (folder / "output").open("wb") as log:
+            process = subprocess.Popen(
+                ["timeout", "-sKILL", str(_PATIENCE_SECONDS), *command],
+                cwd=folder,
+                env=os.environ | tool.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                process_group=0,
+            )
+        try:
+            served = workload.client(folder, size, process) if workload.client else None
+            process.wait()
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+        output = (folder / "output").read_text(errors="replace")
+        found = None if process.returncode else served or figures(output)
+        return found and found | {"left": after(folder) if after else None}, output
 
 
 def attempt(
@@ -95,21 +158,17 @@ def attempt(
     after: Callable[[Path], Any] | None = None,
 ) -> dict[str, Any] | None:
     """None if the program crashed. `after` reads what the tool left in its folder."""
-    prefix = [str(word).format(root=workload.root) for word in tool.prefix]
-    arguments = workload.arguments.format(size=workload.size // (shrink or tool.shrink)).split()
-    command = [*prefix, str(workload.program(tool.flags)), *arguments]
-    with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-        done = subprocess.run(
-            ["timeout", "-sKILL", str(_PATIENCE_SECONDS), *command],
-            cwd=folder,
-            env=os.environ | tool.environment,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            check=False,
-        )
-        found = None if done.returncode else figures(done.stderr + done.stdout)
-        return found and found | {"left": after(Path(folder)) if after else None}
+    return _execute(workload, tool, workload.size // (shrink or tool.shrink), after)[0]
+
+
+def measure(
+    workload: Workload, tool: Tool, after: Callable[[Path], Any] | None = None
+) -> dict[str, Any]:
+    """Like `attempt` at the workload's full size, but a crash ends the benchmarks."""
+    found, output = _execute(workload, tool, workload.size, after)
+    if not found:
+        sys.exit(f"{workload.name} failed under `{tool.name}`:\n{output[-3000:]}")
+    return found
 
 
 def profile_in(folder: Path) -> Any:
@@ -129,6 +188,10 @@ def ratios(results: list[Any], references: list[Any]) -> list[float]:
     """The machine's speed drifts, so each run is compared with the reference of its own round."""
     pairs = zip(results, references, strict=True)
     return [result["seconds"] / reference["seconds"] for result, reference in pairs]
+
+
+def median_ratio(results: list[Any], references: list[Any]) -> float:
+    return statistics.median(ratios(results, references))
 
 
 def best_of(rounds: int, *runs: Callable[[], dict[str, Any] | None]) -> list[dict[str, Any] | None]:

@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "sqlite3.h"
+#include "stopwatch.h"
 
 static sqlite3 *db;
 static long steps = 1; /* preparing the first statement steps through the empty schema */
@@ -18,7 +19,10 @@ static sqlite3_stmt *prepare(const char *sql) {
 
 static void step(sqlite3_stmt *statement, int expected) {
   steps++;
-  if (sqlite3_step(statement) != expected)
+  stopwatch_start();
+  int status = sqlite3_step(statement);
+  stopwatch_stop();
+  if (status != expected)
     exit(fprintf(stderr, "%s\n", sqlite3_errmsg(db)));
 }
 
@@ -36,6 +40,7 @@ static double now(void) {
 
 int main(int argc, char **argv) {
   long rows = argc > 1 ? atol(argv[1]) : 200000;
+  stopwatch_open(rows + 100);
   sqlite3_open(":memory:", &db);
   execute("CREATE TABLE t (id INTEGER PRIMARY KEY, key INTEGER, name TEXT)");
   execute("CREATE INDEX by_key ON t (key)");
@@ -57,6 +62,7 @@ int main(int argc, char **argv) {
   printf("%s rows, %s, %s\n", sqlite3_column_text(digest, 0), sqlite3_column_text(digest, 1),
          sqlite3_column_text(digest, 2));
   fprintf(stderr, "{\"steps\": %ld, \"seconds\": %f}\n", steps, seconds);
+  stopwatch_print();
   sqlite3_finalize(digest);
   return sqlite3_close(db);
 }
