@@ -1,54 +1,15 @@
 """Causes are planted in made-up trees, and `explain` has to name them."""
 
 from collections import Counter
-from dataclasses import replace
 
-import numpy as np
 import pytest
-from harness import TESTS
 from hypothesis import given
 from hypothesis import strategies as st
+from planted_profiles import made_of
 from strategies import profiles
 
 from deepprof.analysis.explain.causes import explain
 from deepprof.analysis.explain.findings import Kind, Verdict
-from deepprof.model import file, histogram
-from deepprof.model.merge import merge
-from deepprof.model.profile import BUCKET, CELL, NODE, WAIT, Function, Keep, Tables, table
-
-
-def made_of(*kinds, waits=()):
-    """Each kind of invocation is a count, and for each path its calls and its own time."""
-    names, parts = {}, []
-    for count, paths in kinds:
-        place = {path: number for number, path in enumerate(paths)}
-        parent = [place.get(path.rpartition(";")[0], -1) for path in paths]
-        function = [names.setdefault(path.rpartition(";")[2], len(names)) for path in paths]
-        total = [
-            sum(ns for below, (_, ns) in paths.items() if f"{below};".startswith(f"{path};"))
-            for path in paths
-        ]
-        bucket = histogram.bucket_of(total[0])
-        band = bucket // histogram.BAND_BUCKETS
-        sums = {
-            "calls": [count * n for n, _ in paths.values()],
-            "total_ns": np.array(total) * count,
-        }
-        hit = [(place[path], ns * count) for path, ns in waits if paths.get(path, (0, 0))[1] > ns]
-        parts.append(
-            Tables(
-                nodes=table(NODE, parent=parent, function=function, **sums),
-                cells=table(CELL, node=range(len(paths)), band=band, **sums),
-                histogram=table(BUCKET, node=[0], bucket=bucket, count=count, recorded=count),
-                waits=table(
-                    WAIT, node=[n for n, _ in hit], band=band, preempted_ns=[ns for _, ns in hit]
-                ),
-            )
-        )
-    sample = file.load(str(TESTS / "samples" / "version-1.deepprof"))
-    functions = [Function(name, name) for name in names]
-    return replace(sample, functions=functions, roots=[0], tables=merge(parts, Keep()))
-
 
 USUAL = {"r": (1, 100), "r;a": (1, 400), "r;a;x": (3, 300), "r;b": (1, 200)}
 

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 from deepprof.analysis.explain.blame import SMALLEST_SHARE
 from deepprof.analysis.explain.findings import Cause, Explanation, Group, RootExplanation
@@ -79,7 +80,12 @@ def _show_part(screen: Screen, share: float, excess_ns: float, what: str, *detai
 def _show_cause(screen: Screen, cause: Cause) -> None:
     place = f" ({os.path.basename(cause.file)}:{cause.line})" * bool(cause.line)
     what = _shortened(cause.path) + place
-    _show_part(screen, cause.share, cause.excess_ns, what, f"{cause.kind}: {cause.detail}")
+    details = [f"{cause.kind}: {cause.detail}"] + [
+        f"meanwhile, for {other.share:.0%} of the wait, thread '{other.thread_name}' ran "
+        + _shortened(other.path)
+        for other in cause.meanwhile
+    ]
+    _show_part(screen, cause.share, cause.excess_ns, what, *details)
 
 
 def _show_causes(screen: Screen, root: RootExplanation) -> None:
@@ -94,13 +100,19 @@ def _show_causes(screen: Screen, root: RootExplanation) -> None:
         what = "every function slower alike; no function is to blame"
         why = "interrupts (deepprof's own early sampling among them), a hypervisor, or cold caches"
         _show_part(screen, alike, alike * root.excess_ns, what, why)
-    rest = 1 - preempted - alike - sum(cause.share for cause in root.causes)
+    unsampled = root.unsampled_share * (root.unsampled_share >= SMALLEST_SHARE)
+    if unsampled:
+        what = "in untraced invocations, where no sample fell; no function is to blame"
+        why = "they were pre-empted, or too short to be sampled"
+        _show_part(screen, unsampled, unsampled * root.excess_ns, what, why)
+    rest = 1 - preempted - alike - unsampled - sum(cause.share for cause in root.causes)
     if rest >= SMALLEST_SHARE:
         _show_part(screen, rest, rest * root.excess_ns, "spread thinly over other paths")
 
 
 def show_explanation(screen: Screen, explanation: Explanation) -> None:
-    for place, root in enumerate(explanation.roots):
+    for place, found in enumerate(explanation.roots):
+        root = replace(found, bands=found.all_bands or found.bands)
         if place:
             screen.line()
         count = sum(band.invocations for band in root.bands)

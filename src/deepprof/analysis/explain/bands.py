@@ -9,9 +9,14 @@ from numpy.typing import NDArray
 from deepprof.analysis.explain.findings import Group
 from deepprof.model import histogram, tree
 from deepprof.model.correction import true_ns
-from deepprof.model.profile import Profile
+from deepprof.model.profile import ALL_BANDS, Profile, Table
 
 _FEWEST_WAITS_SEEN = 0.01
+
+
+class Split(NamedTuple):
+    last_typical: int
+    first_slow: int
 
 
 class RangeTree(NamedTuple):
@@ -54,6 +59,13 @@ class Bands:
         places = np.searchsorted(self._keys, keys)
         known = np.append(self._keys, -1)[places] == keys
         return np.where(known, np.append(self._numbers, 0)[places], raw_bands)
+
+    def renumbered(self, rows: Table) -> Table:
+        """Rows of the samples' tables, with their bands as they are called here."""
+        rows = rows.copy()
+        numbers = self.number(self.root_of[rows["node"]], rows["band"])
+        rows["band"] = np.where(rows["band"] == ALL_BANDS, ALL_BANDS, numbers)
+        return rows
 
     def of_root(self, root: int) -> tuple[tree.Integers, tree.Integers, NDArray[np.float64]]:
         """The numbers of its bands, their invocations, and their corrected means."""

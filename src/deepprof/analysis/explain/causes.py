@@ -2,66 +2,41 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from deepprof.analysis.explain.background import background
-from deepprof.analysis.explain.bands import Bands, RangeTree
+from deepprof.analysis.explain.bands import Bands, RangeTree, Split
 from deepprof.analysis.explain.blame import SMALLEST_SHARE, Blamed, Comparison, Means
+from deepprof.analysis.explain.combining import combined
 from deepprof.analysis.explain.findings import Cause, Explanation, Kind, RootExplanation, Verdict
+from deepprof.analysis.explain.inside import Insides, Spent, where_spent
+from deepprof.analysis.explain.meanwhile import OtherThreads
 from deepprof.analysis.explain.slowness import Slowness, parse_slowness
+from deepprof.analysis.explain.split import refusal, split_of
 from deepprof.analysis.explain.tags import with_tags
+from deepprof.analysis.explain.untraced import Grafted, graft
 from deepprof.analysis.naming import short_name
 from deepprof.analysis.recursion import Folded, fold_cycles
-from deepprof.analysis.summary import root_summaries
+from deepprof.analysis.summary import RootSummary, root_summaries
 from deepprof.model import tree
 from deepprof.model.profile import Profile
 from deepprof.text import counted, duration
 
-_FEWEST_INVOCATIONS, _FEWEST_TYPICAL, _FEW_SLOW = 20, 5, 5
-_STILL_TYPICAL = 1.5  # times the median
+Mask = NDArray[np.bool_]
+
+_FEW_SLOW = 5
 # A real tail adds at least this share of a typical invocation's time to the slow ones.
 _SMALLEST_TAIL = 0.5
 _MOST_CAUSES = 8
 _LARGE_SHARE = 0.2
 # With pre-emptions, the causes are looked for in the rest, down to this share of the whole.
 _LEAST_BESIDE_PREEMPTION = 0.005
-
-
-class _Split(NamedTuple):
-    last_typical: int
-    first_slow: int
-
-
-def _refusal(base: RootExplanation, verdict: Verdict, why: str) -> RootExplanation:
-    return replace(base, verdict=verdict, summary=f"{verdict}: {why}")
-
-
-def _split(bands: Bands, base: RootExplanation, slow: Slowness) -> _Split | RootExplanation:
-    """Or else why there is nothing to compare."""
-    numbers, counts, means = bands.of_root(base.node)
-    total, reached = int(counts.sum()), np.cumsum(counts)
-    needed = max(_FEWEST_INVOCATIONS, round(1 / slow.share)) if slow.share else _FEWEST_TYPICAL + 1
-    if total < needed:
-        why = f"{total:,} finished with a tree, and this needs {needed:,}; record for longer"
-        hint = ", or give --slow a lower percentile or a duration" * (total > _FEWEST_TYPICAL)
-        return _refusal(base, Verdict.TOO_FEW, why + hint)
-
-    median = float(means[np.searchsorted(reached, total / 2)])
-    first_beyond = int(np.searchsorted(means, _STILL_TYPICAL * median, "right"))
-    if slow.share:
-        rank = total - math.ceil(slow.share * total - 1e-6) + 1
-        first = max(int(np.searchsorted(reached, rank)), first_beyond)
-    else:
-        first = int(np.argmax(np.append(means >= slow.ns, True)))
-    if first == len(numbers):
-        why = f"the slowest invocations take {duration(means[-1])}, and half are done within "
-        return _refusal(base, Verdict.NO_TAIL, why + duration(median))
-    if not first or reached[first - 1] < _FEWEST_TYPICAL:
-        why = f"under {_FEWEST_TYPICAL} took less than {duration(slow.ns)}; give --slow more"
-        return _refusal(base, Verdict.TOO_FEW, why)
-    return _Split(int(numbers[min(first, first_beyond) - 1]), int(numbers[first]))
+_COINCIDENCE = (
+    "what ran meanwhile ran far less at other times; "
+    "that is a coincidence in time, not proof that the wait was for it"
+)
 
 
 def _means(sums: RangeTree, folded: Folded, bands: Bands) -> Means:
@@ -76,8 +51,9 @@ def _calls(rate: float) -> str:
 
 
 class _Explainer:
-    def __init__(self, profile: Profile, bands: Bands, splits: dict[int, _Split]) -> None:
-        self._profile, self._bands, self._splits = profile, bands, splits
+    def __init__(self, bands: Bands, splits: dict[int, Split], grafted: Grafted | None) -> None:
+        self._bands, self._splits, self._grafted = bands, splits, grafted
+        self._profile = profile = bands.profile
         parent = tree.integers(profile.tables.nodes["parent"])
         self._folded = folded = fold_cycles(profile.tables.nodes)
         self._parent = tree.integers(folded.nodes["parent"])
@@ -109,7 +85,7 @@ class _Explainer:
             node = int(self._parent[node])
         return ";".join(reversed(names))
 
-    def _detail(self, blamed: Blamed, invocations: int) -> str:
+    def _counted_words(self, blamed: Blamed, invocations: int) -> str:
         sides = (self._comparison.slow, self._comparison.typical)
         slow, typical = (float(side.calls[blamed.node]) for side in sides)
         each = duration(blamed.slow_ns / (slow or 1))
@@ -128,25 +104,71 @@ class _Explainer:
             words += ", spread thinly over what it calls"
         if blamed.origin != blamed.node:
             words += f"; that begins at {self._name(blamed.origin)}"
-        waiting = min(blamed.blocked_ns / excess, 1)
-        return words + f"; {waiting:.0%} of it blocked" * bool(waiting >= SMALLEST_SHARE)
+        return words
 
-    def _cause(self, blamed: Blamed, whole: float, invocations: int) -> Cause:
+    def _sampled_words(self, blamed: Blamed, covered: Mask) -> str:
+        words = f"{duration(blamed.slow_ns)} in a slow invocation, "
+        if blamed.typical_ns >= 1:
+            words += f"{duration(blamed.typical_ns)} in a typical one"
+        else:
+            words += "not seen in a typical one"
+        # Without counts, callees that always come together look like those that take turns.
+        excess = self._comparison.excess / (blamed.slow_ns - blamed.typical_ns)
+        large = (self._parent == blamed.node) & covered[self._original] & (excess >= _LARGE_SHARE)
+        callees = sorted(np.flatnonzero(large).tolist(), key=lambda node: -excess[node])
+        return words + "".join(
+            f"; {min(excess[node], 1):.0%} of it under {self._name(node)}" for node in callees
+        )
+
+    def _cause(
+        self, blamed: Blamed, covered: Mask, spent: list[Spent], whole: float, invocations: int
+    ) -> Cause:
         function = self._profile.functions[self._folded.nodes["function"][blamed.node]]
         excess = float(blamed.slow_ns - blamed.typical_ns)
-        return Cause(
+        blocked = min(max(float(blamed.blocked_ns), 0), excess)
+        node = int(self._original[blamed.node])
+        cause = Cause(
             path=self._path(blamed.node),
-            node=int(self._original[blamed.node]),
+            node=node,
             kind=blamed.kind,
             excess_ns=round(excess),
             share=excess / whole,
-            blocked_ns=round(min(max(float(blamed.blocked_ns), 0), excess)),
+            blocked_ns=round(blocked),
             slow_calls=float(self._comparison.slow.calls[blamed.node]),
             typical_calls=float(self._comparison.typical.calls[blamed.node]),
-            detail=self._detail(blamed, invocations),
+            detail=(
+                self._sampled_words(blamed, covered)
+                if self._grafted
+                else self._counted_words(blamed, invocations)
+            )
+            + where_spent(spent, excess, blocked),
             file=function.file,
             line=function.line,
+            inside=[part.inside for part in spent],
         )
+        if self._grafted:
+            node = int(self._grafted.recorded_node[node])
+            return replace(cause, node=node, kind=Kind.LONGER, slow_calls=None, typical_calls=None)
+        return cause
+
+    def _causes(
+        self, root: int, blamed: list[Blamed], shown: list[Blamed], whole: float, invocations: int
+    ) -> list[Cause]:
+        """Each node's self time belongs to the nearest of `blamed` above it."""
+        marked = np.isin(np.arange(len(self._parent)), [one.node for one in blamed])
+        owner = tree.nearest_marked(self._parent, marked)[self._folded.place]
+        timed = (self._profile.tables.nodes["untimed"] == 0) & (self._grafted is None)
+        insides = Insides(self._bands, root, self._splits[root])
+        others = OtherThreads(self._bands, root, self._splits[root].first_slow, timed)
+        causes = []
+        for one in shown:
+            covered = owner == one.node
+            spent = insides.of(covered, one.slow_ns - one.typical_ns)
+            cause = self._cause(one, covered, spent, whole, invocations)
+            if 2 * cause.blocked_ns > cause.excess_ns:
+                cause = replace(cause, meanwhile=others.during(covered))
+            causes.append(cause)
+        return causes
 
     def _notes(self, blamed: list[Blamed], whole: float, invocations: int) -> list[str]:
         notes = []
@@ -177,7 +199,7 @@ class _Explainer:
                 f"the slow invocations take {duration(typical.mean_ns + spread)}, "
                 f"and typical ones {duration(typical.mean_ns)}"
             )
-            return _refusal(
+            return refusal(
                 replace(base, slow=None, typical=None, excess_ns=0), Verdict.NO_TAIL, why
             )
 
@@ -186,12 +208,17 @@ class _Explainer:
         least = max(SMALLEST_SHARE * (excess - preempted), _LEAST_BESIDE_PREEMPTION * excess)
         large = (self._comparison.excess >= least) & (self._root_of == base.node)
         large[top] = True
-        blamed = self._comparison.blame(np.flatnonzero(large), least)[:_MOST_CAUSES]
+        every = self._comparison.blame(np.flatnonzero(large), least)
+        no_function = (
+            self._folded.place[self._grafted.unsampled[base.node]] if self._grafted else -1
+        )
+        blamed = [cause for cause in every if cause.node != no_function][:_MOST_CAUSES]
+        unsampled = float(sum(c.slow_ns - c.typical_ns for c in every if c.node == no_function))
         alike = float(self._background[top])
         # Where slow invocations skip work that typical ones do, the causes exceed the difference.
-        whole = max(
-            excess, preempted + alike + float(sum(c.slow_ns - c.typical_ns for c in blamed))
-        )
+        named = float(sum(cause.slow_ns - cause.typical_ns for cause in blamed))
+        whole = max(excess, preempted + alike + unsampled + named)
+        causes = self._causes(base.node, every, blamed, whole, slow.invocations)
         return replace(
             base,
             summary=(
@@ -200,10 +227,12 @@ class _Explainer:
                 f"took {duration(slow.mean_ns)} on average, {duration(excess)} more than "
                 f"a typical one's {duration(typical.mean_ns)}"
             ),
-            causes=[self._cause(cause, whole, slow.invocations) for cause in blamed],
+            causes=causes,
             preempted_share=preempted / whole,
             alike_share=alike / whole,
-            notes=self._notes(blamed, whole, slow.invocations),
+            unsampled_share=unsampled / whole,
+            notes=self._notes(blamed, whole, slow.invocations)
+            + [_COINCIDENCE] * any(cause.meanwhile for cause in causes),
         )
 
 
@@ -217,20 +246,35 @@ def _notes(profile: Profile) -> list[str]:
     return [f"context switches came too fast, and are {known}: waits are estimates"] * (seen < 0.99)
 
 
-def explain(profile: Profile, slow: str = "p99") -> Explanation:
-    asked, bands = parse_slowness(slow), Bands(profile)
-    roots, splits = [], {}
-    for root in root_summaries(profile):
-        if (node := root.node) is not None:
-            groups = [bands.group(node, band, band) for band in bands.of_root(node)[0].tolist()]
-            base = RootExplanation(short_name(root.function), node, Verdict.EXPLAINED, "", groups)
-            split = _split(bands, base, asked)
-            if isinstance(split, _Split):
-                splits[node] = split
-            roots.append(base if isinstance(split, _Split) else split)
+def _start(bands: Bands, root: RootSummary, node: int) -> RootExplanation:
+    groups = [bands.group(node, band, band) for band in bands.of_root(node)[0].tolist()]
+    return RootExplanation(short_name(root.function), node, Verdict.EXPLAINED, "", groups)
+
+
+def _explained(
+    bands: Bands, roots: list[RootSummary], asked: Slowness, grafted: Grafted | None = None
+) -> dict[int, RootExplanation]:
+    found = {root.node: _start(bands, root, root.node) for root in roots if root.node is not None}
+    splits = {}
+    for node, base in found.items():
+        if isinstance(split := split_of(bands, base, asked), Split):
+            splits[node] = split
+        else:
+            found[node] = split
     if splits:
-        explainer = _Explainer(profile, bands, splits)
-        roots = [explainer.explain(root, asked) if root.node in splits else root for root in roots]
-    roots = [with_tags(root, profile) for root in roots]
+        explainer = _Explainer(bands, splits, grafted)
+        found |= {node: explainer.explain(found[node], asked) for node in splits}
+    return found
+
+
+def explain(profile: Profile, slow: str = "p99") -> Explanation:
+    asked, summaries = parse_slowness(slow), root_summaries(profile)
+    found = _explained(Bands(profile), summaries, asked)
+    if len(profile.tables.untraced):
+        grafted = graft(profile)
+        sampled = [root for root in summaries if root.node in grafted.untraced]
+        for node, whole in _explained(Bands(grafted.profile), sampled, asked, grafted).items():
+            found[node] = combined(found[node], whole, grafted.untraced[node])
+    roots = [with_tags(root, profile) for root in found.values()]
     causes = sorted((c for root in roots for c in root.causes), key=lambda c: -c.excess_ns)
     return Explanation(roots, causes, _notes(profile))

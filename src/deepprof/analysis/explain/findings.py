@@ -8,6 +8,8 @@ class Kind(enum.StrEnum):
     ONLY_WHEN_SLOW = "runs only in slow calls"
     MORE_OFTEN = "called more often"
     SLOWER = "slower per call"
+    LONGER = "takes more time"
+    """Found by samples, which cannot tell the other three apart."""
 
 
 class Verdict(enum.StrEnum):
@@ -31,9 +33,32 @@ class Group:
 
 
 @dataclass(frozen=True)
+class Inside:
+    """A function that is no node: it was inlined, or it has no sleds."""
+
+    name: str
+    kind: str
+    """`inlined` or `library`."""
+    self_ns: int
+    """The part of the cause's excess that was spent in it."""
+
+
+@dataclass(frozen=True)
+class Meanwhile:
+    """A stack that other threads ran during a cause's waits, and far less at other times."""
+
+    path: str
+    thread_name: str
+    """Of the thread that ran it most."""
+    share: float
+    """Of the time that the cause was blocked in slow invocations."""
+
+
+@dataclass(frozen=True)
 class Cause:
     path: str
     node: int
+    """If only samples found the path: the last node on it that the recorded tree has."""
     kind: Kind
     excess_ns: int
     """What it adds to a slow invocation."""
@@ -41,12 +66,16 @@ class Cause:
     """Of all that a slow invocation takes above a typical one."""
     blocked_ns: int
     """The part of `excess_ns` that is waiting."""
-    slow_calls: float
-    typical_calls: float
+    slow_calls: float | None
+    typical_calls: float | None
+    """Both are None if only samples found the cause."""
     detail: str
     """The figures behind the kind, in words."""
     file: str
     line: int
+    inside: list[Inside] = field(default_factory=list)
+    """Largest first, as is the next."""
+    meanwhile: list[Meanwhile] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -79,6 +108,12 @@ class RootExplanation:
     notes: list[str] = field(default_factory=list)
     tags: list[Tagged] = field(default_factory=list)
     """The one with the longest invocation first."""
+    untraced: int = 0
+    """How many invocations without a tree the groups and the causes cover, by their samples."""
+    all_bands: list[Group] = field(default_factory=list)
+    """If there are any: the histogram with those too."""
+    unsampled_share: float = 0.0
+    """The part of the excess that lies in those, and that no sample accounts for."""
 
 
 @dataclass(frozen=True)
