@@ -96,6 +96,7 @@ def hosts_profiles(draw, host):
         processes=[Process(draw(small), 1, "./app", 1, draw(small), 1)],
         warnings=draw(st.lists(st.sampled_from(_WARNINGS), max_size=4)),
         tables=added([replace(tables, waits=waits, open_calls=open_calls)]),
+        texts=strategies.TEXTS,
     )
 
 

@@ -6,11 +6,15 @@ from hypothesis import strategies as st
 from deepprof.model import tree
 from deepprof.model.merge import merge
 from deepprof.model.profile import (
+    ALL_BANDS,
     BUCKET,
     CALL,
     CELL,
+    INSIDE,
+    MEANWHILE,
     NODE,
     TIMELINE,
+    UNTRACED,
     Costs,
     Function,
     Keep,
@@ -19,9 +23,12 @@ from deepprof.model.profile import (
     Tables,
     table,
 )
+from deepprof.model.texts import stack_text, text_id
 
 FUNCTIONS = 3
 KEEP = Keep(slowest=2, sample=0)
+TEXTS = sorted(["memcpy", "<b>;\x1b", stack_text(["run", "compact"])])
+"""A profile that holds drawn tables needs these as its `texts`."""
 
 
 @st.composite
@@ -34,9 +41,24 @@ def node_tables(draw):
         return draw(st.lists(st.integers(0, most), min_size=count, max_size=count))
 
     total = tree.subtree_sums(np.array(parent), np.array(column(10**6)))
+    function, calls = column(FUNCTIONS - 1), column(99)
     return table(
-        NODE, parent=parent, function=column(FUNCTIONS - 1), calls=column(99), total_ns=total
+        NODE, parent=parent, function=function, calls=calls, total_ns=total, samples=total % 20
     )
+
+
+def _from_samples(draw, layout, nodes, bands):
+    """Rows may share their keys, and may exceed their nodes' times."""
+    texts = st.sampled_from([text_id(text) for text in TEXTS])
+    columns = {
+        "node": st.sampled_from(nodes.tolist()),
+        "band": st.sampled_from(bands),
+        "kind": st.integers(0, 1),
+        "text": texts,
+        "thread": texts,
+    }
+    row = st.tuples(*(columns.get(name, st.integers(0, 10**6)) for name in layout.names))
+    return np.array(draw(st.lists(row, max_size=6)), layout)
 
 
 @st.composite
@@ -50,6 +72,9 @@ def tables(draw):
         histogram=table(BUCKET, node=roots, bucket=total[roots] % 5, count=1, max_ns=total[roots]),
         timelines=table(TIMELINE, node=roots, duration_ns=total[roots], kept_as=1, call_count=1),
         calls=table(CALL, node=roots, duration_ns=total[roots]),
+        inside=_from_samples(draw, INSIDE, every, [ALL_BANDS, 0, 1]),
+        meanwhile=_from_samples(draw, MEANWHILE, every, [ALL_BANDS, 0, 1]),
+        untraced=_from_samples(draw, UNTRACED, roots, [0, 1]),
     )
 
 
@@ -66,6 +91,7 @@ def profiles(draw):
         processes=[],
         warnings=draw(st.lists(texts, max_size=2)),
         tables=merge([draw(tables())], KEEP),
+        texts=TEXTS,
     )
 
 

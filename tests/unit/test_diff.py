@@ -15,7 +15,6 @@ from strategies import profiles
 from deepprof.analysis.diff.comparison import diff
 from deepprof.analysis.views import narrowed
 from deepprof.errors import DeepprofError
-from deepprof.model import correction
 from deepprof.model import profile as model
 from deepprof.report.diff import show_diff
 from deepprof.report.screen import Screen
@@ -301,10 +300,9 @@ def test_the_correction_may_differ_between_runs():
     def corrected(scale):
         profile = made({"root": (1, 2000), "root;tiny": (100, 25)})
         for rows in (profile.tables.nodes, profile.tables.cells):
-            rows["overhead_ns"] = rows["calls"] * np.where(
-                rows["total_ns"] > 100 * rows["calls"], 1000, 5
-            )
-        return replace(profile, tables=correction.settled(profile.tables, scale))
+            each_ns = np.where(rows["total_ns"] > 100 * rows["calls"], 1000, 5)
+            rows["overhead_ns"] = rows["calls"] * each_ns * scale
+        return profile
 
     [root] = diff(corrected(2), corrected(1)).roots
     assert root.new.mean_ns > 1.3 * root.old.mean_ns

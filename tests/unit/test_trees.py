@@ -35,6 +35,11 @@ def test_merging_adds_up_equal_paths_in_any_grouping(parts, cut):
         ("nodes", "total_ns"),
         ("cells", "total_ns", "band"),
         ("histogram", "count", "bucket"),
+        ("nodes", "samples"),
+        ("inside", "running_ns", "text"),
+        ("inside", "blocked_ns", "band"),
+        ("meanwhile", "running_ns", "thread"),
+        ("untraced", "blocked_ns", "text"),
     ):
         assert sums([merged], *measure) == sums(parts, *measure)
     for root in np.flatnonzero(merged.nodes["parent"] < 0):

@@ -10,6 +10,7 @@ from deepprof.model.profile import NODE, Table, table
 
 _SHORTEST_FOLDED = 4
 _LONG_CYCLE = 6
+_COUNTS = ("calls", "untimed", "inferred", "samples")
 
 
 class Folded(NamedTuple):
@@ -59,7 +60,7 @@ def _folded(nodes: Table, repeats: NDArray[np.bool_], first: tree.Integers) -> F
     count = int(place.max()) + 1
     folded = table(
         NODE,
-        **{c: tree.sums_by(place, nodes[c], count) for c in ("calls", "untimed", "inferred")},
+        **{c: tree.sums_by(place, nodes[c], count) for c in _COUNTS},
         **{c: tree.sums_by(place, nodes[c] * stays, count) for c in ("total_ns", "overhead_ns")},
     )
     folded["function"][place] = function

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from deepprof.model import histogram, tree
 from deepprof.model.correction import band_overheads, true_ns
-from deepprof.model.profile import Costs, Function, Profile, Table, invocation_counts, table
+from deepprof.model.profile import WAIT, Costs, Function, Profile, Table, invocation_counts, table
 
 MEASURES = (
     "calls",
@@ -20,7 +20,13 @@ MEASURES = (
     "untimed",
     "untimed_callees",
     "inferred",
+    "samples",
+    "total_samples",
+    "blocked_ns",
 )
+# These include the callees', so a function's sum takes only the outermost calls of a recursion.
+_WITH_CALLEES = ("total_ns", "raw_total_ns", "total_samples", "blocked_ns")
+_NO_WAITS = table(WAIT)
 MEASURED = np.dtype([(name, "i8") for name in MEASURES])
 TOTAL = np.dtype([(name, "i8") for name in ("function", "caller", *MEASURES)])
 
@@ -48,9 +54,10 @@ class RootSummary:
     raw_spread: Spread = field(default_factory=Spread)
 
 
-def measures(nodes: Table) -> Table:
+def measures(nodes: Table, waits: Table = _NO_WAITS) -> Table:
     """For each node. Times are corrected unless they are called raw."""
     parent, true = nodes["parent"], true_ns(nodes)
+    blocked = tree.sums_by(waits["node"], waits["blocked_ns"], len(nodes))
     return table(
         MEASURED,
         total_ns=true,
@@ -58,7 +65,9 @@ def measures(nodes: Table) -> Table:
         untimed_callees=tree.sums_by(parent + 1, nodes["untimed"], len(nodes) + 1)[1:],
         raw_total_ns=nodes["total_ns"],
         raw_self_ns=tree.self_time(parent, nodes["total_ns"]),
-        **{name: nodes[name] for name in ("calls", "untimed", "inferred")},
+        total_samples=tree.subtree_sums(parent, nodes["samples"]),
+        blocked_ns=np.minimum(tree.subtree_sums(parent, blocked), true),
+        **{name: nodes[name] for name in ("calls", "untimed", "inferred", "samples")},
     )
 
 
@@ -118,24 +127,26 @@ def root_summaries(profile: Profile) -> list[RootSummary]:
     return called + [RootSummary(profile.functions[index], None) for index in idle]
 
 
-def _totals_by(nodes: Table, callers: tree.Integers, chosen: NDArray[np.bool_]) -> Table:
+def _totals_by(
+    nodes: Table, waits: Table, callers: tree.Integers, chosen: NDArray[np.bool_]
+) -> Table:
     """Sums for each pair of a function and a caller. Time inside a recursive call counts once."""
     parent = nodes["parent"]
     pairs = tree.integers(nodes["function"]) << 32 | (callers + 1)
     distinct, group = np.unique(pairs[chosen], return_inverse=True)
-    rows, outermost = measures(nodes), tree.outermost(parent, nodes["function"])
-    rows["total_ns"] *= outermost
-    rows["raw_total_ns"] *= outermost
+    rows, outermost = measures(nodes, waits), tree.outermost(parent, nodes["function"])
+    for name in _WITH_CALLEES:
+        rows[name] *= outermost
     sums = {name: tree.sums_by(group, rows[name][chosen], len(distinct)) for name in MEASURES}
     return table(TOTAL, function=distinct >> 32, caller=(distinct & 0xFFFFFFFF) - 1, **sums)
 
 
-def function_totals(nodes: Table) -> Table:
+def function_totals(nodes: Table, waits: Table = _NO_WAITS) -> Table:
     """Over all paths. `caller` is -1."""
-    return _totals_by(nodes, np.full(len(nodes), -1), np.ones(len(nodes), np.bool_))
+    return _totals_by(nodes, waits, np.full(len(nodes), -1), np.ones(len(nodes), np.bool_))
 
 
-def caller_totals(nodes: Table, functions: Sequence[int]) -> Table:
+def caller_totals(nodes: Table, functions: Sequence[int], waits: Table = _NO_WAITS) -> Table:
     """What each direct caller spent in these functions. A root's caller is -1."""
     callers = np.append(tree.integers(nodes["function"]), -1)[nodes["parent"]]
-    return _totals_by(nodes, callers, np.isin(nodes["function"], functions))
+    return _totals_by(nodes, waits, callers, np.isin(nodes["function"], functions))

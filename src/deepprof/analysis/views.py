@@ -4,14 +4,24 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
+from deepprof.analysis import inside
 from deepprof.binary.matching import near_names
 from deepprof.binary.names import Name, demangle
 from deepprof.binary.patterns import Pattern
 from deepprof.errors import DeepprofError
 from deepprof.model import tree
 from deepprof.model.merge import restrict
-from deepprof.model.profile import Function, Profile, Pruning, Run, called_roots, signatures_of
+from deepprof.model.profile import (
+    Function,
+    Profile,
+    Pruning,
+    Run,
+    Tables,
+    called_roots,
+    signatures_of,
+)
 from deepprof.text import listing
 
 
@@ -53,6 +63,13 @@ def _pruned(run: Run, more: Pruning) -> Run:
     return replace(run, pruning=both)
 
 
+def _cut_to(tables: Tables, kept: NDArray[np.bool_]) -> Tables:
+    """The time of the other nodes becomes self time, and what samples found in it goes along."""
+    nodes, heir = tables.nodes.copy(), tree.nearest_marked(tables.nodes["parent"], kept)
+    nodes["samples"] = tree.sums_by(heir, nodes["samples"], len(nodes))
+    return restrict(replace(tables, nodes=nodes, inside=inside.moved(tables.inside, heir)), kept)
+
+
 def narrowed(profile: Profile, depth: int | None, excludes: Sequence[str]) -> Profile:
     """As if it had been recorded with this --depth and --exclude."""
     if depth is None and not excludes:
@@ -70,4 +87,4 @@ def narrowed(profile: Profile, depth: int | None, excludes: Sequence[str]) -> Pr
         roots=signatures_of(profile.functions, called_roots(profile.tables)),
     )
     run, *parts = (_pruned(run, pruning) for run in (profile.run, *profile.parts))
-    return replace(profile, run=run, parts=parts, tables=restrict(profile.tables, kept))
+    return replace(profile, run=run, parts=parts, tables=_cut_to(profile.tables, kept))

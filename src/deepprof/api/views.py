@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
-from deepprof.analysis import payloads
+from deepprof.analysis import inside, payloads
+from deepprof.analysis.certainty import basis_of, is_rough
+from deepprof.analysis.inside import Inside
 from deepprof.analysis.summary import measures, root_summaries
 from deepprof.model import profile as model
 from deepprof.model import tree
@@ -22,6 +25,20 @@ class Forest:
     @cached_property
     def measures(self) -> model.Table:
         return measures(self.nodes)
+
+    @cached_property
+    def rough(self) -> NDArray[np.bool_]:
+        return np.asarray(is_rough(self.measures, basis_of(self.profile)))
+
+    @cached_property
+    def _inside(self) -> tuple[model.Table, tree.Integers]:
+        rows = inside.whole_run(self.profile)
+        return rows, tree.integers(rows["node"])
+
+    def inside_of(self, node: int) -> list[Inside]:
+        rows, owners = self._inside
+        own = rows[slice(*np.searchsorted(owners, (node, node + 1)))]
+        return list(inside.named(self.profile, own))
 
     @cached_property
     def _by_parent(self) -> tuple[tree.Integers, tree.Integers]:
@@ -74,8 +91,23 @@ class Node:
 
     @property
     def estimated(self) -> bool:
-        """Whether only a sample of its calls was timed."""
+        """Whether some of its calls were not timed."""
         return bool(self._forest.measures["untimed"][self.id])
+
+    @property
+    def samples(self) -> int:
+        """Those that fell in its self time."""
+        return int(self._forest.measures["samples"][self.id])
+
+    @property
+    def rough(self) -> bool:
+        """Whether its total is an estimate that rests on few samples."""
+        return bool(self._forest.rough[self.id])
+
+    @property
+    def inside(self) -> list[Inside]:
+        """The inlined and library functions that took parts of `self_ns`, the largest first."""
+        return self._forest.inside_of(self.id)
 
     @property
     def parent(self) -> "Node | None":

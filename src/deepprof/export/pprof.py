@@ -48,6 +48,8 @@ def _comments(profile: Profile, stacks: Stacks) -> Iterator[str]:
         yield "times are raw wall-clock times"
     if nodes["untimed"].any() or nodes["inferred"].any():
         yield "some times are estimates, which deepprof report marks with ~"
+    if len(profile.tables.inside):
+        yield "frames marked [inlined] or [library] come from samples, and have no calls"
     recorded, every = nodes["calls"][nodes["parent"] < 0].sum(), invocation_counts(profile.tables)
     if recorded < every.sum():
         yield f"covers the {recorded:,} recorded invocations of {every.sum():,}"

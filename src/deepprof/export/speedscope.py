@@ -12,6 +12,7 @@ import numpy as np
 import orjson
 
 from deepprof import __version__
+from deepprof.analysis.inside import whole_run, with_leaves
 from deepprof.analysis.naming import distinct_names
 from deepprof.analysis.payloads import label_of
 from deepprof.analysis.summary import root_summaries
@@ -101,6 +102,7 @@ def _timelines(
 
 def write(profile: Profile, stream: BinaryIO) -> None:
     require_calls(profile)
+    profile = with_leaves(profile, whole_run(profile))
     names = distinct_names(profile.functions, range(len(profile.functions)))
     frames = [{"name": names[i], "file": f.signature} for i, f in enumerate(profile.functions)]
     labels = dict[str, int]()

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from deepprof.analysis.inside import whole_run, with_leaves
 from deepprof.analysis.naming import distinct_names
 from deepprof.export.streaming import require_calls, rows
 from deepprof.model import tree
@@ -55,6 +56,7 @@ def _cut(whole: _Tree, depth: int, gap: int) -> _Tree:
 class Stacks:
     def __init__(self, profile: Profile) -> None:
         require_calls(profile)
+        profile = with_leaves(profile, whole_run(profile))
         nodes = profile.tables.nodes
         whole = self._tree = _Tree(
             tree.integers(nodes["parent"]),

@@ -6,6 +6,8 @@ from typing import Any, BinaryIO
 import numpy as np
 import orjson
 
+from deepprof.analysis import inside
+from deepprof.analysis.certainty import basis_of, is_rough
 from deepprof.analysis.summary import (
     MEASURES,
     caller_totals,
@@ -21,6 +23,7 @@ from deepprof.text import decoded
 
 Row = dict[str, Any]
 _BATCH = 20_000
+_NOT_SHOWN = ("total_samples", "blocked_ns")
 
 
 def _identity(function: Function) -> Row:
@@ -30,7 +33,8 @@ def _identity(function: Function) -> Row:
 def _bands(profile: Profile) -> dict[int, list[Row]]:
     cells, bands = profile.tables.cells, dict[int, list[Row]]()
     of_roots = cells[profile.tables.nodes["parent"][cells["node"]] < 0]
-    for node, band, calls, total, overhead in of_roots.tolist():
+    columns = ["node", "band", "calls", "total_ns", "overhead_ns"]
+    for node, band, calls, total, overhead in of_roots[columns].tolist():
         low, high = (histogram.bucket_start(b * histogram.BAND_BUCKETS) for b in (band, band + 1))
         row = {"from_ns": low, "below_ns": high, "invocations": calls}
         bands.setdefault(node, []).append(
@@ -51,14 +55,22 @@ def _roots(profile: Profile) -> Iterator[Row]:
 
 def _nodes(profile: Profile) -> Iterator[list[Row]]:
     nodes, functions = profile.tables.nodes, profile.functions
-    rows = measures(nodes)
+    rows, parts = measures(nodes), inside.whole_run(profile)
+    roughness = is_rough(rows, basis_of(profile))
     for start in range(0, len(nodes), _BATCH):
         batch = slice(start, start + _BATCH)
         columns = (
             nodes["parent"][batch],
             nodes["function"][batch],
-            *(rows[m][batch] for m in MEASURES),
+            *(rows[m][batch] for m in MEASURES if m not in _NOT_SHOWN),
+            roughness[batch],
         )
+        own_parts = parts[slice(*np.searchsorted(parts["node"], (start, start + _BATCH)))]
+        by_node = dict[int, list[inside.Inside]]()
+        for node, part in zip(
+            own_parts["node"].tolist(), inside.named(profile, own_parts), strict=True
+        ):
+            by_node.setdefault(node, []).append(part)
         yield [
             {
                 "id": index,
@@ -73,8 +85,11 @@ def _nodes(profile: Profile) -> Iterator[list[Row]]:
                 "untimed": untimed,
                 "untimed_callees": below,
                 "inferred": inferred,
+                "samples": samples,
                 "estimated": untimed > 0,
                 "mostly_overhead": raw > 2 * total,
+                "rough": rough,
+                "inside": by_node.get(index, ()),
             }
             for index, (
                 parent,
@@ -87,13 +102,19 @@ def _nodes(profile: Profile) -> Iterator[list[Row]]:
                 untimed,
                 below,
                 inferred,
+                samples,
+                rough,
             ) in enumerate(zip(*(column.tolist() for column in columns), strict=True), start)
         ]
 
 
 def _totals(profile: Profile, totals: Table, sort: str) -> Iterator[tuple[Function, int, Row]]:
+    basis = basis_of(profile)
     for row in _rows(totals[np.argsort(-totals[SORT_COLUMNS[sort]], kind="stable")]):
         flags = {"estimated": row["untimed"] > 0, "mostly_overhead": is_mostly_overhead(row)}
+        flags["rough"] = is_rough(row, basis)
+        for name in _NOT_SHOWN:
+            del row[name]
         yield profile.functions[row.pop("function")], row.pop("caller"), row | flags
 
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from deepprof.analysis import summary
+from deepprof.analysis import inside, summary
+from deepprof.analysis.certainty import rough_inside
 from deepprof.analysis.naming import distinct_names, short_name
 from deepprof.analysis.recursion import fold_recursion, unfolded
 from deepprof.model import tree
@@ -27,20 +28,30 @@ class Folding:
     share: float
     """A path with less of its root's time gets none, unless the whole tree is small."""
     small: int
+    inside: int
+    """At most this many parts of one self time get a row."""
+    inside_share: float
+    """A part with less of its root's time gets none."""
 
 
-UNFOLDED = Folding(rows=2**62, share=0, small=0)
-REPORT = Folding(rows=150, share=0.005, small=50)
-SUMMARY = Folding(rows=14, share=0.005, small=14)
+UNFOLDED = Folding(rows=2**62, share=0, small=0, inside=2**62, inside_share=0)
+REPORT = Folding(rows=150, share=0.005, small=50, inside=4, inside_share=0.01)
+SUMMARY = Folding(rows=14, share=0.005, small=14, inside=2, inside_share=0.05)
 
 
 class CallTree:
     def __init__(self, profile: Profile, sort: str, folding: Folding) -> None:
-        self._functions, self._folding = profile.functions, folding
+        self._profile, self._functions, self._folding = profile, profile.functions, folding
+        self.columns = measures.Columns(profile)
         view = unfolded if folding is UNFOLDED else fold_recursion
         self._nodes, self._place, self._recursive, _ = view(profile.tables.nodes)
         self._parent = parent = tree.integers(self._nodes["parent"])
-        self._measures = summary.measures(self._nodes)
+        waits = profile.tables.waits.copy()
+        waits["node"] = self._place[waits["node"]]
+        self._measures = summary.measures(self._nodes, waits)
+        self._inside = inside.largest_first(inside.moved(inside.whole_run(profile), self._place))
+        self._inside_nodes = tree.integers(self._inside["node"])
+        self._rough_inside = rough_inside(self._nodes, self._inside)
         self._key = self._measures[measures.SORT_COLUMNS[sort]]
         self._sizes = tree.subtree_sums(parent, np.ones(len(parent), np.int64))
         self._weight = tree.integers(self._measures["total_ns"])
@@ -49,6 +60,7 @@ class CallTree:
         self._by_parent = np.argsort(parent, kind="stable")
         self._sorted_parents = parent[self._by_parent]
         self.folded = bool(self._recursive.any())
+        self.showed_inside = False
 
     def _children(self, node: int) -> tree.Integers:
         children = self._by_parent[slice(*np.searchsorted(self._sorted_parents, (node, node + 1)))]
@@ -76,18 +88,29 @@ class CallTree:
         name += " (recursive)" * bool(self._recursive[node])
         if self._functions[self._nodes["function"][node]].module < 0 and not row["calls"]:
             row["calls"] = int(self._nodes["calls"][self._children(node)].sum())
-        return measures.cells(row, row["total_ns"] / whole), (name, "")
+        return self.columns.cells(row, row["total_ns"] / whole), (name, "")
 
     def _folded_row(self, nodes: tree.Integers, whole: int) -> tuple[list[Piece], Piece]:
         self.folded = True
         row = {name: int(self._measures[name][nodes].sum()) for name in summary.MEASURES}
-        cells = measures.cells(row, row["total_ns"] / whole, with_self=False)
+        cells = self.columns.cells(row, row["total_ns"] / whole, with_self=False)
         paths = counted(int(self._sizes[nodes].sum()), "more path")
         return [(text, "dim") for text, _ in cells], (f"… {paths}", "dim")
+
+    def _inside_rows(self, node: int, whole: int) -> Iterator[tuple[None, list[Piece], Piece]]:
+        first, end = np.searchsorted(self._inside_nodes, (node, node + 1)).tolist()
+        rows = self._inside[first:end][: self._folding.inside]
+        for place, part in enumerate(inside.named(self._profile, rows)):
+            if part.self_ns >= self._folding.inside_share * whole:
+                self.showed_inside = True
+                rough = self._rough_inside[first + place]
+                cells = self.columns.inside_cells(rows[place], rough, whole)
+                yield None, cells, (inside.label(part.name, part.kind), "italic")
 
     def _branches(
         self, node: int, chosen: set[int], whole: int
     ) -> Iterator[tuple[int | None, list[Piece], Piece]]:
+        yield from self._inside_rows(node, whole)
         children = self._children(node)
         is_shown = np.array([child in chosen for child in children.tolist()], np.bool_)
         if (~is_shown).sum() == 1 and self._sizes[children[~is_shown][0]] == 1:
@@ -121,4 +144,4 @@ class CallTree:
             branches = [] if node is None else list(self._branches(node, chosen, whole))
             for place, branch in enumerate(reversed(branches)):
                 waiting.append((*branch, depth + 1, guides, place == 0))
-        screen.table((*measures.HEADER, "function"), rows)
+        screen.table((*self.columns.header, "function"), rows)

@@ -2,11 +2,15 @@
 
 from typing import Any
 
+import numpy as np
+
+from deepprof.analysis.certainty import Basis, basis_of, is_rough
+from deepprof.model.profile import Profile
 from deepprof.report.screen import Piece
 from deepprof.text import duration
 
-HEADER = ("calls", "total", "self", "share ")
 SORT_COLUMNS = {"total": "total_ns", "self": "self_ns", "calls": "calls"}
+ESTIMATE, ROUGH, LOWER_BOUND, NOT_TAKEN = "~", "?", "≥", "-"
 _LARGE_SHARE = 0.1
 
 
@@ -15,18 +19,60 @@ def is_mostly_overhead(row: Any) -> Any:
     return row["raw_total_ns"] > 2 * row["total_ns"]
 
 
-def cells(row: Any, share: float, with_self: bool = True) -> list[Piece]:
-    """For a row of measures. A time that was not taken is a dash."""
-    mark = "~" if row["inferred"] or row["untimed"] else ""
-    total = mark + duration(row["total_ns"]) if row["raw_total_ns"] else "-"
-    mark = mark or "~" * bool(row["untimed_callees"])
-    own = mark + duration(row["self_ns"]) if row["raw_total_ns"] or row["raw_self_ns"] else "-"
-    return [
-        (f"{row['calls']:,}", ""),
-        (total, ""),
-        (own if with_self else "-", ""),
-        (
-            f"{share:.1%}{'!' if is_mostly_overhead(row) else ' '}",
-            "bold yellow" if share >= _LARGE_SHARE else "",
-        ),
-    ]
+def _share(share: float, mark: str = " ") -> Piece:
+    return f"{share:.1%}{mark}", "bold yellow" if share >= _LARGE_SHARE else ""
+
+
+class Columns:
+    def __init__(self, profile: Profile) -> None:
+        self._basis = basis_of(profile)
+        self._with_blocked = bool(profile.tables.waits["blocked_ns"].any())
+        self.header = ("calls", "total", "self", *["blocked"] * self._with_blocked, "share ")
+        self.marks = set[str]()
+        """Those that the cells so far have had."""
+
+    def _time(self, ns: int, mark: str, taken: bool = True) -> Piece:
+        """An estimate of nothing says only that the time is unknown."""
+        if mark and not ns and self._basis is Basis.SAMPLES:
+            self.marks.add(ROUGH)
+            return ROUGH, ""
+        if not taken or (mark and not ns and self._basis is Basis.NOTHING):
+            return NOT_TAKEN, ""
+        self.marks.add(mark)
+        return mark + duration(ns), ""
+
+    def _blocked(self, ns: int) -> list[Piece]:
+        return [(duration(ns) if ns else "", "")] * self._with_blocked
+
+    def _total(self, row: Any) -> Piece:
+        mark = ESTIMATE * bool(row["inferred"] or row["untimed"])
+        if is_rough(row, self._basis):
+            mark = ROUGH
+        elif row["untimed"] and self._basis is Basis.NOTHING:
+            mark = LOWER_BOUND
+        return self._time(row["total_ns"], mark, bool(row["raw_total_ns"]))
+
+    def _self(self, row: Any) -> Piece:
+        mark = ESTIMATE * bool(row["inferred"] or row["untimed"] or row["untimed_callees"])
+        if is_rough(row, self._basis, "samples"):
+            mark = ROUGH
+        elif row["untimed"] and not row["untimed_callees"] and self._basis is Basis.NOTHING:
+            mark = LOWER_BOUND
+        return self._time(row["self_ns"], mark, bool(row["raw_total_ns"] or row["raw_self_ns"]))
+
+    def cells(self, row: Any, share: float, with_self: bool = True) -> list[Piece]:
+        """For a row of measures."""
+        return [
+            (f"{row['calls']:,}", ""),
+            self._total(row),
+            self._self(row) if with_self else (NOT_TAKEN, ""),
+            *self._blocked(row["blocked_ns"]),
+            _share(share, "!" if is_mostly_overhead(row) else " "),
+        ]
+
+    def inside_cells(self, row: np.void, rough: bool, whole: int) -> list[Piece]:
+        """For a row of `inside`, which has neither calls nor a total."""
+        blocked = int(row["blocked_ns"])
+        ns = int(row["running_ns"]) + blocked
+        own = self._time(ns, ROUGH if rough else ESTIMATE)
+        return [("", ""), ("", ""), own, *self._blocked(blocked), _share(ns / whole)]

@@ -16,7 +16,7 @@ Piece = tuple[str, str]
 """Some text and its style."""
 
 _SHORTEST_NAME = 4
-_ASCII = str.maketrans({"│": "|", "├": "+", "└": "`", "─": "-", "…": ".", "█": "#"})
+_ASCII = str.maketrans("│├└─…█≥", "|+`-.#>")
 
 
 def shortened(name: str, room: int) -> str:

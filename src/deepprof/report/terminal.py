@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from deepprof.analysis.certainty import FEWEST_SAMPLES, Basis, basis_of
 from deepprof.analysis.naming import distinct_names, short_name
 from deepprof.analysis.summary import RootSummary, caller_totals, function_totals, root_summaries
 from deepprof.model.profile import Profile, Table
@@ -18,6 +19,15 @@ _ROOTS_IN_SUMMARY = 3
 _POINTS_IN_SUMMARY, _POINTS_IN_REPORT = 10, 50
 _OPEN_THREADS_SHOWN = 8
 _OPEN_CALLS_SHOWN = 12
+_ESTIMATES = {
+    Basis.SAMPLES: "estimated from stack samples",
+    Basis.NOTHING: "may include the time of untimed callees",
+    Basis.TIMED_CALLS: "estimated from a sample of the calls",
+}
+_MARKS = {
+    measures.ROUGH: f"rough: under {FEWEST_SAMPLES} samples",
+    measures.LOWER_BOUND: "a lower bound: the time of its untimed calls is in the caller's",
+}
 
 
 def _called_roots(profile: Profile) -> list[tuple[str, RootSummary]]:
@@ -64,28 +74,36 @@ def _show_open_calls(screen: Screen, profile: Profile) -> None:
         screen.line(f"and calls in {counted(len(threads) - _OPEN_THREADS_SHOWN, 'more thread')}")
 
 
-def _show_correction(screen: Screen, profile: Profile) -> None:
-    nodes = profile.tables.nodes
+def _show_legend(screen: Screen, profile: Profile, marks: set[str]) -> None:
+    nodes, basis, costs = profile.tables.nodes, basis_of(profile), profile.run.costs
     roots = nodes[nodes["parent"] < 0]
     raw, overhead = int(roots["total_ns"].sum()), int(roots["overhead_ns"].sum())
     if not raw:
         return
     notes = ["times are raw: they include the hooks' own cost"]
-    if profile.run.costs.timed_ns:
+    if costs.timed_ns or overhead:
         notes = [
             f"times leave out the hooks' own cost, {overhead / raw:.0%} of the raw time (--raw)"
         ]
-    if 10 * overhead > raw and not profile.run.costs.scale_measured:
-        notes.append("that cost was not measured in this program, only in a tight loop")
-    if nodes["untimed"].any():
-        notes.append("~ estimated from a sample of the calls")
+    if 10 * overhead > raw and not costs.scale_measured:
+        notes.append("that cost was not measured in this program, only modelled")
+    elif 10 * overhead > raw and basis is Basis.SAMPLES:
+        notes.append("samples measured that cost for each path")
+    if nodes["untimed"].any() or len(profile.tables.inside):
+        notes.append(f"{measures.ESTIMATE} {_ESTIMATES[basis]}")
+    notes += [f"{mark} {meaning}" for mark, meaning in _MARKS.items() if mark in marks]
     if (2 * nodes["overhead_ns"] > nodes["total_ns"]).any():
         notes.append("! mostly overhead, so the time is rough")
     screen.paragraph(("", ""), "; ".join(notes))
 
 
-def _show_notes(screen: Screen, profile: Profile, points: int | None = _POINTS_IN_REPORT) -> None:
-    _show_correction(screen, profile)
+def _show_notes(
+    screen: Screen,
+    profile: Profile,
+    columns: measures.Columns,
+    points: int | None = _POINTS_IN_REPORT,
+) -> None:
+    _show_legend(screen, profile, columns.marks)
     show_points(screen, profile.instrumentation, points)
     if len(profile.tables.open_calls) or profile.warnings:
         screen.line()
@@ -119,6 +137,10 @@ def _show_trees(screen: Screen, trees: CallTree, roots: Sequence[tuple[str, Root
         screen.line()
         _show_figures(screen, name, root)
         trees.show(screen, root.node)
+    if trees.showed_inside:
+        screen.paragraph(
+            ("", ""), "[inlined] and [library] rows are parts of a self time, not counted calls"
+        )
 
 
 def show_tree(screen: Screen, profile: Profile, sort: str, folding: Folding) -> None:
@@ -129,20 +151,26 @@ def show_tree(screen: Screen, profile: Profile, sort: str, folding: Folding) -> 
         screen.paragraph(
             ("", ""), "small branches and recursion are folded: --all shows every path"
         )
-    _show_notes(screen, profile, None if folding == UNFOLDED else _POINTS_IN_REPORT)
+    _show_notes(screen, profile, trees.columns, None if folding == UNFOLDED else _POINTS_IN_REPORT)
 
 
 def show_summary(screen: Screen, profile: Profile) -> None:
     """What `run` ends with."""
-    roots = _called_roots(profile)
-    _show_trees(screen, CallTree(profile, "total", SUMMARY), roots[:_ROOTS_IN_SUMMARY])
+    roots, trees = _called_roots(profile), CallTree(profile, "total", SUMMARY)
+    _show_trees(screen, trees, roots[:_ROOTS_IN_SUMMARY])
     if len(roots) > _ROOTS_IN_SUMMARY:
         screen.line(f"and {counted(len(roots) - _ROOTS_IN_SUMMARY, 'more root')}")
-    _show_notes(screen, profile, _POINTS_IN_SUMMARY)
+    _show_notes(screen, profile, trees.columns, _POINTS_IN_SUMMARY)
 
 
 def _show_totals(
-    screen: Screen, title: str, totals: Table, names: dict[int, str], sort: str, whole: int
+    screen: Screen,
+    columns: measures.Columns,
+    title: str,
+    totals: Table,
+    names: dict[int, str],
+    sort: str,
+    whole: int,
 ) -> None:
     """`names` is keyed by the column that `title` names. The share is of the time sorted by."""
     totals = totals[np.argsort(-totals[measures.SORT_COLUMNS[sort]], kind="stable")]
@@ -150,9 +178,9 @@ def _show_totals(
     for values in totals.tolist():
         row = dict(zip(totals.dtype.names or (), values, strict=True))
         share = row["self_ns" if sort == "self" else "total_ns"] / max(whole, 1)
-        rows.append([*measures.cells(row, share), (names[row[title]], "")])
+        rows.append([*columns.cells(row, share), (names[row[title]], "")])
     if rows:
-        screen.table((*measures.HEADER, title), rows)
+        screen.table((*columns.header, title), rows)
 
 
 def show_flat(screen: Screen, profile: Profile, sort: str) -> None:
@@ -160,15 +188,17 @@ def show_flat(screen: Screen, profile: Profile, sort: str) -> None:
     screen.line()
     for name, root in _called_roots(profile):
         _show_figures(screen, name, root)
-    totals = function_totals(profile.tables.nodes)
+    columns = measures.Columns(profile)
+    totals = function_totals(profile.tables.nodes, profile.tables.waits)
     names = distinct_names(profile.functions, totals["function"].tolist())
-    _show_totals(screen, "function", totals, names, sort, int(totals["self_ns"].sum()))
-    _show_notes(screen, profile)
+    _show_totals(screen, columns, "function", totals, names, sort, int(totals["self_ns"].sum()))
+    _show_notes(screen, profile, columns)
 
 
 def show_callers(screen: Screen, profile: Profile, functions: Sequence[int], sort: str) -> None:
     _show_heading(screen, profile)
-    totals = caller_totals(profile.tables.nodes, functions)
+    columns = measures.Columns(profile)
+    totals = caller_totals(profile.tables.nodes, functions, profile.tables.waits)
     for function, name in distinct_names(profile.functions, functions).items():
         own = totals[totals["function"] == function]
         callers = own["caller"][own["caller"] >= 0].tolist()
@@ -176,5 +206,5 @@ def show_callers(screen: Screen, profile: Profile, functions: Sequence[int], sor
         screen.line()
         _show_title(screen, name, f"{counted(int(own['calls'].sum()), 'call')}, by caller")
         whole = int(own["self_ns" if sort == "self" else "total_ns"].sum())
-        _show_totals(screen, "caller", own, names, sort, whole)
-    _show_notes(screen, profile)
+        _show_totals(screen, columns, "caller", own, names, sort, whole)
+    _show_notes(screen, profile, columns)

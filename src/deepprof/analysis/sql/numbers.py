@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepprof.analysis import summary
+from deepprof.analysis.certainty import basis_of, is_rough
 from deepprof.analysis.sql.paths import path_hashes
 from deepprof.model import histogram, tree
 from deepprof.model.correction import true_ns
@@ -70,13 +71,16 @@ class Numbers:
             "path_hash": np.append(self._of_nodes["path_hash"], np.uint64(0))[nodes],
         }
 
+    def _measures(self, rows: Table) -> Columns:
+        return _columns(rows) | {"rough": is_rough(rows, basis_of(self._profile))}
+
     def functions(self) -> Columns:
         totals = summary.function_totals(self._nodes)
         totals = totals[np.argsort(-totals["total_ns"], kind="stable")]
-        return _columns(totals) | {"root_function": totals["function"]}
+        return self._measures(totals) | {"root_function": totals["function"]}
 
     def nodes(self) -> Columns:
-        return self._of_nodes | _columns(summary.measures(self._nodes))
+        return self._of_nodes | self._measures(summary.measures(self._nodes))
 
     def bands(self) -> Columns:
         """The bands' trees are taken as one forest, with a row for each band and node."""

@@ -12,7 +12,7 @@ _KEPT_AS = " || ".join(
     f"if((kept_as & {reason.value}) > 0, ['{str(reason.name).lower()}'], [])" for reason in Kept
 )
 _MEASURES = """calls, total_ns, self_ns, raw_total_ns, raw_self_ns,
-    untimed, untimed_callees, inferred, untimed > 0 as estimated"""
+    untimed, untimed_callees, inferred, untimed > 0 as estimated, samples, rough"""
 _SPREAD = "mean_ns, min_ns, p50_ns, p90_ns, p99_ns, max_ns"
 _RAW_SPREAD = "raw_" + _SPREAD.replace(", ", ", raw_")
 _PATH = "deepprof_path(n.source, node) as path, path_hash"

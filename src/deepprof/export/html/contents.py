@@ -1,11 +1,12 @@
 """All that the page shows: facts, which go as JSON, and tables of numbers."""
 
 import shlex
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
+from deepprof.analysis.certainty import Basis, basis_of
 from deepprof.analysis.explain.bands import Bands
 from deepprof.analysis.explain.blame import SMALLEST_SHARE
 from deepprof.analysis.explain.causes import explain
@@ -15,7 +16,7 @@ from deepprof.analysis.summary import RootSummary, root_summaries
 from deepprof.export.html.packing import Columns
 from deepprof.export.html.paths import Paths
 from deepprof.export.html.timelines import timelines
-from deepprof.model.profile import Profile
+from deepprof.model.profile import ALL_BANDS, Profile
 from deepprof.text import counted, duration, printable, to_the_second
 
 Facts = dict[str, Any]
@@ -83,6 +84,7 @@ def _heading(profile: Profile) -> Facts:
         "figures": [printable(figure) for figure in figures if figure],
         "corrected": bool(run.costs.timed_ns or profile.tables.nodes["overhead_ns"].any()),
         "cost_measured": run.costs.scale_measured,
+        "sampled": basis_of(profile) is Basis.SAMPLES,
     }
 
 
@@ -108,14 +110,24 @@ def _notes(profile: Profile, roots: list[RootSummary], paths: Paths, shown: int)
     return [printable(note) for note in notes]
 
 
+def _with_numbered_inside(profile: Profile, bands: Bands) -> Profile:
+    """With the bands' numbers of `bands` in all tables that the page reads."""
+    rows = profile.tables.inside.copy()
+    banded = rows["band"] != ALL_BANDS
+    rows["band"][banded] = bands.number(bands.root_of[rows["node"][banded]], rows["band"][banded])
+    return replace(profile, tables=replace(bands.profile.tables, inside=rows))
+
+
 def contents(profile: Profile) -> tuple[Facts, dict[str, Columns]]:
     explanation, bands, roots = explain(profile), Bands(profile), root_summaries(profile)
-    paths = Paths(bands.profile.tables, [cause.node for cause in explanation.causes])
+    paths = Paths(
+        _with_numbered_inside(profile, bands), [cause.node for cause in explanation.causes]
+    )
     kept, along = timelines(profile, paths.place)
     original = {int(paths.place[found.node]): found.node for found in explanation.roots}
     for timeline in kept:
         timeline["band"] = int(bands.number(original.get(timeline["root"], 0), timeline["band"]))
-    summaries, functions = {root.node: root for root in roots}, profile.functions
+    summaries, functions = {root.node: root for root in roots}, paths.functions
     names = distinct_names(functions, range(len(functions)))
     facts = {
         "heading": _heading(profile),
@@ -128,6 +140,7 @@ def contents(profile: Profile) -> tuple[Facts, dict[str, Columns]]:
             for found in explanation.roots
         ],
         "timelines": kept,
+        "all_bands": ALL_BANDS,
         "names": [printable(name) for name in names.values()],
         "signatures": [printable(function.signature) for function in functions],
         "files": [printable(function.file) for function in functions],

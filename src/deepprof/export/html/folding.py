@@ -5,12 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from deepprof.analysis.inside import spent_ns
 from deepprof.model import histogram, tree
 from deepprof.model.correction import true_ns
-from deepprof.model.profile import Tables
+from deepprof.model.profile import Table, Tables
 
 MOST_PATHS = 200_000
 MOST_CELLS = 3_000_000
+MOST_INSIDE = 50_000
 _WHOLE = 2**30
 
 
@@ -38,3 +40,9 @@ def shown_paths(tables: Tables, root_of: tree.Integers, causes: Sequence[int]) -
     shown = np.array(parent < 0)
     shown[order[cells <= MOST_CELLS]] = True
     return shown
+
+
+def shown_inside(rows: Table, shown: NDArray[np.bool_]) -> Table:
+    """The largest parts of the self times of shown paths."""
+    rows = rows[shown[rows["node"]]]
+    return rows.take(np.argsort(-spent_ns(rows), kind="stable")[:MOST_INSIDE])

@@ -1,8 +1,18 @@
 // The flame graph of the chosen root and range.
 
+const PARTS_LISTED = 3;
+
+function basisOf(marks) {
+  if (marks & Mark.rough) return "rough: under 10 samples";
+  if (marks & Mark.sampled) return "estimated from stack samples";
+  if (marks & Mark.unsampled) return "a lower bound: untimed calls' time is in the caller's";
+  return "estimated from a sample of the calls";
+}
+
 function caveatsOf(marks, folded) {
   return [
-    marks & Mark.untimed && "estimated from a sample of the calls",
+    marks & Mark.inside && "a part of the self time above it, not a counted call",
+    marks & (Mark.untimed | Mark.inside) && basisOf(marks),
     marks & Mark.inferred && "some ends were inferred",
     marks & Mark.mostlyOverhead && "mostly overhead, so rough",
     folded && `self includes ${counted(folded, "folded path")}`,
@@ -57,6 +67,17 @@ class Flame {
     this.chart.zoomTo(outermost[this.visited]);
   }
 
+  #partsOfSelf(node) {
+    const { tree, sums, facts } = this;
+    const parts = tree.insideOf(node).filter((leaf) => sums.total[leaf]);
+    parts.sort((a, b) => sums.total[b] - sums.total[a]);
+    const words = (leaf) => {
+      const time = markedTime(sums.total[leaf], tree.marks[leaf], ESTIMATED_TOTAL);
+      return `${time} in ${facts.names[tree.function[leaf]]}`;
+    };
+    return parts.length && quiet(`of self: ${parts.slice(0, PARTS_LISTED).map(words).join(", ")}`);
+  }
+
   #describe(node) {
     if (node === this.described) return;
     this.described = node;
@@ -66,15 +87,17 @@ class Flame {
       const ns = Math.min(sums[state][node], total);
       return ns && element("span", { class: `state ${state}` }, figure(duration(ns), word));
     });
+    const isCall = !(marks & Mark.inside);
     showDetails(byId("flame-details"), functionLine(this.facts, tree.function[node]), [
       figure(percent(total / (sums.total[0] || 1)), ""),
-      figure(markedTime(total, marks, ESTIMATED_TOTAL), "total"),
+      isCall && figure(markedTime(total, marks, ESTIMATED_TOTAL), "total"),
       figure(markedTime(sums.self[node], marks, ESTIMATED_SELF), "self"),
-      figure(whole(calls), calls === 1 ? "call" : "calls"),
+      isCall && figure(whole(calls), calls === 1 ? "call" : "calls"),
       calls > 1 && figure(markedTime(total / calls, marks, ESTIMATED_TOTAL), "each"),
       ...waits,
       tree.depth[node] >= MOST_ROWS && figure(whole(tree.depth[node]), "deep"),
       ...caveatsOf(marks, tree.folded[node]),
+      this.#partsOfSelf(node),
     ]);
   }
 }

@@ -24,8 +24,9 @@ function offerRoots({ facts, nodes }, choose) {
 
 function correctionOf(heading, { overhead }) {
   if (!heading.corrected) return "Times are raw: they include the hooks' own cost.";
-  const unsure = overhead > 0.1 && !heading.cost_measured ? ", as measured in a tight loop" : "";
-  return `Times leave out the hooks' own cost, ${percent(overhead, 0)} of the raw time${unsure}.`;
+  const measured = heading.sampled ? ", as samples measured it for each path" : "";
+  const how = overhead <= 0.1 ? "" : heading.cost_measured ? measured : ", which is only modelled";
+  return `Times leave out the hooks' own cost, ${percent(overhead, 0)} of the raw time${how}.`;
 }
 
 function showRoot({ facts, nodes }, root) {

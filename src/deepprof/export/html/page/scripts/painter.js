@@ -27,6 +27,12 @@ function fittedName(context, name, room) {
   return kept >= FEWEST_LETTERS ? `…${bare.slice(-kept)}` : "";
 }
 
+/** A part of a self time loses its kind before any of its name. */
+function fittedLabel(context, label, room, marks) {
+  const cut = marks & Mark.inside && context.measureText(label).width > room;
+  return fittedName(context, cut ? label.slice(0, label.lastIndexOf(" [")) : label, room);
+}
+
 /** `scene` has the context, the frames, the names, the matches, and what is in sight. */
 function boxOf({ frames, from, scale, width, top }, i) {
   const left = (frames.start[i] - from) * scale;
@@ -45,12 +51,11 @@ function paintWaiting({ context, frames }, i, [x, y, w]) {
 }
 
 function paintLabel({ context, frames, names }, i, [x, y, w], faded) {
-  const estimated = frames.marks?.[i] & ESTIMATED_TOTAL;
-  const name = fittedName(context, names[frames.function[i]], w - 10);
+  const name = fittedLabel(context, names[frames.function[i]], w - 10, frames.marks?.[i]);
   context.fillStyle = faded ? palette.quiet : palette.text;
   context.fillText(name, x + 5, y + 14);
   if (w < 120) return;
-  const time = (estimated ? "~" : "") + duration(frames.width[i]);
+  const time = signOf(frames.marks?.[i], ESTIMATED_TOTAL) + duration(frames.width[i]);
   const timeWidth = context.measureText(time).width;
   if (context.measureText(name).width + timeWidth + 26 > w) return;
   context.globalAlpha = 0.75;
@@ -65,9 +70,18 @@ function paintFrame(scene, i, box) {
   context.fillStyle = searched || palette.frames[hues[fn]];
   // What is wider than the view is not drawn to scale.
   if (!matches && frames.width[i] * scene.scale > scene.width + 1) context.globalAlpha = 0.5;
+  // A part of a self time is hollow, so that it is not taken for a call.
+  const hollow = frames.marks?.[i] & Mark.inside;
+  if (hollow && !matches) context.globalAlpha = 0.2;
   context.fillRect(x, y, w - 1, ROW - 1);
   context.globalAlpha = 1;
-  if (frames.marks?.[i] & ESTIMATED_TOTAL && w > 8) {
+  if (hollow) {
+    context.strokeStyle = palette.quiet;
+    context.lineWidth = 1;
+    context.setLineDash([2, 2]);
+    context.strokeRect(x + 0.5, y + 0.5, w - 2, ROW - 2);
+    context.setLineDash([]);
+  } else if (frames.marks?.[i] & ESTIMATED_TOTAL && w > 8) {
     context.fillStyle = scene.hatch;
     context.fillRect(x, y, w - 1, ROW - 1);
   }

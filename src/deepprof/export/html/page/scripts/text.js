@@ -1,7 +1,20 @@
 // Quantities in words, as the terminal reports write them.
 
-const Mark = { untimed: 1, inferred: 2, untimedCallees: 4, mostlyOverhead: 8, notTimed: 16 };
-const ESTIMATED_TOTAL = Mark.untimed | Mark.inferred;
+const Mark = {
+  untimed: 1,
+  inferred: 2,
+  untimedCallees: 4,
+  mostlyOverhead: 8,
+  notTimed: 16,
+  rough: 32,
+  roughSelf: 64,
+  // Whether samples gave untimed calls their time, or none could be taken. Old files have neither.
+  sampled: 128,
+  unsampled: 256,
+  // A part of a self time, which is no call.
+  inside: 512,
+};
+const ESTIMATED_TOTAL = Mark.untimed | Mark.inferred | Mark.inside;
 const ESTIMATED_SELF = ESTIMATED_TOTAL | Mark.untimedCallees;
 const UNITS = [
   ["ns", 1],
@@ -28,10 +41,23 @@ function percent(share, decimals = 1) {
   return share > 0 && !Number(text) ? `<${10 ** -decimals}%` : `${text}%`;
 }
 
-/** `estimated` holds the marks that make this time an estimate. */
+/** What stands before a time. `estimated` holds the marks that make this time an estimate. */
+function signOf(marks, estimated) {
+  const reasons = marks & estimated;
+  if (marks & (estimated === ESTIMATED_SELF ? Mark.roughSelf : Mark.rough)) return "?";
+  if (marks & Mark.unsampled && reasons & Mark.untimed && !(reasons & Mark.untimedCallees)) {
+    return "≥";
+  }
+  return reasons ? "~" : "";
+}
+
+/** An estimate of nothing says only that the time is unknown. */
 function markedTime(ns, marks, estimated) {
-  if (marks & Mark.notTimed) return "-";
-  return (marks & estimated ? "~" : "") + duration(ns) + (marks & Mark.mostlyOverhead ? "!" : "");
+  const sign = signOf(marks, estimated);
+  const unknown = sign && ns < 0.5;
+  if (unknown && marks & Mark.sampled) return "?";
+  if (marks & Mark.notTimed || (unknown && marks & Mark.unsampled)) return "-";
+  return sign + duration(ns) + (marks & Mark.mostlyOverhead ? "!" : "");
 }
 
 function sourceOf(facts, fn) {

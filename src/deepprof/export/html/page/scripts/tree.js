@@ -1,4 +1,5 @@
 // One root's tree, and its sums over a range of bands. Nodes are in depth-first order.
+// The leaves that are marked `inside` are no calls: their time stays in their parent's self time.
 
 function firstRows(counts) {
   const first = new Int32Array(counts.length + 1);
@@ -34,7 +35,8 @@ class Tree {
     for (const name of ["depth", "function", "calls", "total", "marks", "folded"]) {
       this[name] = nodes[name].subarray(first, first + this.size);
     }
-    this.rows = { cells: firstRows(nodes.cells), waits: firstRows(nodes.waits) };
+    this.rows = {};
+    for (const table of ["cells", "waits", "inside"]) this.rows[table] = firstRows(nodes[table]);
     Object.assign(this, linked(this.depth));
   }
 
@@ -52,8 +54,18 @@ class Tree {
 
   #ofChildren(values) {
     const sums = new Float64Array(this.size);
-    for (let node = 1; node < this.size; node++) sums[this.parent[node]] += values[node];
+    for (let node = 1; node < this.size; node++) {
+      if (!(this.marks[node] & Mark.inside)) sums[this.parent[node]] += values[node];
+    }
     return sums;
+  }
+
+  insideOf(node) {
+    const leaves = [];
+    for (let child = node + 1; child < this.end[node]; child = this.end[child]) {
+      if (this.marks[child] & Mark.inside) leaves.push(child);
+    }
+    return leaves;
   }
 
   #addUpward(values) {
@@ -90,14 +102,39 @@ class Tree {
     return this.#covering(total);
   }
 
+  /** No path takes longer in a range than in the whole run. Old files keep the times they had. */
+  #withinWhole(values) {
+    if (!(this.marks[0] & (Mark.sampled | Mark.unsampled))) return values;
+    return values.map((ns, node) => Math.min(ns, this.total[node]));
+  }
+
+  /** Gives the `inside` leaves their times, as far as their parents' self times have room. */
+  #addInside({ total, self, blocked }, bands) {
+    const rows = bands ?? [this.data.facts.all_bands, Infinity];
+    const wanted = this.#withinWhole(this.#sum("inside", "total", rows));
+    const waited = this.#sum("inside", "blocked", rows);
+    const together = new Float64Array(this.size);
+    for (let node = 1; node < this.size; node++) together[this.parent[node]] += wanted[node];
+    for (let node = 1; node < this.size; node++) {
+      if (!wanted[node]) continue;
+      const fits = Math.min(self[this.parent[node]] / together[this.parent[node]], 1);
+      total[node] = self[node] = Math.trunc(wanted[node] * fits);
+      blocked[node] = Math.min(waited[node] * fits, total[node]);
+    }
+  }
+
   /** `bands` holds the numbers of the first and the last. Null takes in open invocations too. */
   sums(bands) {
-    const total = bands ? this.#fitted(this.#sum("cells", "total", bands)) : this.total;
+    const total = bands
+      ? this.#fitted(this.#withinWhole(this.#sum("cells", "total", bands)))
+      : this.total.slice();
     const self = this.#ofChildren(total);
     for (let node = 0; node < this.size; node++) self[node] = total[node] - self[node];
     const waited = (column) => this.#addUpward(this.#sum("waits", column, bands ?? [0, Infinity]));
     const calls = bands ? this.#sum("cells", "calls", bands) : this.calls;
-    return { calls, total, self, blocked: waited("blocked"), preempted: waited("preempted") };
+    const sums = { calls, total, self, blocked: waited("blocked"), preempted: waited("preempted") };
+    this.#addInside(sums, bands);
+    return sums;
   }
 
   /** The sums for each function. Time inside a recursive call counts once. */
