@@ -84,7 +84,10 @@ def test_the_log_survives_a_sigkill(bench, laps):
         NO_SLEDS void bare() {{ leaf(); GO_ON; }}
         FN void dies() {{ leaf(); raise(SIGKILL); GO_ON; }}
         FN void last() {{ dies(); }}
-        FN void work() {{ for (int i = 0; i < {laps}; i++) tail(), bare(), excluded(); last(); GO_ON; }}
+        FN void work() {{
+          for (int i = 0; i < {laps}; i++) tail(), bare(), excluded();
+          last(); GO_ON;
+        }}
         FN void root() {{ work(); GO_ON; }}
         int main() {{ root(); }}""")
     report = bench.profile(program, options=["--exclude", "excluded"])
@@ -169,7 +172,7 @@ LEAF(leaf) LEAF(hidden)
 NO_SLEDS void bare() { char room[500]; asm volatile("" :: "m"(room)); leaf(); GO_ON; }
 NO_SLEDS void dead_end() { GO_ON; }
 FN void excluded(int i) { hidden(); if (i == THROWS) throw i; if (i % 2) dead_end(); }
-FN void root() { for (int i = 0; i < 1000; i++) { try { excluded(i); } catch (int) {} bare(); } GO_ON; }
+FN void root() { for (int i = 0; i < 1000; i++) { try { excluded(i); } catch (int) {} bare(); } }
 int main() { root(); }
 """
 

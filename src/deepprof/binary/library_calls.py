@@ -33,7 +33,7 @@ WATCHED = {
     name: kind
     for kind, names in {
         SiteKind.NOTICE: "__cxa_throw __cxa_rethrow _Unwind_Resume pthread_exit swapcontext "
-        "setcontext jump_fcontext execve execv execvp execl execlp",
+        "setcontext jump_fcontext _Fork clone execve execv execvp execl execlp",
         SiteKind.FATAL: "_exit _Exit quick_exit abort __assert_fail",
         SiteKind.CATCH: "__cxa_begin_catch",
         SiteKind.LONGJMP: "longjmp _longjmp siglongjmp __longjmp_chk",

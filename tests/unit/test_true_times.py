@@ -1,0 +1,122 @@
+"""From the timed calls and the samples to every path's time, on tables that are made by hand."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from deepprof.model import histogram, tree
+from deepprof.model.correction import true_ns
+from deepprof.model.profile import BUCKET, CELL, NODE, Costs, Tables, table
+from deepprof.model.validation import check_tables
+from deepprof.record.samples.evidence import DISTURBED, FOUND, IN_HOOK, RUNNING, Evidence
+from deepprof.record.samples.true_times import modelled_costs, with_true_times
+
+PERIOD, COST = 1_000_000, 20_000
+
+
+def band_of(ns):
+    return histogram.bucket_of(ns) // histogram.BAND_BUCKETS
+
+
+def recorded(groups, parent=(-1, 0, 0)):
+    """Each group is a number of invocations and their duration. Each makes 10 untimed calls of
+    every other node."""
+    cells = [
+        (
+            node,
+            band_of(ns),
+            count * (10 if node else 1),
+            count * ns * (not node),
+            0,
+            10 * count * bool(node),
+        )
+        for node in range(len(parent))
+        for count, ns in groups
+    ]
+    cells = np.array(cells, CELL)
+    sums = {
+        c: tree.sums_by(cells["node"], cells[c], len(parent))
+        for c in ("calls", "total_ns", "untimed")
+    }
+    buckets = [(0, histogram.bucket_of(ns), count, count, ns, ns) for count, ns in groups]
+    nodes = table(NODE, parent=parent, function=range(len(parent)), **sums)
+    return Tables(nodes=nodes, cells=cells, histogram=np.array(buckets, BUCKET))
+
+
+def found(*rows):
+    """Each is a node, an invocation's duration, a state and a number of samples."""
+    return np.array(
+        [(node, band_of(ns), state, -1, 0, n * PERIOD, n) for node, ns, state, n in rows], FOUND
+    )
+
+
+def test_samples_divide_a_timed_call_and_those_in_hooks_are_taken_off():
+    samples = found(
+        (0, 10**6, RUNNING, 100),
+        (1, 10**6, RUNNING, 200),
+        (2, 10**6, RUNNING, 400),
+        (0, 10**6, IN_HOOK, 300),
+    )
+    tables, costs = with_true_times(
+        recorded([(1000, 10**6)]), Evidence(samples, period_ns=PERIOD), modelled_costs(50_000)
+    )
+    assert tables.nodes["total_ns"][0] == 10**9
+    assert true_ns(tables.nodes)[1:] == pytest.approx([2e8, 4e8], rel=0.1)
+    assert costs.scale_measured
+
+
+def test_a_slow_band_goes_by_its_own_samples():
+    usual = [(node, 10**6, RUNNING, 500) for node in (1, 2)]
+    samples = found(*usual, (2, 50 * 10**6, RUNNING, 100))
+    tables, _ = with_true_times(
+        recorded([(1000, 10**6), (2, 50 * 10**6)]), Evidence(samples, period_ns=PERIOD), Costs()
+    )
+    slow = tables.cells[tables.cells["band"] == band_of(50 * 10**6)]
+    assert slow["total_ns"][2] > 0.9 * slow["total_ns"][0]
+
+
+def test_invocations_that_a_sample_held_up_leave_the_tail():
+    short, held_up = 1_000, 1_000 + COST
+    before = recorded([(1_000_000, short), (1010, held_up)])
+    disturbed = np.array([(0, True, histogram.bucket_of(held_up), 1, 1000)], DISTURBED)
+    evidence = Evidence(
+        found((1, held_up, RUNNING, 1000)), disturbed, period_ns=PERIOD, cost_ns=COST
+    )
+    tables, _ = with_true_times(before, evidence, Costs())
+    tail = tables.histogram[tables.histogram["bucket"] > histogram.bucket_of(2 * short)]
+    assert (tail["count"].sum(), tables.histogram["count"].sum()) == (10, 1_001_010)
+    slow = tables.cells[tables.cells["band"] == band_of(held_up)]
+    assert slow["calls"].tolist() == [10, 100, 100]
+    assert slow["total_ns"][0] == pytest.approx(10 * held_up, rel=0.02)
+    assert tables.nodes["calls"].tolist() == before.nodes["calls"].tolist()
+
+
+@given(st.data())
+def test_any_samples_give_a_tree_whose_bands_add_up(data):
+    parent = [
+        -1,
+        *(data.draw(st.integers(0, node)) for node in range(data.draw(st.integers(0, 6)))),
+    ]
+    durations = data.draw(
+        st.lists(st.sampled_from([300, 25_000, 10**6, 10**9]), min_size=1, unique=True)
+    )
+    before = recorded([(data.draw(st.integers(1, 1000)), ns) for ns in sorted(durations)], parent)
+    one = st.tuples(
+        st.integers(0, len(parent) - 1),
+        st.sampled_from(durations),
+        st.sampled_from([RUNNING, IN_HOOK]),
+        st.integers(1, 500),
+    )
+    samples = data.draw(st.lists(one, max_size=8))
+    disturbed = np.array(
+        [(0, True, histogram.bucket_of(ns), 1, n) for _, ns, _, n in samples], DISTURBED
+    )
+    evidence = Evidence(found(*samples), disturbed, period_ns=PERIOD, cost_ns=COST)
+    tables, _ = with_true_times(before, evidence, modelled_costs(25))
+    check_tables(tables, len(parent))
+    assert (tree.self_time(tables.nodes["parent"], true_ns(tables.nodes)) >= 0).all()
+    assert tables.histogram["count"].sum() == before.histogram["count"].sum()
+    for column in ("calls", "total_ns", "overhead_ns"):
+        banded = tree.sums_by(tables.cells["node"], tables.cells[column], len(parent))
+        assert banded.tolist() == tables.nodes[column].tolist()
