@@ -1,5 +1,6 @@
 """The formats that spell out paths, checked by Go's pprof and by flamegraph.pl."""
 
+import json
 import os
 import re
 import signal
@@ -43,6 +44,16 @@ def times(profile):
     return {profile.functions[function].name: (own, total) for function, own, total in rows}
 
 
+def inside_of(report):
+    """Each part of a self time: its node's name and path, its frame's name, and its time."""
+    paths = []
+    for node in report["nodes"]:
+        above = "" if node["parent"] is None else f"{paths[node['parent']]};"
+        paths.append(above + node["name"])
+        for part in node["inside"]:
+            yield node["name"], paths[-1], f"{part['name']} [{part['kind']}]", part["self_ns"]
+
+
 def as_pprof(folder, profile):
     (folder / "out.pb.gz").write_bytes(exported(profile, "pprof"))
     return folder / "out.pb.gz"
@@ -53,6 +64,10 @@ def test_pprof_agrees_with_the_report(shared_bench, report):
     for flags, prefix in (([], ""), (["--raw"], "raw_")):
         assert shared_bench.deepprof("export", "--format", "pprof", *flags).returncode == 0
         expected = {f["name"]: (f[f"{prefix}self_ns"], f[f"{prefix}total_ns"]) for f in functions}
+        shown = json.loads(shared_bench.deepprof("report", "--json", *flags).stdout)
+        for name, _, frame, ns in inside_of(shown):
+            expected[name] = (expected[name][0] - ns, expected[name][1])
+            expected[frame] = tuple(before + ns for before in expected.get(frame, (0, 0)))
         assert pprof_top(file) == {name: pair for name, pair in expected.items() if any(pair)}
     calls = pprof_top(file, "-sample_index=calls")
     assert {name: flat for name, (flat, _) in calls.items()} == report.calls
@@ -93,7 +108,11 @@ def test_pprof_names_the_program_and_says_what_is_missing(tmp_path):
 def test_folded_agrees_with_the_report(shared_bench, report):
     assert shared_bench.deepprof("export", "--format", "folded").returncode == 0
     folded = (shared_bench.folder / "profile.folded").read_bytes()
-    assert values(folded) == Counter(report.by_path("self_ns"))
+    expected = Counter(report.by_path("self_ns"))
+    for _, path, frame, ns in inside_of(report):
+        expected[path] -= ns
+        expected[f"{path};{frame}"] += ns
+    assert values(folded) == expected
     drawn = flame_graph(folded)
     assert drawn["all"] == drawn["Foo::bar"] == report.root["total_ns"]
     assert drawn["parse"] == report.by_path("total_ns")["Foo::bar;parse"]

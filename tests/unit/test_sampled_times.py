@@ -119,10 +119,12 @@ def test_a_mark_says_what_an_untimed_calls_time_rests_on(profile, totals, legend
     assert shown(profile(), encoding="ascii").isascii()
 
 
-def test_no_self_time_is_an_estimate_of_nothing():
+def test_an_estimate_of_next_to_nothing_has_no_figure():
     profile = sampled(inside=[])
-    profile.tables.nodes["total_ns"][0] = 162 * MS
+    profile.tables.nodes["total_ns"][0] = 162 * MS + 99
+    profile.tables.nodes["total_ns"][4] = 99
     assert cells(shown(profile), "serve")[1:3] == ["162 ms", "?"]
+    assert cells(shown(profile), "unseen")[:3] == ["100", "?", "?"]
 
 
 @pytest.mark.parametrize(("measured", "words"), [(True, "for each path"), (False, "only modelled")])

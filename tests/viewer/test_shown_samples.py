@@ -1,10 +1,17 @@
 """What samples found, on the page."""
 
+from dataclasses import replace
+
+import numpy as np
 import pytest
 from pages import opened
-from sampled_profiles import MS, ODD, as_in_version_1, sampled, without_samples
+from sampled_profiles import MS, ODD, QUICK, SLOW, as_in_version_1, sampled, without_samples
 
 from deepprof.export.html import folding
+from deepprof.model import profile as model
+from deepprof.model.merge import restrict
+from deepprof.model.profile import ALL_BANDS, InsideKind
+from deepprof.model.texts import stack_text, text_id
 from deepprof.text import printable
 
 
@@ -39,6 +46,52 @@ def test_a_range_has_the_parts_of_its_own_bands(browser, tmp_path):
         assert point(view, 0.1, 2).startswith("memcpy [library] 29.3% ~29.0 ms self")
         view["bands"].press("End")
         assert point(view, 0.1, 2).startswith("fdatasync [library] 95.0% ~96.0 ms self")
+
+
+def test_short_bands_share_what_no_bands_rows_hold(browser, tmp_path):
+    rows = [
+        (1, band, InsideKind.LIBRARY, "memcpy", ms, 0) for band, ms in ((ALL_BANDS, 30), (SLOW, 1))
+    ]
+    profile = sampled(rows)
+    profile.tables.cells["total_ns"][0] = 98 * MS
+    with opened(browser, tmp_path / "page.html", profile) as view:
+        view["bands"].press("Home")
+        assert "~29.0 ms self" in point(view, 0.1, 2)
+
+
+def having(profile, name, rows):
+    """A list in a row stands for the text of that stack."""
+    texts = {stack_text(value) for row in rows for value in row if isinstance(value, list)}
+    numbers = [tuple(text_id(stack_text(v)) if isinstance(v, list) else v for v in r) for r in rows]
+    tables = replace(profile.tables, **{name: np.array(numbers, model.LAYOUTS[name])})
+    run = replace(profile.run, duration_ns=10_000 * MS)
+    return replace(profile, run=run, tables=tables, texts=sorted({*profile.texts, *texts}))
+
+
+def test_a_cause_says_where_it_waited_and_what_ran_meanwhile(browser, tmp_path):
+    ran = (["pool", "compact"], ["<img src=x>"], 95 * MS)
+    profile = having(sampled(), "meanwhile", [(2, SLOW, *ran), (0, ALL_BANDS, *ran)])
+    with opened(browser, tmp_path / "page.html", profile) as view:
+        text = view["causes"].inner_text()
+        assert "inside: +96.0 ms in fdatasync [library]" in text
+        assert "of the wait, thread '<img src=x>' ran pool \u203a compact" in text
+        assert "coincidence in time" in view["why-notes"].text_content()
+        assert view.page.locator("img").count() == 0
+
+
+def test_a_cause_that_only_samples_found_has_no_counts(browser, tmp_path):
+    profile = sampled(inside=[])
+    run = replace(profile.run, pruning=model.Pruning(0, [], [], ["serve()"]))
+    profile = replace(profile, run=run, tables=restrict(profile.tables, np.arange(5) == 0))
+    profile.tables.waits["blocked_ns"] = 0
+    rows = [(0, QUICK, ["parse"], 99 * MS, 0), (0, SLOW, ["flush", "sort"], 100 * MS, 0)]
+    with opened(browser, tmp_path / "page.html", having(profile, "untraced", rows)) as view:
+        cause = view["causes"].get_by_role("button").first
+        assert cause.locator("code").text_content() == "sort"
+        assert "no counts" in cause.text_content()
+        assert "under flush" in cause.text_content()
+        cause.click()
+        assert view["scope"].text_content().startswith("1 invocation from")
 
 
 def test_a_ranges_time_never_exceeds_the_wholes(browser, tmp_path):

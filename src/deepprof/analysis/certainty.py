@@ -40,6 +40,11 @@ def is_rough(row: Any, basis: Basis, samples: str = "total_samples") -> Any:
     return (row["untimed"] > 0) & (row[samples] < FEWEST_SAMPLES) & (basis is Basis.SAMPLES)
 
 
+def is_unknown(row: Any, basis: Basis) -> Any:
+    """Whether a rough time is under a nanosecond a call, which says only that samples missed it."""
+    return is_rough(row, basis) & (row["total_ns"] < row["calls"])
+
+
 def rough_inside(nodes: Table, rows: Table) -> NDArray[np.bool_]:
     """For rows of `inside`. Blocked time comes from the clock, and the rest from samples."""
     running = tree.self_time(nodes["parent"], true_ns(nodes))

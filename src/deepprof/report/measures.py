@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from deepprof.analysis.certainty import Basis, basis_of, is_rough
+from deepprof.analysis.certainty import Basis, basis_of, is_rough, is_unknown
 from deepprof.model.profile import Profile
 from deepprof.report.screen import Piece
 from deepprof.text import duration
@@ -33,7 +33,7 @@ class Columns:
 
     def _time(self, ns: int, mark: str, taken: bool = True) -> Piece:
         """An estimate of nothing says only that the time is unknown."""
-        if mark and not ns and self._basis is Basis.SAMPLES:
+        if mark and not (ns and taken) and self._basis is Basis.SAMPLES:
             self.marks.add(ROUGH)
             return ROUGH, ""
         if not taken or (mark and not ns and self._basis is Basis.NOTHING):
@@ -50,7 +50,8 @@ class Columns:
             mark = ROUGH
         elif row["untimed"] and self._basis is Basis.NOTHING:
             mark = LOWER_BOUND
-        return self._time(row["total_ns"], mark, bool(row["raw_total_ns"]))
+        taken = row["raw_total_ns"] and not is_unknown(row, self._basis)
+        return self._time(row["total_ns"], mark, bool(taken))
 
     def _self(self, row: Any) -> Piece:
         mark = ESTIMATE * bool(row["inferred"] or row["untimed"] or row["untimed_callees"])
@@ -58,7 +59,8 @@ class Columns:
             mark = ROUGH
         elif row["untimed"] and not row["untimed_callees"] and self._basis is Basis.NOTHING:
             mark = LOWER_BOUND
-        return self._time(row["self_ns"], mark, bool(row["raw_total_ns"] or row["raw_self_ns"]))
+        taken = (row["raw_total_ns"] or row["raw_self_ns"]) and not is_unknown(row, self._basis)
+        return self._time(row["self_ns"], mark, bool(taken))
 
     def cells(self, row: Any, share: float, with_self: bool = True) -> list[Piece]:
         """For a row of measures."""

@@ -10,7 +10,8 @@ from deepprof.analysis.certainty import Basis, basis_of
 from deepprof.analysis.explain.bands import Bands
 from deepprof.analysis.explain.blame import SMALLEST_SHARE
 from deepprof.analysis.explain.causes import explain
-from deepprof.analysis.explain.findings import Group, RootExplanation
+from deepprof.analysis.explain.findings import Cause, Group, RootExplanation
+from deepprof.analysis.inside import label
 from deepprof.analysis.naming import distinct_names, short_name
 from deepprof.analysis.summary import RootSummary, root_summaries
 from deepprof.export.html.packing import Columns
@@ -22,36 +23,57 @@ from deepprof.text import counted, duration, printable, to_the_second
 Facts = dict[str, Any]
 
 
-def _range_of(group: Group | None, bands: list[Group]) -> tuple[int, int] | None:
-    """The first and the last of the bands that make up the group."""
+def _range_of(group: Group | None, found: RootExplanation) -> tuple[int, int] | None:
+    """The first and the last of the recorded bands that make up the group."""
+    bands = found.bands
     if group is None:
         return None
+    if found.untraced:
+        held = [n for n, band in enumerate(bands) if group.from_ns <= band.mean_ns < group.below_ns]
+        return (held[0], held[-1]) if held else None
     first = min(range(len(bands)), key=lambda place: abs(bands[place].from_ns - group.from_ns))
     reached = np.cumsum([band.invocations for band in bands[first:]])
     return first, min(first + int(np.searchsorted(reached, group.invocations)), len(bands) - 1)
 
 
+def _cause(profile: Profile, cause: Cause, paths: Paths) -> Facts:
+    """A cause without counts may lie below its node, on a path that only samples saw."""
+    counted_calls = cause.slow_calls is not None
+    return {
+        "node": int(paths.place[cause.node]),
+        "function": int(profile.tables.nodes["function"][cause.node]),
+        "sampled_path": None if counted_calls else printable(cause.path).split(";"),
+        "kind": cause.kind,
+        "excess_ns": cause.excess_ns,
+        "share": float(cause.share),
+        "detail": printable(cause.detail),
+        "inside": [
+            {"label": printable(label(part.name, part.kind)), "self_ns": part.self_ns}
+            for part in cause.inside
+        ],
+        "meanwhile": [
+            {
+                "path": printable(other.path).split(";"),
+                "thread_name": printable(other.thread_name),
+                "share": float(other.share),
+            }
+            for other in cause.meanwhile
+        ],
+    }
+
+
 def _explanation(profile: Profile, found: RootExplanation, paths: Paths) -> Facts:
     return {
         "summary": printable(found.summary),
-        "slow": _range_of(found.slow, found.bands),
-        "typical": _range_of(found.typical, found.bands),
+        "slow": _range_of(found.slow, found),
+        "typical": _range_of(found.typical, found),
         "excess_ns": found.excess_ns,
         "preempted_share": float(found.preempted_share),
+        "unsampled_share": float(found.unsampled_share),
         "notes": [printable(note) for note in found.notes]
         + [f"{found.alike_share:.0%} fell on every function alike, as interrupts do"]
         * (found.alike_share >= SMALLEST_SHARE),
-        "causes": [
-            {
-                "node": int(paths.place[cause.node]),
-                "function": int(profile.tables.nodes["function"][cause.node]),
-                "kind": cause.kind,
-                "excess_ns": cause.excess_ns,
-                "share": float(cause.share),
-                "detail": printable(cause.detail),
-            }
-            for cause in found.causes
-        ],
+        "causes": [_cause(profile, cause, paths) for cause in found.causes],
     }
 
 
@@ -110,19 +132,10 @@ def _notes(profile: Profile, roots: list[RootSummary], paths: Paths, shown: int)
     return [printable(note) for note in notes]
 
 
-def _with_numbered_inside(profile: Profile, bands: Bands) -> Profile:
-    """With the bands' numbers of `bands` in all tables that the page reads."""
-    rows = profile.tables.inside.copy()
-    banded = rows["band"] != ALL_BANDS
-    rows["band"][banded] = bands.number(bands.root_of[rows["node"][banded]], rows["band"][banded])
-    return replace(profile, tables=replace(bands.profile.tables, inside=rows))
-
-
 def contents(profile: Profile) -> tuple[Facts, dict[str, Columns]]:
     explanation, bands, roots = explain(profile), Bands(profile), root_summaries(profile)
-    paths = Paths(
-        _with_numbered_inside(profile, bands), [cause.node for cause in explanation.causes]
-    )
+    tables = replace(bands.profile.tables, inside=bands.renumbered(profile.tables.inside))
+    paths = Paths(replace(profile, tables=tables), [cause.node for cause in explanation.causes])
     kept, along = timelines(profile, paths.place)
     original = {int(paths.place[found.node]): found.node for found in explanation.roots}
     for timeline in kept:

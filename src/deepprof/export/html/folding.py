@@ -45,4 +45,5 @@ def shown_paths(tables: Tables, root_of: tree.Integers, causes: Sequence[int]) -
 def shown_inside(rows: Table, shown: NDArray[np.bool_]) -> Table:
     """The largest parts of the self times of shown paths."""
     rows = rows[shown[rows["node"]]]
-    return rows.take(np.argsort(-spent_ns(rows), kind="stable")[:MOST_INSIDE])
+    largest: Table = rows[np.argsort(-spent_ns(rows), kind="stable")[:MOST_INSIDE]]
+    return largest

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from deepprof.analysis import inside
-from deepprof.analysis.certainty import Basis, basis_of, is_rough, rough_inside
+from deepprof.analysis.certainty import Basis, basis_of, is_rough, is_unknown, rough_inside
 from deepprof.analysis.summary import function_totals, measures
 from deepprof.export.html.folding import shown_inside, shown_paths
 from deepprof.export.html.packing import Columns
@@ -28,7 +28,7 @@ def _marks(rows: Table, basis: Basis) -> tree.Integers:
         rows["inferred"] > 0,
         rows["untimed_callees"] > 0,
         rows["raw_total_ns"] > 2 * rows["total_ns"],
-        (rows["raw_total_ns"] == 0) & (rows["raw_self_ns"] == 0),
+        (rows["raw_total_ns"] == 0) & (rows["raw_self_ns"] == 0) | is_unknown(rows, basis),
     )
     marks = tree.integers(sum(bit << place for place, bit in enumerate(bits)))
     marks |= is_rough(rows, basis) * _ROUGH | is_rough(rows, basis, "samples") * _ROUGH_SELF

@@ -3,13 +3,30 @@
 const SMALLEST_SHARE = 0.05;
 const CALLERS_SHOWN = 3;
 
+/** The innermost of these names. */
+function pathText(names) {
+  const shown = names.slice(-CALLERS_SHOWN);
+  return (shown.length < names.length ? ["…", ...shown] : shown).join(" › ");
+}
+
+/** Without the root, and no more than `pathText` needs. */
 function callersOf(facts, tree, node) {
   const names = [];
-  for (let above = tree.parent[node]; above > 0; above = tree.parent[above]) {
-    if (names.length === CALLERS_SHOWN) return `under … › ${names.join(" › ")}`;
+  let above = tree.parent[node];
+  for (; above > 0 && names.length <= CALLERS_SHOWN; above = tree.parent[above]) {
     names.unshift(facts.names[tree.function[above]]);
   }
-  return names.length ? `under ${names.join(" › ")}` : "";
+  return names;
+}
+
+const detailLine = (title, text) =>
+  element("span", { class: "quiet" }, element("em", {}, title), `: ${text}`);
+
+function meanwhileLine({ path, thread_name: thread, share }) {
+  const words = `for ${percent(share, 0)} of the wait, thread '${thread}' ran ${pathText(path)}`;
+  const line = detailLine("meanwhile", words);
+  line.title = `${path.join(" › ")}\nThis is a coincidence in time, not a proof.`;
+  return line;
 }
 
 function excessRow(share, excess, lines, onclick) {
@@ -33,11 +50,17 @@ function markCause(button) {
 
 function causeRow(facts, tree, cause, choose) {
   const node = cause.node - tree.first;
-  const name = element("code", {}, facts.names[cause.function]);
+  const path = cause.sampled_path;
+  const name = element("code", {}, path ? path.at(-1) : facts.names[cause.function]);
+  const aside = path ? "found by samples, so it has no counts" : sourceOf(facts, cause.function);
+  const callers = path ? path.slice(1, -1) : callersOf(facts, tree, node);
+  const inside = cause.inside.map((part) => `+${duration(part.self_ns)} in ${part.label}`);
   const lines = [
-    element("span", {}, name, " ", quiet(sourceOf(facts, cause.function))),
-    quiet(callersOf(facts, tree, node)),
-    element("span", { class: "quiet" }, element("em", {}, cause.kind), `: ${cause.detail}`),
+    element("span", {}, name, " ", quiet(aside)),
+    callers.length && quiet(`under ${pathText(callers)}`),
+    detailLine(cause.kind, cause.detail),
+    inside.length && detailLine("inside", inside.join(", ")),
+    ...cause.meanwhile.map(meanwhileLine),
   ];
   return excessRow(cause.share, cause.excess_ns, lines, (event) => {
     choose(node);
@@ -48,13 +71,18 @@ function causeRow(facts, tree, cause, choose) {
 function showExplanation(facts, tree, explanation, choose) {
   const { causes, excess_ns: excess, preempted_share: preempted } = explanation;
   const rows = causes.map((cause) => causeRow(facts, tree, cause, choose));
-  let rest = explanation.slow ? causes.reduce((left, cause) => left - cause.share, 1) : 0;
+  let rest = excess ? causes.reduce((left, cause) => left - cause.share, 1) : 0;
   const unblamed = (share, what, why) => {
     if (share < SMALLEST_SHARE) return;
     rows.push(excessRow(share, share * excess, [element("span", {}, what), quiet(why)]));
     rest -= share;
   };
   unblamed(preempted, "Pre-empted", "another thread had the CPU; no function is to blame");
+  unblamed(
+    explanation.unsampled_share,
+    "In untraced invocations, where no sample fell",
+    "they were pre-empted, or too short to be sampled; no function is to blame",
+  );
   unblamed(rest, "Spread thinly over other paths");
   byId("verdict").textContent = sentence(explanation.summary);
   fill(byId("causes"), rows);

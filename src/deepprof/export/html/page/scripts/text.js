@@ -54,7 +54,7 @@ function signOf(marks, estimated) {
 /** An estimate of nothing says only that the time is unknown. */
 function markedTime(ns, marks, estimated) {
   const sign = signOf(marks, estimated);
-  const unknown = sign && ns < 0.5;
+  const unknown = sign && (ns < 0.5 || marks & Mark.notTimed);
   if (unknown && marks & Mark.sampled) return "?";
   if (marks & Mark.notTimed || (unknown && marks & Mark.unsampled)) return "-";
   return sign + duration(ns) + (marks & Mark.mostlyOverhead ? "!" : "");

@@ -1,6 +1,11 @@
 // One root's tree, and its sums over a range of bands. Nodes are in depth-first order.
 // The leaves that are marked `inside` are no calls: their time stays in their parent's self time.
 
+// As in `explain`: a band this long had samples of its own, even if it has no `inside` rows.
+const SURELY_SAMPLED_NS = 1e6;
+
+const between = (low, high) => (band) => band >= low && band <= high;
+
 function firstRows(counts) {
   const first = new Int32Array(counts.length + 1);
   for (let i = 0; i < counts.length; i++) first[i + 1] = first[i] + counts[i];
@@ -40,13 +45,14 @@ class Tree {
     Object.assign(this, linked(this.depth));
   }
 
-  #sum(table, column, [low, high]) {
+  /** `chosen` tests the number of a band. */
+  #sum(table, column, chosen) {
     const { band, [column]: values } = this.data[table];
     const rows = this.rows[table].subarray(this.first);
     const sums = new Float64Array(this.size);
     for (let node = 0; node < this.size; node++) {
       for (let row = rows[node]; row < rows[node + 1]; row++) {
-        if (band[row] >= low && band[row] <= high) sums[node] += values[row];
+        if (chosen(band[row])) sums[node] += values[row];
       }
     }
     return sums;
@@ -108,11 +114,47 @@ class Tree {
     return values.map((ns, node) => Math.min(ns, this.total[node]));
   }
 
+  #selfOf(total) {
+    return this.#ofChildren(total).map((below, node) => total[node] - below);
+  }
+
+  /** The bands that have no samples of their own. */
+  #shortBands() {
+    const { cells, inside } = this.data;
+    const [short, { first, rows }] = [new Set(), this];
+    for (let row = rows.cells[first]; row < rows.cells[first + 1]; row++) {
+      if (cells.total[row] < SURELY_SAMPLED_NS * cells.calls[row]) short.add(cells.band[row]);
+    }
+    for (let row = rows.inside[first]; row < rows.inside[first + this.size]; row++) {
+      short.delete(inside.band[row]);
+    }
+    return short;
+  }
+
+  /** What no band's rows hold is shared among the short bands, by the parent's self time there. */
+  #insideTimes(chosen) {
+    const all = this.data.facts.all_bands;
+    const sums = (test) => ["total", "blocked"].map((column) => this.#sum("inside", column, test));
+    const wholes = sums((band) => band === all);
+    if (!chosen) return wholes;
+    const short = this.#shortBands();
+    const selfIn = (test) => this.#selfOf(this.#sum("cells", "total", test));
+    const part = selfIn((band) => short.has(band) && chosen(band));
+    const ofShort = selfIn((band) => short.has(band));
+    const shares = part.map((ns, node) => clamp(ns / Math.max(ofShort[node], 1), 0, 1));
+    const banded = sums((band) => band !== all);
+    return sums(chosen).map((own, i) =>
+      own.map((ns, node) => {
+        const left = Math.max(wholes[i][node] - banded[i][node], 0);
+        return left ? ns + left * shares[this.parent[node]] : Math.min(ns, wholes[i][node]);
+      }),
+    );
+  }
+
   /** Gives the `inside` leaves their times, as far as their parents' self times have room. */
-  #addInside({ total, self, blocked }, bands) {
-    const rows = bands ?? [this.data.facts.all_bands, Infinity];
-    const wanted = this.#withinWhole(this.#sum("inside", "total", rows));
-    const waited = this.#sum("inside", "blocked", rows);
+  #addInside({ total, self, blocked }, chosen) {
+    if (this.rows.inside[this.first] === this.rows.inside[this.first + this.size]) return;
+    const [wanted, waited] = this.#insideTimes(chosen);
     const together = new Float64Array(this.size);
     for (let node = 1; node < this.size; node++) together[this.parent[node]] += wanted[node];
     for (let node = 1; node < this.size; node++) {
@@ -125,15 +167,15 @@ class Tree {
 
   /** `bands` holds the numbers of the first and the last. Null takes in open invocations too. */
   sums(bands) {
+    const chosen = between(...(bands ?? [0, Infinity]));
     const total = bands
-      ? this.#fitted(this.#withinWhole(this.#sum("cells", "total", bands)))
+      ? this.#fitted(this.#withinWhole(this.#sum("cells", "total", chosen)))
       : this.total.slice();
-    const self = this.#ofChildren(total);
-    for (let node = 0; node < this.size; node++) self[node] = total[node] - self[node];
-    const waited = (column) => this.#addUpward(this.#sum("waits", column, bands ?? [0, Infinity]));
-    const calls = bands ? this.#sum("cells", "calls", bands) : this.calls;
+    const self = this.#selfOf(total);
+    const waited = (column) => this.#addUpward(this.#sum("waits", column, chosen));
+    const calls = bands ? this.#sum("cells", "calls", chosen) : this.calls;
     const sums = { calls, total, self, blocked: waited("blocked"), preempted: waited("preempted") };
-    this.#addInside(sums, bands);
+    this.#addInside(sums, bands && chosen);
     return sums;
   }
 
