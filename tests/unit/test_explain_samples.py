@@ -9,7 +9,8 @@ import pytest
 from planted_profiles import made_of
 
 from deepprof.analysis.explain.causes import explain
-from deepprof.analysis.explain.findings import Inside, Kind, Meanwhile, Verdict
+from deepprof.analysis.explain.findings import Kind, Meanwhile, Verdict
+from deepprof.analysis.inside import Inside
 from deepprof.model import histogram
 from deepprof.model.profile import (
     ALL_BANDS,
@@ -50,7 +51,7 @@ def having(profile, **added):
     for name, rows in added.items():
         new = np.array([tuple(map(number, row)) for row in rows], LAYOUTS[name])
         tables[name] = np.concatenate([getattr(profile.tables, name), new])
-    run = replace(profile.run, duration_ns=10 * S, waits_seen=1.0, costs=Costs())
+    run = replace(profile.run, duration_ns=10 * S, cpu_ns=0, waits_seen=1.0, costs=Costs())
     return replace(profile, run=run, texts=sorted(texts), tables=replace(profile.tables, **tables))
 
 
@@ -129,15 +130,44 @@ def test_what_ran_only_during_the_waits_is_named():
     assert "a coincidence in time, not proof" in text
 
 
+def test_a_path_begins_where_the_threads_own_code_does():
+    stack = "libc.so.6+0x109001;start_thread;libstdc++.so.6+0xd4490;work;rehash"
+    assert meanwhile(waiting(("pool", stack, S, S))) == [Meanwhile("work;rehash", "pool", 1.0)]
+
+
+def test_a_thread_that_was_mostly_preempted_is_named():
+    profile = waiting(("pool", "work;rehash", 80 * MS, 80 * MS))
+    assert meanwhile(profile) == [Meanwhile("work;rehash", "pool", 0.08)]
+
+
+def test_the_same_wait_in_invocations_that_are_not_quite_slow_is_not_otherwise():
+    kinds = [(n, USUAL | {"r;b": (1, ns)}) for n, ns in ((100, 10_050 * US), (1000, 5 * MS))]
+    profile = waiting(("pool", "rehash", S, 6 * S), profile=made_of((8900, USUAL), *kinds))
+    less = band(5050 * US)
+    rows = {"waits": [(B, less, 5 * S, 0)], "meanwhile": [(B, less, "rehash", "pool", 5 * S)]}
+    assert meanwhile(having(profile, **rows)) == [Meanwhile("rehash", "pool", 1.0)]
+
+
 def test_work_that_moves_between_threads_is_one_stack():
     turns = [(f"pool-{n}", "work;rehash", n * 10 * MS, n * 10 * MS) for n in range(6, 15)]
     assert meanwhile(waiting(*turns)) == [Meanwhile("work;rehash", "pool-14", 0.9)]
 
 
-@pytest.mark.parametrize("in_all", [10 * S, 5500 * MS])
-def test_a_thread_that_is_always_busy_is_not_named(in_all):
-    """Nor if it gets the whole of a CPU only while the root waits."""
-    profile = waiting(("busy", "main;spin", S, in_all))
+def test_a_thread_that_is_often_busy_is_named_only_if_cpus_were_free():
+    """Else it may always be busy, and get the whole of a CPU only while the root waits."""
+    longer = made_of((39_600, USUAL), (100, USUAL | {"r;b": (1, 10_050 * US)}))
+    profile = waiting(("background", "compact", S, 6 * S), profile=longer)
+    assert meanwhile(profile) == [Meanwhile("compact", "background", 1.0)]
+    assert meanwhile(having(profile, waits=[(A, TYPICAL, 0, S)])) == []
+
+
+def test_a_busy_thread_is_not_named_for_the_time_without_samples():
+    profile = waiting(("busy", "spin", S, 3 * S))
+    assert meanwhile(replace(profile, run=replace(profile.run, cpu_ns=10 * S))) == []
+
+
+def test_a_thread_that_is_always_busy_is_not_named():
+    profile = waiting(("busy", "main;spin", S, 10 * S))
     assert meanwhile(profile) == []
     assert "meanwhile" not in shown(profile)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from deepprof.analysis.explain.blame import SMALLEST_SHARE
-from deepprof.analysis.explain.findings import Cause, Explanation, Group, RootExplanation
+from deepprof.analysis.explain.findings import Cause, Explanation, Group, Meanwhile, RootExplanation
 from deepprof.report.screen import Piece, Screen
 from deepprof.text import counted, duration
 
@@ -77,14 +77,15 @@ def _show_part(screen: Screen, share: float, excess_ns: float, what: str, *detai
         screen.paragraph((" " * _INDENT, ""), detail, indent=_INDENT)
 
 
+def _meanwhile(other: Meanwhile) -> str:
+    thread = f"thread '{other.thread_name}'" if other.thread_name else "another thread"
+    return f"meanwhile, for {other.share:.0%} of the wait, {thread} ran {_shortened(other.path)}"
+
+
 def _show_cause(screen: Screen, cause: Cause) -> None:
     place = f" ({os.path.basename(cause.file)}:{cause.line})" * bool(cause.line)
     what = _shortened(cause.path) + place
-    details = [f"{cause.kind}: {cause.detail}"] + [
-        f"meanwhile, for {other.share:.0%} of the wait, thread '{other.thread_name}' ran "
-        + _shortened(other.path)
-        for other in cause.meanwhile
-    ]
+    details = [f"{cause.kind}: {cause.detail}", *map(_meanwhile, cause.meanwhile)]
     _show_part(screen, cause.share, cause.excess_ns, what, *details)
 
 

@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from deepprof.analysis.certainty import Basis, basis_of
 from deepprof.analysis.explain.background import background
 from deepprof.analysis.explain.bands import Bands, RangeTree, Split
 from deepprof.analysis.explain.blame import SMALLEST_SHARE, Blamed, Comparison, Means
 from deepprof.analysis.explain.combining import combined
 from deepprof.analysis.explain.findings import Cause, Explanation, Kind, RootExplanation, Verdict
 from deepprof.analysis.explain.inside import Insides, Spent, where_spent
-from deepprof.analysis.explain.meanwhile import OtherThreads
+from deepprof.analysis.explain.meanwhile import OtherThreads, least_rise
 from deepprof.analysis.explain.slowness import Slowness, parse_slowness
 from deepprof.analysis.explain.split import refusal, split_of
 from deepprof.analysis.explain.tags import with_tags
@@ -34,7 +35,7 @@ _LARGE_SHARE = 0.2
 # With pre-emptions, the causes are looked for in the rest, down to this share of the whole.
 _LEAST_BESIDE_PREEMPTION = 0.005
 _COINCIDENCE = (
-    "what ran meanwhile ran far less at other times; "
+    "what ran meanwhile ran less, or not at all, at other times; "
     "that is a coincidence in time, not proof that the wait was for it"
 )
 
@@ -54,6 +55,7 @@ class _Explainer:
     def __init__(self, bands: Bands, splits: dict[int, Split], grafted: Grafted | None) -> None:
         self._bands, self._splits, self._grafted = bands, splits, grafted
         self._profile = profile = bands.profile
+        self._rise = least_rise(grafted.recorded if grafted else profile)
         parent = tree.integers(profile.tables.nodes["parent"])
         self._folded = folded = fold_cycles(profile.tables.nodes)
         self._parent = tree.integers(folded.nodes["parent"])
@@ -159,14 +161,14 @@ class _Explainer:
         owner = tree.nearest_marked(self._parent, marked)[self._folded.place]
         timed = (self._profile.tables.nodes["untimed"] == 0) & (self._grafted is None)
         insides = Insides(self._bands, root, self._splits[root])
-        others = OtherThreads(self._bands, root, self._splits[root].first_slow, timed)
+        others = OtherThreads(self._bands, root, self._splits[root], timed)
         causes = []
         for one in shown:
             covered = owner == one.node
             spent = insides.of(covered, one.slow_ns - one.typical_ns)
             cause = self._cause(one, covered, spent, whole, invocations)
             if 2 * cause.blocked_ns > cause.excess_ns:
-                cause = replace(cause, meanwhile=others.during(covered))
+                cause = replace(cause, meanwhile=others.during(covered, self._rise))
             causes.append(cause)
         return causes
 
@@ -175,11 +177,13 @@ class _Explainer:
         slower = [cause for cause in blamed if cause.kind == Kind.SLOWER]
         if invocations < _FEW_SLOW:
             notes.append(f"this rests on {counted(invocations, 'slow invocation')}")
-        sampled = set(self._parent[self._folded.nodes["untimed"] > 0].tolist())
+        if basis_of(self._profile) is Basis.SAMPLES:  # they give an untimed call its own time
+            return notes
+        callers = set(self._parent[self._folded.nodes["untimed"] > 0].tolist())
         large = [c for c in slower if c.slow_ns - c.typical_ns >= _LARGE_SHARE * whole]
-        unsure = [cause.node for cause in large if cause.node in sampled]
+        unsure = [cause.node for cause in large if cause.node in callers]
         notes += [
-            f"what {self._name(node)} calls was timed on a sample, so its time may be theirs: "
+            f"what {self._name(node)} calls was not always timed, so its time may be theirs: "
             "record with --timing all to tell"
             for node in unsure
         ]

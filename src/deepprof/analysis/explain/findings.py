@@ -3,6 +3,8 @@
 import enum
 from dataclasses import dataclass, field
 
+from deepprof.analysis.inside import Inside
+
 
 class Kind(enum.StrEnum):
     ONLY_WHEN_SLOW = "runs only in slow calls"
@@ -33,19 +35,8 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Inside:
-    """A function that is no node: it was inlined, or it has no sleds."""
-
-    name: str
-    kind: str
-    """`inlined` or `library`."""
-    self_ns: int
-    """The part of the cause's excess that was spent in it."""
-
-
-@dataclass(frozen=True)
 class Meanwhile:
-    """A stack that other threads ran during a cause's waits, and far less at other times."""
+    """A stack that other threads ran during a cause's waits, and less at other times."""
 
     path: str
     thread_name: str
@@ -74,7 +65,7 @@ class Cause:
     file: str
     line: int
     inside: list[Inside] = field(default_factory=list)
-    """Largest first, as is the next."""
+    """Parts of `excess_ns`. Largest first, as is the next."""
     meanwhile: list[Meanwhile] = field(default_factory=list)
 
 

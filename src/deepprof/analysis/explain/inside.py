@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 
 from deepprof.analysis.explain.bands import Bands, Split
 from deepprof.analysis.explain.blame import SMALLEST_SHARE, Floats
-from deepprof.analysis.explain.findings import Inside
 from deepprof.analysis.explain.stacks import frame_name
+from deepprof.analysis.inside import KINDS, Inside
 from deepprof.model import tree
 from deepprof.model.correction import true_ns
-from deepprof.model.profile import ALL_BANDS, InsideKind, Table
+from deepprof.model.profile import ALL_BANDS, Table
 
 # A band this long had samples of its own: if it has no rows, it spent nothing in such functions.
 _SURELY_SAMPLED_NS = 1_000_000
@@ -36,7 +36,8 @@ class Insides:
         self._weights = np.zeros(ALL_BANDS + 1)
         for sign, chosen in ((1, numbers >= split.first_slow), (-1, numbers <= split.last_typical)):
             self._weights[numbers[chosen]] = sign / counts[chosen].sum()
-        self._short = np.setdiff1d(numbers[means < _SURELY_SAMPLED_NS], rows["band"])
+        sampled = rows["band"][rows["running_ns"] > 0]
+        self._short = np.setdiff1d(numbers[means < _SURELY_SAMPLED_NS], sampled)
         """The bands that have only their part of the whole run's rows."""
         self._rows = rows
 
@@ -85,7 +86,7 @@ class Insides:
                 break
             kind, text = functions[place].tolist()
             name, ns = frame_name(self._profile.text[text]), round(total[place] * scale)
-            inside = Inside(name, InsideKind(kind).name.lower(), ns)
+            inside = Inside(name, KINDS[kind], ns)
             found.append(Spent(inside, round(waited[place] * scale)))
         return found
 

@@ -33,6 +33,7 @@ _Place = tuple[int, int]
 
 @dataclass(frozen=True)
 class Grafted:
+    recorded: Profile
     profile: Profile
     """Only for comparing bands. Those go by corrected times here. Its `calls` are not counts: a
     function that was sampled in a band is taken to be called once in each of its invocations."""
@@ -225,6 +226,7 @@ class _Grafting:
         )
         functions, texts = self._paths.functions, sorted(self._texts)
         return Grafted(
+            self._profile,
             replace(self._profile, functions=functions, texts=texts, tables=tables),
             tree.nearest_marked(nodes["parent"], np.arange(len(nodes)) < len(root_of)),
             self._unsampled,
