@@ -165,7 +165,8 @@ OFF_THE_CLOCK bool careful_event(struct recorder *recorder, const struct event *
   return !closed;
 }
 
-void careful_note(enum dp_note_kind kind, uint64_t value, uintptr_t payload, uint64_t size) {
+NOT_INLINED void careful_note(enum dp_note_kind kind, uint64_t value, uintptr_t payload,
+                              uint64_t size) {
   if (!recording)
     return;
   uint64_t mask = signals_block();

@@ -10,18 +10,13 @@
 
 void event_dispatch(const struct event *event) {
   struct recorder *recorder = recording;
-  bool root = event->kind == EVENT_ROOT_ENTRY;
-  if (!recorder) {
-    if (root)
-      roots_enter(event);
-  } else if (!(event->kind == EVENT_EXIT && roots_leave(recorder, event)) &&
-             !logging_try(recorder, event) && !careful_event(recorder, event) && root) {
+  if ((!recorder || (!logging_try(recorder, event) && !careful_event(recorder, event))) &&
+      event->kind == EVENT_ROOT_ENTRY)
     roots_enter(event);
-  }
 }
 
-void event_fired(const struct registers *registers, enum event_kind kind, uintptr_t in_sled,
-                 uint64_t argument) {
+NOT_INLINED void event_fired(const struct registers *registers, enum event_kind kind,
+                             uintptr_t in_sled, uint64_t argument) {
   struct event event = {
       .kind = kind,
       .cursor = arch_cursor(registers),
@@ -41,10 +36,26 @@ void event_fired(const struct registers *registers, enum event_kind kind, uintpt
   event_dispatch(&event);
 }
 
+/* A root's entry and exit come this way so often that they get code of their own. */
+FLATTENED static void enter_root(const struct registers *registers, uintptr_t in_sled,
+                                 uint64_t function) {
+  roots_enter(&(struct event){EVENT_ROOT_ENTRY, false, arch_cursor(registers), in_sled, function,
+                              registers});
+}
+
+FLATTENED static bool leave_root(const struct registers *registers) {
+  struct recorder *recorder = recording;
+  return recorder && roots_leave(recorder, arch_cursor(registers));
+}
+
 void hook_fired(const struct registers *registers, enum event_kind kind, uintptr_t in_sled,
                 uint64_t argument) {
   touch_stack();
-  if (LIKELY(kind <= EVENT_END))
+  if (kind == EVENT_EXIT && leave_root(registers))
+    return;
+  if (kind == EVENT_ROOT_ENTRY && !recording)
+    enter_root(registers, in_sled, argument);
+  else if (LIKELY(kind <= EVENT_END))
     event_fired(registers, kind, in_sled, argument);
   else if (kind == EVENT_POINT)
     points_fired(registers, in_sled);

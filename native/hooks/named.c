@@ -47,7 +47,7 @@ void named_forget(void) {
       roots[i] = 0;
 }
 
-void named_fired(const struct registers *registers, bool at_exit) {
+NOT_INLINED void named_fired(const struct registers *registers, bool at_exit) {
   uintptr_t function = arch_argument(registers, 0);
   uintptr_t listed = at_exit ? 0 : __atomic_load_n(slot_of(function), __ATOMIC_RELAXED);
   bool may_be_root = listed == function || listed == SEVERAL;

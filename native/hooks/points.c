@@ -141,7 +141,7 @@ static void record(const struct firing *firing, const struct registers *register
   event_fired(registers, event, in_sled, firing->function);
 }
 
-void points_fired(const struct registers *registers, uintptr_t in_sled) {
+NOT_INLINED void points_fired(const struct registers *registers, uintptr_t in_sled) {
   struct firing firing = {.cursor = arch_cursor(registers)};
   if (!enter(&firing, true))
     return;

@@ -82,7 +82,7 @@ NOT_INLINED static struct recorder *set_aside(struct recorder *recorder,
   return recorder;
 }
 
-FLATTENED void roots_enter(const struct event *event) {
+void roots_enter(const struct event *event) {
   struct recorder *recorder = roots_recorder();
   while (recorder && UNLIKELY(!recorder_close_gate(recorder)))
     recorder = set_aside(recorder, event);
@@ -104,7 +104,7 @@ FLATTENED void roots_enter(const struct event *event) {
       roots_give_up();
     return;
   }
-  uintptr_t lowest = watch_aim(recorder, 0);
+  uintptr_t lowest = watch_aim_at_root(recorder);
   roots_start_clock(recorder);
   recorder_open_gate(recorder);
   if (joined && UNLIKELY(!recorder->member.inside) && monitor_join(&recorder->member))
@@ -112,22 +112,21 @@ FLATTENED void roots_enter(const struct event *event) {
   watch_start(recorder, lowest);
 }
 
-static bool ends_invocation(const struct recorder *recorder, const struct event *event) {
+static bool ends_invocation(const struct recorder *recorder, struct cursor exit) {
   const struct frame *root = recorder->frames + 1;
-  return recorder->run == 1 && root->cfa == event->cursor.cfa &&
-         root->returns_to == event->cursor.pc && !recorder->suspended &&
-         recorder->log->next < recorder->log->limit;
+  return recorder->run == 1 && root->cfa == exit.cfa && root->returns_to == exit.pc &&
+         !recorder->suspended && recorder->log->next < recorder->log->limit;
 }
 
-FLATTENED bool roots_leave(struct recorder *recorder, const struct event *event) {
-  if (place_of(event->cursor.cfa) != own_log->top || event->named || own_log->floor == LOG_CLOSED)
+bool roots_leave(struct recorder *recorder, struct cursor exit) {
+  if (place_of(exit.cfa) != own_log->top || own_log->floor == LOG_CLOSED)
     return false;
   lowest_watched = WATCH_NOTHING;
   SIGNAL_FENCE();
   uint64_t ticks = clock_ticks();
   if (!recorder_close_gate(recorder))
     return false;
-  if (UNLIKELY(!ends_invocation(recorder, event))) {
+  if (UNLIKELY(!ends_invocation(recorder, exit))) {
     recorder_open_gate(recorder);
     return false;
   }
@@ -141,7 +140,7 @@ FLATTENED bool roots_leave(struct recorder *recorder, const struct event *event)
     last->detail = 0;
     *log_ticks(log, last) = ticks;
     SIGNAL_FENCE();
-    last->head = place_of(event->cursor.cfa) | DP_EVENT_EXIT | EVENT_FLAG(TIMED);
+    last->head = place_of(exit.cfa) | DP_EVENT_EXIT | EVENT_FLAG(TIMED);
     uint64_t taken = now > root->opened ? now - root->opened : 0;
     fold(recorder, tree_is_untraced(root) ? DP_BANDS : invocation_band(recorder, root->root, taken),
          true);

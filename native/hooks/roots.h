@@ -16,7 +16,7 @@ bool roots_begin(struct recorder *recorder, const struct event *event);
 void roots_start_clock(struct recorder *recorder);
 
 /* False unless the exit is the root's, and ends the invocation in the usual way. */
-bool roots_leave(struct recorder *recorder, const struct event *event);
+bool roots_leave(struct recorder *recorder, struct cursor exit);
 
 /* Stops the recording, after memory has run out. */
 void roots_give_up(void);

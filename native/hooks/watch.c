@@ -41,6 +41,33 @@ NOT_INLINED static void find_heir(struct recorder *recorder) {
   recorder->heir = 0;
 }
 
+static void aim_at_run(struct recorder *recorder, struct frame *first) {
+  struct log *log = recorder->log;
+  log->top = log->ceiling = place_of(first->cfa);
+  log->top_entry = first->entry;
+  log->top_returns_to = first->returns_to;
+  log->continues = log->callback.cfa = log->last_jump = 0;
+  log->floor = floor_of(recorder, first);
+  SIGNAL_FENCE();
+  if (UNLIKELY(recorder->announced || log_is_inherited(log) ||
+               (recorder->nested_stacks && first->stack.kind == STACK_OWN)))
+    log_close(log);
+}
+
+/* An invocation that is untraced, or has no tree, is watched only as deep as its root. */
+static uintptr_t lowest_for_root(const struct recorder *recorder) {
+  const struct frame *root = recorder->frames + 1;
+  return !recorder->member.inside || root->untraced ? arch_stub_stack(root->cfa) : 0;
+}
+
+uintptr_t watch_aim_at_root(struct recorder *recorder) {
+  struct log *log = recorder->log;
+  log->timed_from = place_of(recorder->top->cfa);
+  log->doubt = log->heir_end = 0;
+  aim_at_run(recorder, recorder->top);
+  return lowest_for_root(recorder);
+}
+
 uintptr_t watch_aim(struct recorder *recorder, uintptr_t doubt) {
   struct log *log = recorder->log;
   if (frames_empty(recorder)) {
@@ -53,21 +80,12 @@ uintptr_t watch_aim(struct recorder *recorder, uintptr_t doubt) {
     log->heir_end = 0;
   if (UNLIKELY(recorder->heir))
     find_heir(recorder);
-  log->top = log->ceiling = place_of(first->cfa);
-  log->top_entry = first->entry;
-  log->top_returns_to = first->returns_to;
-  log->continues = log->callback.cfa = log->last_jump = 0;
   scan(log, first, top, doubt);
-  log->floor = floor_of(recorder, first);
-  SIGNAL_FENCE();
-  if (UNLIKELY(recorder->announced || log_is_inherited(log) ||
-               (recorder->nested_stacks && first->stack.kind == STACK_OWN)))
-    log_close(log);
-
+  aim_at_run(recorder, first);
   if (recorder->suspended)
     return 0;
-  if (!recorder->member.inside || recorder->frames[1].untraced)
-    return arch_stub_stack(recorder->frames[1].cfa);
+  if (lowest_for_root(recorder))
+    return lowest_for_root(recorder);
   if (!top->node->excluded || top->tail || top[-1].cfa == top->cfa || top == first ||
       recorder->watches_excluded || recorder->announced)
     return 0;

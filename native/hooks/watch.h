@@ -7,6 +7,9 @@
  * was. */
 uintptr_t watch_aim(struct recorder *recorder, uintptr_t doubt);
 
+/* The same, for a root that has just been entered. */
+uintptr_t watch_aim_at_root(struct recorder *recorder);
+
 static inline void watch_start(struct recorder *recorder, uintptr_t lowest) {
   own_recorder = recorder;
   own_log = recorder->log;

@@ -62,7 +62,7 @@ bool frames_reopen(struct recorder *recorder, const struct frame *call) {
                      module_function(module, call->entry - SLED_RETURN_OFFSET) | untraced, 0);
 }
 
-void frames_infer_end(struct recorder *recorder, const struct frame *frame) {
+NOT_INLINED void frames_infer_end(struct recorder *recorder, const struct frame *frame) {
   frame->node->inferred++;
   /* Until now the hooks have skipped all that was deeper on the stack than this call. */
   if (UNLIKELY(frame->node->excluded) && !frame->tail && !recorder->announced &&

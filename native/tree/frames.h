@@ -68,7 +68,8 @@ static inline struct dp_call frames_time(struct recorder *recorder, struct dp_no
   node->timed_calls++;
   tree_touch(recorder, node);
   timeline_add(recorder, &call);
-  timing_charge(node->function, call.ticks);
+  if (node->parent)
+    timing_charge(node->function, call.ticks);
   return call;
 }
 

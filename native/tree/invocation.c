@@ -66,8 +66,8 @@ uint32_t invocation_count(struct recorder *recorder, struct root *root, uint64_t
   return index;
 }
 
-OFF_THE_CLOCK void invocation_end(struct recorder *recorder, struct root *root,
-                                  const struct dp_call *call, enum ending ending) {
+void invocation_end(struct recorder *recorder, struct root *root, const struct dp_call *call,
+                    enum ending ending) {
   /* A root may set the tag itself. By an end that is noticed later, it may be the next query's. */
   if (ending == ENDED_SEEN && !recorder->tag[0] && tags_current()[0])
     tags_copy(recorder->tag, tags_current());
@@ -89,6 +89,8 @@ OFF_THE_CLOCK void invocation_end(struct recorder *recorder, struct root *root,
   recorder->shared->began = 0;
   blocks_settle(recorder, band);
   uint64_t timed = tree_settle(recorder, band), calls = recorder->counted - recorder->charged;
+  if (!settings.budget)
+    return;
   recorder->charged = recorder->counted;
   recorder->spent +=
       (timed * timing.timed_cost + calls * timing.counted_cost) / DP_FIXED + recorder->paused;

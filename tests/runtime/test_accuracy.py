@@ -88,7 +88,7 @@ def test_the_same_for_a_user_who_is_not_root(bench):
 def test_without_samples_the_time_stays_in_the_timed_caller(bench):
     report = bench.profile(bench.build(SHARES), env={"DEEPPROF_PERF": "off"}, same_output=False)
     assert report.warns("no samples could be taken")
-    assert "perf_event_open is not to be had" in report.process.stderr
+    assert "no context switches or samples" in report.process.stderr
     times = running_times(bench)
     assert times["direct"] > 10 * times["larger"] > 0
     assert report.calls["larger"] == 2000 * report.root["invocations"]

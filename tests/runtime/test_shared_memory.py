@@ -14,6 +14,8 @@ from deepprof.model.validation import check_tables
 from deepprof.record.collect.collector import Collector
 from deepprof.record.plan.selection import Selection
 from deepprof.record.plan.server import PlanServer
+from deepprof.record.samples.evidence import Evidence
+from deepprof.record.samples.true_times import with_true_times
 from deepprof.record.shared.channel import CHANNEL_VARIABLE, open_channel
 from deepprof.record.shared.clock import Clock
 from deepprof.record.shared.layout import RUNTIME_PATH
@@ -56,7 +58,8 @@ def recorded(shared_bench):
             collector.survey()
             collector.invocations()
             harvest = collector.snapshot()
-            check_tables(harvest.parts[0], len(collector.functions.functions))
+            tables, _ = with_true_times(harvest.parts[0], Evidence(), COSTS)
+            check_tables(tables, len(collector.functions.functions))
             return harvest
 
         in_use = np.flatnonzero(np.frombuffer(data, "u8")) * 8
@@ -70,7 +73,7 @@ def test_the_intact_memory_gives_the_tree(recorded):
     assert not harvest.tally["corrupt"]
 
 
-def test_any_node_may_claim_to_be_a_twin(recorded):
+def test_any_node_may_claim_to_be_of_untraced_invocations(recorded):
     data, in_use, collect = recorded
     roots = [
         collect(damaged(data, [(at + 7, b"\x80")])).parts[0].nodes["calls"][:1] for at in in_use

@@ -50,10 +50,10 @@ def test_a_rare_slow_call_shows_in_the_ancestors(bench):
 def test_a_function_that_stops_being_tiny_gets_the_clock_back(bench):
     program = bench.build("""
         FN void work(long ns) { if (ns) for (long end = now_ns() + ns; now_ns() < end;); }
-        FN void root() { for (int i = 0; i < 150000; i++) work(i < 50000 ? 0 : 2000); GO_ON; }
+        FN void root() { for (int i = 0; i < 70000; i++) work(i < 50000 ? 0 : 10000); GO_ON; }
         int main() { root(); }""")
     work = by_name(bench.profile(program))["work"]
-    assert work["untimed"] < 120_000
+    assert work["untimed"] < 55_000
     assert work["raw_total_ns"] > 150_000_000
 
 

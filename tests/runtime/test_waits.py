@@ -201,9 +201,11 @@ def test_absences_are_placed_as_a_simulation_has_them(invocations):
                 stack.append((node, real - paused))
             elif step == ")" and len(stack) > 1:
                 inner, start = stack.pop()
-                calls.append((start, real - paused - start, inner, 0, runtime.DP_SPAN_CALL, 0, 0))
+                calls.append(
+                    (start, real - paused - start, inner, 0, runtime.DP_SPAN_CALL, 0, 0, 0)
+                )
             elif step == "p":
-                spans.append((real - paused, paused + length, 0, 0, runtime.DP_SPAN_PAUSE, 0, 0))
+                spans.append((real - paused, paused + length, 0, 0, runtime.DP_SPAN_PAUSE, 0, 0, 0))
                 absences.append((real, real + length))
                 paused += length
             elif step == "w":
@@ -211,7 +213,7 @@ def test_absences_are_placed_as_a_simulation_has_them(invocations):
                 expected.append((band, stack[-1][0], real - paused - opened, length))
             real += length * (step in "pw.")
         real += 2
-        root = (opened, real - paused - opened, 0, 7, runtime.DP_SPAN_INVOCATION, band, 0)
+        root = (opened, real - paused - opened, 0, 7, runtime.DP_SPAN_INVOCATION, band, 0, 0)
         spans += [*calls, root]
     left, back = zip(*absences, strict=True)
     placed = place(

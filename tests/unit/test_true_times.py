@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deepprof.model import histogram, tree
-from deepprof.model.correction import true_ns
+from deepprof.model.correction import measured_histogram, true_ns
 from deepprof.model.profile import BUCKET, CELL, NODE, Costs, Tables, table
 from deepprof.model.validation import check_tables
 from deepprof.record.samples.evidence import DISTURBED, FOUND, IN_HOOK, RUNNING, Evidence
@@ -117,6 +117,10 @@ def test_any_samples_give_a_tree_whose_bands_add_up(data):
     check_tables(tables, len(parent))
     assert (tree.self_time(tables.nodes["parent"], true_ns(tables.nodes)) >= 0).all()
     assert tables.histogram["count"].sum() == before.histogram["count"].sum()
-    for column in ("calls", "total_ns", "overhead_ns"):
-        banded = tree.sums_by(tables.cells["node"], tables.cells[column], len(parent))
-        assert banded.tolist() == tables.nodes[column].tolist()
+    assert (
+        measured_histogram(tables)[["bucket", "count"]].tolist()
+        == before.histogram[["bucket", "count"]].tolist()
+    )
+    for column in (lambda rows: rows["calls"], true_ns):
+        banded = tree.sums_by(tables.cells["node"], column(tables.cells), len(parent))
+        assert banded.tolist() == column(tables.nodes).tolist()

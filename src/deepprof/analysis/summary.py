@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepprof.model import histogram, tree
-from deepprof.model.correction import band_overheads, true_ns
+from deepprof.model.correction import band_overheads, measured_histogram, true_ns
 from deepprof.model.profile import WAIT, Costs, Function, Profile, Table, invocation_counts, table
 
 MEASURES = (
@@ -106,10 +106,14 @@ def root_summaries(profile: Profile) -> list[RootSummary]:
     buckets = tables.histogram[np.argsort(tables.histogram["node"], kind="stable")]
     overheads, counts = band_overheads(tables, buckets), invocation_counts(tables)
     owners, tops = tree.integers(buckets["node"]), np.flatnonzero(nodes["parent"] < 0)
-    called = []
+    measured, called = measured_histogram(tables), []
+    measured_owners = tree.integers(measured["node"])
     for top in tops.tolist():
         row, own = nodes[top], slice(*np.searchsorted(owners, (top, top + 1)))
         raw, true = int(row["total_ns"]), int(row["total_ns"] - row["overhead_ns"])
+        raw_buckets = measured[slice(*np.searchsorted(measured_owners, (top, top + 1)))]
+        raw_spread = _spread(raw_buckets, raw, np.zeros(len(raw_buckets)), Costs())
+        is_raw = len(tables.held_up) and not profile.run.costs.timed_ns
         called.append(
             RootSummary(
                 function=profile.functions[row["function"]],
@@ -118,8 +122,10 @@ def root_summaries(profile: Profile) -> list[RootSummary]:
                 recorded=int(row["calls"]),
                 total_ns=true,
                 raw_total_ns=raw,
-                spread=_spread(buckets[own], true, overheads[own], profile.run.costs),
-                raw_spread=_spread(buckets[own], raw, 0 * overheads[own], Costs()),
+                spread=raw_spread
+                if is_raw
+                else _spread(buckets[own], true, overheads[own], profile.run.costs),
+                raw_spread=raw_spread,
             )
         )
     idle = sorted(set(profile.roots) - set(nodes["function"][tops].tolist()))

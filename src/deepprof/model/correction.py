@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepprof.model import histogram, tree
-from deepprof.model.profile import Costs, Profile, Table, Tables
+from deepprof.model.merge import by_node_and
+from deepprof.model.profile import BUCKET, Costs, Profile, Table, Tables, table
 
 
 def band_overheads(tables: Tables, buckets: Table) -> NDArray[np.float64]:
@@ -25,12 +26,23 @@ def band_overheads(tables: Tables, buckets: Table) -> NDArray[np.float64]:
     return np.asarray(np.where(keys[found] == wanted, of_band, of_root), np.float64)
 
 
+def measured_histogram(tables: Tables) -> Table:
+    """With the invocations that samples held up in the buckets where they were measured."""
+    moved = tables.held_up
+    columns = {name: moved[name] for name in ("node", "bucket", "min_ns", "max_ns")}
+    back = table(BUCKET, **columns, count=moved["left"] - moved["arrived"])
+    rows = by_node_and(np.concatenate([tables.histogram, back]), "bucket")
+    rows["recorded"] = np.minimum(rows["recorded"], rows["count"])
+    return np.asarray(rows[rows["count"] > 0])
+
+
 def uncorrected(profile: Profile) -> Profile:
     """The profile as it would be if the hooks had cost nothing: all its times are the raw ones."""
     nodes, cells = profile.tables.nodes.copy(), profile.tables.cells.copy()
     nodes["overhead_ns"] = cells["overhead_ns"] = 0
     tables = replace(profile.tables, nodes=nodes, cells=cells)
-    return replace(profile, run=replace(profile.run, costs=Costs()), tables=tables)
+    costs = Costs(sample_ns=profile.run.costs.sample_ns)
+    return replace(profile, run=replace(profile.run, costs=costs), tables=tables)
 
 
 def true_ns(rows: Table) -> tree.Integers:

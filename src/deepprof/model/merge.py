@@ -98,6 +98,7 @@ def added(parts: Sequence[Tables]) -> Tables:
         nodes=_grouped(nodes, path, ("parent", "function")),
         cells=by_node_and(joined["cells"], "band"),
         histogram=by_node_and(joined["histogram"], "bucket"),
+        held_up=by_node_and(joined["held_up"], "bucket"),
         waits=by_node_and(joined["waits"], "band"),
         **{name: by_text(joined[name]) for name in FROM_SAMPLES},
         **{name: joined[name] for name in ("timelines", *ALONG_TIMELINES, "open_calls")},

@@ -79,7 +79,7 @@ _STEPS: list[Callable[[Document], Document]] = [_from_1]
 VERSION = len(_STEPS) + 1
 
 
-_TABLES_SINCE = dict.fromkeys(FROM_SAMPLES, 2)
+_TABLES_SINCE = dict.fromkeys((*FROM_SAMPLES, "held_up"), 2)
 _COLUMNS_SINCE = {("nodes", "samples"): 2, ("cells", "untimed"): 2}
 
 

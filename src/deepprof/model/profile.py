@@ -24,6 +24,8 @@ def _layout(narrow: str, wide: str) -> np.dtype[np.void]:
 NODE = _layout("parent function", "calls total_ns overhead_ns untimed inferred samples")
 CELL = _layout("node band", "calls total_ns overhead_ns untimed")
 BUCKET = _layout("node bucket", "count recorded min_ns max_ns")
+HELD_UP = _layout("node bucket", "left arrived min_ns max_ns")
+"""Short invocations that a sample held up, and that the histogram has in other buckets for that."""
 WAIT = _layout("node band", "blocked_ns preempted_ns")
 TIMELINE = np.dtype(
     [
@@ -69,6 +71,7 @@ LAYOUTS = {
     "inside": INSIDE,
     "meanwhile": MEANWHILE,
     "untraced": UNTRACED,
+    "held_up": HELD_UP,
 }
 FROM_SAMPLES = ("inside", "meanwhile", "untraced")
 """Tables whose `text` and `thread` are numbers that `Profile.text` knows."""
@@ -144,6 +147,7 @@ class Tables:
     inside: Table = field(default_factory=lambda: table(INSIDE))
     meanwhile: Table = field(default_factory=lambda: table(MEANWHILE))
     untraced: Table = field(default_factory=lambda: table(UNTRACED))
+    held_up: Table = field(default_factory=lambda: table(HELD_UP))
 
     def by_name(self) -> dict[str, Table]:
         return {item.name: getattr(self, item.name) for item in fields(self)}

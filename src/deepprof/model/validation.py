@@ -33,6 +33,8 @@ _SUMMED = {
     "blocked_ns",
     "preempted_ns",
     "running_ns",
+    "left",
+    "arrived",
     "samples",
     *ALONG_TIMELINES.values(),
 }
@@ -93,7 +95,8 @@ def check_tables(tables: Tables, function_count: int) -> None:
         end = ALL_BANDS + (name != "untraced")
         _require(_within(getattr(tables, name)["band"], 0, end), "a band is out of range")
     _require(_within(tables.inside["kind"], 0, len(InsideKind)), "a function is of no kind")
-    _require(_within(tables.histogram["bucket"], 0, histogram.BUCKETS), "a bucket is out of range")
+    for rows in (tables.histogram, tables.held_up):
+        _require(_within(rows["bucket"], 0, histogram.BUCKETS), "a bucket is out of range")
     for name, count in ALONG_TIMELINES.items():
         _require(tables.timelines[count].sum() == len(getattr(tables, name)), f"{name} are missing")
     _require(

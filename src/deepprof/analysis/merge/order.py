@@ -50,6 +50,7 @@ def in_order(tables: Tables) -> Tables:
         with_distinct_timelines(tables),
         nodes=tables.nodes[np.argsort(place)],
         cells=by_node_and(tables.cells, "band"),
+        held_up=by_node_and(tables.held_up, "bucket"),
         waits=by_node_and(tables.waits, "band"),
         histogram=by_node_and(tables.histogram, "bucket"),
         **{name: by_text(getattr(tables, name)) for name in FROM_SAMPLES},

@@ -19,8 +19,8 @@ from deepprof.record.shared.layout import ffi, libc
 
 PERF_VARIABLE = "DEEPPROF_PERF"
 NO_PERF = (
-    "perf_event_open is not to be had ({reason}), so waiting will look like working, and calls "
-    "too short to time will count as their callers' time\n"
+    "the kernel gives out no context switches or samples ({reason}), so waiting will look like "
+    "working, and calls too short to time will count as their callers' time\n"
     "  set kernel.perf_event_paranoid to 2 or less, and allow perf_event_open"
 )
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from deepprof.model import histogram, tree
 from deepprof.model.merge import by_node_and
-from deepprof.model.profile import BUCKET, Kept, Table, Tables, table
+from deepprof.model.profile import BUCKET, HELD_UP, Kept, Table, Tables, table
 from deepprof.record.samples.evidence import Evidence
 
 # An invocation is moved if its samples took more than this share of it. In others they are
@@ -20,6 +20,7 @@ from deepprof.record.samples.evidence import Evidence
 _NOTICEABLE = 0.1
 # What one sample costs varies by about this factor.
 _SPREAD = 1.6
+_NO_MINIMUM = 2**62
 
 
 class Move(NamedTuple):
@@ -31,6 +32,7 @@ class Move(NamedTuple):
 
 class Undone(NamedTuple):
     histogram: Table
+    held_up: Table
     moves: Counter[Move]
     """Of traced invocations."""
     removed_ns: Counter[tuple[int, int]]
@@ -110,9 +112,18 @@ def undo(tables: Tables, evidence: Evidence) -> Undone:
                 if traced:
                     removed[root, band] += moved * (seen_ns - low)
                     moves[Move(root, band, target // histogram.BAND_BUCKETS)] += moved
-    arrived = np.array(arrivals, BUCKET) if arrivals else table(BUCKET)
-    moved_rows = by_node_and(np.concatenate([rows[rows["count"] > 0], arrived]), "bucket")
-    return Undone(moved_rows, moves, removed, remaining, untraced_ns)
+    arrived = np.array(arrivals, BUCKET)
+    # A bucket that is there already keeps its extremes, which were measured.
+    known = np.isin(arrived[["node", "bucket"]], rows[["node", "bucket"]])
+    arrived["min_ns"][known], arrived["max_ns"][known] = _NO_MINIMUM, 0
+    columns = ("node", "bucket", "min_ns", "max_ns")
+    left = table(
+        HELD_UP, **{c: rows[c] for c in columns}, left=tables.histogram["count"] - rows["count"]
+    )
+    came = table(HELD_UP, **{c: arrived[c] for c in columns}, arrived=arrived["count"])
+    held_up = by_node_and(np.concatenate([left[left["left"] > 0], came]), "bucket")
+    rows = by_node_and(np.concatenate([rows, arrived]), "bucket")
+    return Undone(rows[rows["count"] > 0], held_up, moves, removed, remaining, untraced_ns)
 
 
 def moved_cells(cells: Table, parent: tree.Integers, moves: Counter[Move]) -> Table:

@@ -234,6 +234,14 @@ def with_true_times(tables: Tables, evidence: Evidence, costs: Costs) -> tuple[T
     for column, own in (("total_ns", raw), ("overhead_ns", overhead_ns)):
         cells[column] = tree.subtree_sums(regions.parent, own)
         nodes[column] = tree.subtree_sums(parent, tree.sums_by(node, own, len(nodes)))
+    if undone.moves:  # what was taken out of those invocations is in no band, but is raw time
+        whole_run = Regions(tree.integers(parent), nodes)
+        lost = whole_run.own_times(tables.nodes["total_ns"]) - whole_run.sums(
+            tree.sums_by(node, raw, len(nodes))
+        )
+        lost = tree.subtree_sums(parent, np.maximum(lost, 0))
+        nodes["total_ns"] += lost
+        nodes["overhead_ns"] += lost
     nodes["samples"] = tree.sums_by(
         found["node"], found["count"] * (found["state"] != IN_HOOK), len(nodes)
     )
@@ -253,6 +261,7 @@ def with_true_times(tables: Tables, evidence: Evidence, costs: Costs) -> tuple[T
         nodes=nodes,
         cells=cells[cells["band"] < ALL_BANDS],
         histogram=undone.histogram,
+        held_up=undone.held_up,
         waits=waits,
         inside=by_text(np.concatenate(inside)),
         untraced=evidence.untraced,
