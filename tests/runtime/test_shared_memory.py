@@ -29,13 +29,14 @@ class Copy:
     """Stands in for the channel, with other bytes."""
 
     def __init__(self, header, data):
-        self.header, self.data = header, data
+        self.header, self.data, self.freed = header, data, 0
 
     def read(self, at, size):
         return self.data[at : at + size] if at < len(self.data) else b""
 
     def free(self, at, size):
-        """The copy is left as it is."""
+        self.data = self.data[:at] + bytes(len(self.data[at : at + size])) + self.data[at + size :]
+        self.freed += size
 
 
 @pytest.fixture(scope="module")
@@ -53,10 +54,12 @@ def recorded(shared_bench):
         plans.stop()
         data = os.pread(channel.descriptor, channel.header.arena_used, 0)
 
-        def collect(contents):
-            collector = Collector(Copy(channel.header, contents), OPTIONS, clock, plans.modules)
+        def collect(contents, before_decoding=lambda collector, copy: None):
+            copy = Copy(channel.header, contents)
+            collector = Collector(copy, OPTIONS, clock, plans.modules)
             collector.survey()
             collector.invocations()
+            before_decoding(collector, copy)
             harvest = collector.snapshot()
             tables, _ = with_true_times(harvest.parts[0], Evidence(), COSTS)
             check_tables(tables, len(collector.functions.functions))
@@ -71,6 +74,16 @@ def test_the_intact_memory_gives_the_tree(recorded):
     harvest = collect(data)
     assert harvest.parts[0].nodes["calls"].tolist() == [3, 3]
     assert not harvest.tally["corrupt"]
+
+
+def test_an_ended_process_is_freed_without_waiting_to_be_decoded(recorded):
+    data, _, collect = recorded
+
+    def with_no_time(collector, copy):
+        assert not collector.snapshot(seconds=0).processes
+        assert copy.freed
+
+    assert collect(data, with_no_time).parts[0].nodes["calls"].tolist() == [3, 3]
 
 
 def test_any_node_may_claim_to_be_of_untraced_invocations(recorded):

@@ -2,19 +2,22 @@
 
 import ast
 import copy
+import io
 import json
 import pickle
 import string
 import zipfile
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from fleet_profiles import flat
 from harness import TESTS, TOP
 
 import deepprof
 from deepprof.errors import DeepprofError
-from deepprof.model import file
+from deepprof.model import file, migration
+from deepprof.model.profile import LAYOUTS
 from deepprof.model.warnings import SENTENCES, SUMMED, TEXT, record_of, warning
 
 SAMPLES = TESTS / "samples"
@@ -41,6 +44,11 @@ def saved(tmp_path):
         with zipfile.ZipFile(path) as archive:
             members = {name: archive.read(name) for name in archive.namelist()}
         members["profile.json"] = json.dumps(json.loads(members["profile.json"]) | changes)
+        for name in LAYOUTS:
+            rows = np.load(io.BytesIO(members.pop(f"{name}.npy")))
+            if layout := migration.stored_layout(name, changes.get("version", migration.VERSION)):
+                np.save(stream := io.BytesIO(), rows[list(layout.names)].astype(layout))
+                members[f"{name}.npy"] = stream.getvalue()
         with zipfile.ZipFile(path, "w") as archive:
             for name, data in members.items():
                 archive.writestr(name, data)
@@ -98,7 +106,7 @@ def test_only_counts_with_equal_arguments_are_added(saved):
     ]
 
 
-@pytest.mark.parametrize("code", SUMMED)
+@pytest.mark.parametrize("code", sorted(SUMMED.keys() - {"hook_set_aside", "excluded_unseen"}))
 @pytest.mark.parametrize("count", [1, 1_234_567])
 def test_the_counts_of_version_1_are_added_to_todays(saved, code, count):
     old = saved("old", version=1, warnings=[example(code, count)])

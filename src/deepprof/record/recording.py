@@ -1,6 +1,7 @@
 """A recording in progress: the profile that it amounts to so far, and saving that."""
 
 import contextlib
+import math
 import os
 import platform
 import threading
@@ -41,6 +42,11 @@ from deepprof.record.shared.channel import Channel
 from deepprof.record.shared.clock import Clock
 from deepprof.record.shared.options import Options
 from deepprof.text import printable
+
+# At a time, while the program runs: the rings and the memory of other processes are waiting.
+_DECODING_SECONDS = 0.1
+# How many ended processes may hold shared memory before it counts as full.
+_ROOM_FOR_ENDED = 64
 
 
 class Ending(NamedTuple):
@@ -109,10 +115,12 @@ class Recording:
             self.collector.waits.close()
 
     def read_rings(self) -> float:
-        """Takes the kernel's records and the runtime's spans. Gives how full their room was."""
+        """Takes the kernel's records, the runtime's spans, and what ended processes have left.
+        Gives how full their room was."""
         self.collector.follow_waits()
         self._follow_roots()
-        return self.collector.waits.fill if self.collector.waits else 0.0
+        ended = self.collector.reclaim() / _ROOM_FOR_ENDED
+        return max(self.collector.waits.fill if self.collector.waits else 0.0, ended)
 
     @property
     def any_inside(self) -> bool:
@@ -120,9 +128,9 @@ class Recording:
         return bool(self.collector.waits and self.collector.waits.any_inside)
 
     def catch_up(self) -> None:
-        """Takes what ended processes have left, so that their memory is freed."""
+        """Also merges some of what ended processes have left."""
         self.read_rings()
-        self.collector.harvest_ended()
+        self.collector.harvest_ended(_DECODING_SECONDS)
 
     def problems(self) -> list[str]:
         """What the runtime, or its plans, ran into."""
@@ -159,7 +167,7 @@ class Recording:
         matches = [match for choice in self._selection.roots for match in choice.matches]
         roots = list(dict.fromkeys(map(functions.of_match, matches + self.points.roots)))
         self.catch_up()
-        harvest = self.collector.snapshot()
+        harvest = self.collector.snapshot(math.inf if ending else _DECODING_SECONDS)
         [tables], warnings = harvest.parts, self.problems()
         tables, costs, texts = self._with_true_times(tables, final=ending is not None)
         if ending:

@@ -10,7 +10,7 @@ from deepprof.analysis import summary
 from deepprof.analysis.certainty import basis_of, is_rough
 from deepprof.analysis.sql.paths import path_hashes
 from deepprof.model import histogram, tree
-from deepprof.model.correction import true_ns
+from deepprof.model.correction import measured_histogram, true_ns
 from deepprof.model.profile import Profile, Table
 
 Columns = dict[str, NDArray[Any]]
@@ -115,7 +115,7 @@ class Numbers:
         }
 
     def histogram(self) -> Columns:
-        rows = self._tables.histogram
+        rows = measured_histogram(self._tables)
         return (
             self._at(rows["node"])
             | _columns(rows)

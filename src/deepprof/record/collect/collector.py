@@ -1,7 +1,9 @@
 """Gathering the recorders of all processes into one set of tables, at any moment."""
 
 import contextlib
-from collections import Counter
+import math
+import time
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +13,7 @@ from deepprof.model.merge import merge
 from deepprof.model.profile import Costs, Process, Tables, invocation_counts
 from deepprof.record.collect.decode import Decoder, finished_invocations
 from deepprof.record.collect.functions import FunctionTable
+from deepprof.record.collect.remains import Remains
 from deepprof.record.collect.waits import RecorderWaits, Waits
 from deepprof.record.process import liveness
 from deepprof.record.samples.sampler import Sampler
@@ -24,6 +27,7 @@ from deepprof.text import printable
 
 # Parts are folded together when they reach this many, which bounds the memory they take.
 _MOST_PARTS = 256
+_MOST_WAITING_BYTES = 256 << 20
 
 
 @dataclass
@@ -65,7 +69,8 @@ class Collector:
         self._channel, self._options, self._clock, self._loaded = channel, options, clock, loaded
         self._decoder = Decoder(clock, self.functions, options.depth)
         self._followed: list[Followed] = []
-        self._newest = 0
+        self._waiting = deque[tuple[Followed, Remains]]()
+        self._waiting_bytes = self._newest = 0
         self._done = Harvest()
 
     def _arena(self) -> Arena:
@@ -150,7 +155,7 @@ class Collector:
         if self.waits:
             self.waits.catch_up(arena, now, self._recorders(arena))
 
-    def _read(self, arena: Arena, process: Followed, into: Harvest) -> Any:
+    def _read(self, arena: Arena, process: Followed, into: Harvest) -> None:
         record = arena.record("dp_process", process.at)
         ended = int(record["stopped"]) or (process.last_seen if process.ended else None)
         threads = invocations = careful = 0
@@ -184,24 +189,49 @@ class Collector:
                     careful_events=careful,
                 )
             )
-        return record
 
-    def harvest_ended(self) -> None:
-        for process in [process for process in self._followed if process.ended]:
-            arena = self._arena()
+    def _decode_remains(self, process: Followed, remains: Remains) -> None:
+        try:
+            self._read(
+                Arena(remains.reader(), 3 * self._options.limits.memory), process, self._done
+            )
+        except CorruptError:
+            self._done.tally["corrupt"] += 1
+        remains.free()
+
+    def reclaim(self) -> int:
+        """Frees the shared memory of the processes that have ended. Gives their number."""
+        ended = [process for process in self._followed if process.ended]
+        for process in ended:
             if sampler := self._sampler:
                 sampler.forget_process(process.pid, process.at)
             try:
-                record = self._read(arena, process, self._done)
-                for at, slab in list(arena.chain("dp_slab", record["newest_slab"])):
-                    self._channel.free(at, int(slab["bytes"]))
+                remains = Remains(self._channel, self._arena(), process.at)
             except CorruptError:
                 self._done.tally["corrupt"] += 1
+                continue
+            if remains.copied_bytes:
+                self._waiting_bytes += remains.copied_bytes
+                self._waiting.append((process, remains))
+            else:
+                self._decode_remains(process, remains)
         self._followed = [process for process in self._followed if not process.ended]
+        return len(ended)
 
-    def snapshot(self) -> Harvest:
-        """Everything so far, as a single part."""
-        self.harvest_ended()
+    def harvest_ended(self, seconds: float = math.inf) -> None:
+        """Decodes as many of the processes that have ended as there is time for."""
+        deadline = time.monotonic() + seconds
+        self.reclaim()
+        while self._waiting and (
+            time.monotonic() < deadline or self._waiting_bytes > _MOST_WAITING_BYTES
+        ):
+            process, remains = self._waiting.popleft()
+            self._waiting_bytes -= remains.copied_bytes
+            self._decode_remains(process, remains)
+
+    def snapshot(self, seconds: float = math.inf) -> Harvest:
+        """Everything so far, as a single part; but of ended processes what `seconds` allow."""
+        self.harvest_ended(seconds)
         done, arena = self._done, self._arena()
         whole = Harvest(list(done.parts), list(done.processes), Counter(done.tally))
         for process in self._followed:

@@ -1,6 +1,6 @@
 """The samples so far, laid on the merged tree."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -78,26 +78,23 @@ class Gatherer:
         for (root, band), worth in self._ledger.blocked.items():
             if root >= _UNTRACED or self._options.depth == 0:
                 blocked[self._of_key(root % _UNTRACED), band] += worth
-        sampled = Counter[tuple[int, int]]()
-        for (function, band, _, is_blocked), worth in ns.items():
-            sampled[function, band] += worth * is_blocked
-        rows: list[tuple[int, ...]] = [
-            (
-                roots[function],
-                band,
-                text,
-                0,
-                int(blocked[function, band] * worth / max(sampled[function, band], 1)),
-            )
-            if is_blocked
-            else (roots[function], band, text, worth, 0)
-            for (function, band, text, is_blocked), worth in ns.items()
-        ]
-        rows += [
-            (roots[function], band, self._text(""), 0, worth)
-            for (function, band), worth in blocked.items()
-            if function in roots and not sampled[function, band]
-        ]
+        rows: list[tuple[int, ...]] = []
+        seen = defaultdict[int, defaultdict[int, Counter[int]]](lambda: defaultdict(Counter))
+        for (function, band, text, is_blocked), worth in ns.items():
+            if not is_blocked:
+                rows.append((roots[function], band, text, worth, 0))
+            elif worth:
+                seen[function][band][text] += worth
+        for (function, band), blocked_ns in blocked.items():
+            if function not in roots:
+                continue
+            # A band in which no sample found the thread blocked goes by the nearest that has one.
+            _, nearest = min(((abs(b - band), b) for b in seen[function]), default=(0, band))
+            places = seen[function].get(nearest) or Counter({self._text(""): 1})
+            rows += [
+                (roots[function], band, text, 0, blocked_ns * worth // places.total())
+                for text, worth in places.items()
+            ]
         return by_text(_rows(UNTRACED, rows))
 
     def evidence(self, nodes: Table, final: bool) -> Evidence:

@@ -239,9 +239,8 @@ def with_true_times(tables: Tables, evidence: Evidence, costs: Costs) -> tuple[T
         lost = whole_run.own_times(tables.nodes["total_ns"]) - whole_run.sums(
             tree.sums_by(node, raw, len(nodes))
         )
-        lost = tree.subtree_sums(parent, np.maximum(lost, 0))
-        nodes["total_ns"] += lost
-        nodes["overhead_ns"] += lost
+        for column in ("total_ns", "overhead_ns"):
+            nodes[column] += tree.subtree_sums(parent, np.maximum(lost, 0))
     nodes["samples"] = tree.sums_by(
         found["node"], found["count"] * (found["state"] != IN_HOOK), len(nodes)
     )
