@@ -7,6 +7,8 @@ MACHINE := $(shell uname -m)
 FOREIGN := $(if $(filter x86_64,$(MACHINE)),aarch64,x86_64)
 C_CODE = $(shell find native examples benchmarks tests -name '*.[ch]' -o -name '*.cpp')
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
+# clang-tidy does not know the flag of gcc's that CAN_AVOID_REP adds.
+CHECKED := -DDEEPPROF_WERROR=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DCAN_AVOID_REP=OFF
 # Chooses the slices of the matrix and of the stress test that `make test` runs.
 SEED ?= 1
 
@@ -41,14 +43,14 @@ lint: needs-lint .venv/installed-lint foreign
 	$(BIN)/lint-imports
 	$(BIN)/python scripts/check_includes.py native
 	@clang-format-19 --dry-run --Werror $(C_CODE)
-	cmake -S . -B build/lint -DDEEPPROF_WERROR=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON --log-level=ERROR
+	cmake -S . -B build/lint $(CHECKED) --log-level=ERROR
 	cmake --build build/lint -j 2 -- --quiet
 	ls $(filter-out native/linking/%,$(wildcard native/*/*.c)) native/arch/$(MACHINE)/*.c | xargs -P 2 -n 10 clang-tidy-19 --quiet -p build/lint
 	clang-tidy-19 --quiet -p build/$(FOREIGN) native/arch/$(FOREIGN)/*.c
 
 # The runtime for the other architecture, which the tests run under qemu.
 foreign: needs-foreign
-	cmake -S . -B build/$(FOREIGN) -DDEEPPROF_WERROR=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
+	cmake -S . -B build/$(FOREIGN) $(CHECKED) \
 	  -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=$(FOREIGN) \
 	  -DCMAKE_C_COMPILER=$(FOREIGN)-linux-gnu-gcc --log-level=ERROR
 	cmake --build build/$(FOREIGN) -j 2 -- --quiet

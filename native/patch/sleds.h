@@ -44,7 +44,7 @@ static inline struct rule sleds_stub_rule(uintptr_t pc) {
 static inline bool sleds_in_hook(uintptr_t pc) {
   extern const char hooks_start[], hooks_end[];
   return (pc >= (uintptr_t)hooks_start && pc < (uintptr_t)hooks_end) ||
-         sleds_stub_rule(pc).kind != RULE_UNKNOWN;
+         (int)sleds_stub_rule(pc).kind != RULE_UNKNOWN;
 }
 
 /* For an empty function with padding after it. Aiming changes nothing that runs. */

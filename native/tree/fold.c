@@ -155,7 +155,8 @@ OFF_THE_CLOCK void fold(struct recorder *recorder, uint32_t band, bool to_root) 
     for (const struct dp_event *event = first; event < end; event++)
       recorder->unwritten += !event->head;
   recorder->unchanged = frames_depth(recorder);
-  if (UNLIKELY(recorder->folded_at - since >= (uint64_t)(end - first) / 2 * timing.long_call + timing.long_call))
+  if (UNLIKELY(recorder->folded_at - since >=
+               (uint64_t)(end - first) / 2 * timing.long_call + timing.long_call))
     timing_forgive(first, end);
   log_empty(recorder, first, end, recorder->unwritten);
   fold_publish(recorder);
