@@ -208,7 +208,7 @@ struct dp_node {
   struct dp_node *next_touched;
   struct dp_node *next_in_bucket;
   uint32_t place; /* the low bits of an event's, for a call that was open as the log began */
-  uint32_t depth;
+  uint32_t hash;  /* of its path */
 
   uint64_t ticks;        /* of the timed calls */
   uint64_t timed_calls;  /* that have ended */

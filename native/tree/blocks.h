@@ -40,6 +40,9 @@ struct blocks {
   uint16_t *table; /* of indices into them */
   uint64_t mask;
   uint32_t count;
+  struct trial {
+    int64_t events, misses, failures, events_to_play;
+  } trial;
   struct block *touched;
   struct list list, counts;
   struct block_pages unbanded, *by_band[DP_BANDS];

@@ -3,6 +3,8 @@
 #include "tree/blocks.h"
 
 #define MOST_SKIPPED 32
+#define EVENTS_IN_TRIAL 8192
+#define MOST_FAILURES 64
 
 static inline uint64_t mix(uint64_t first, uint64_t second, uint64_t salt) {
   __uint128_t product = (__uint128_t)(first ^ HASH_FACTOR * (2 * salt + 1)) *
@@ -118,6 +120,7 @@ static void fold_events(struct recorder *recorder, const struct dp_event *event,
     if (UNLIKELY(!index || !pages)) {
       catch_up(recorder, &skipped);
       event = play(recorder, key, event, end);
+      recorder->blocks->trial.misses++;
       key = (hash_block(event, end) + recorder->top->key) | 1;
       continue;
     }
@@ -141,6 +144,26 @@ static void fold_events(struct recorder *recorder, const struct dp_event *event,
     catch_up(recorder, &skipped);
 }
 
+/* A program that does not repeat itself is better off without looking for blocks. After each trial
+ * that shows this, it goes without them for longer. */
+static void fold_either_way(struct recorder *recorder, const struct dp_event *first,
+                            const struct dp_event *end, uint32_t band, bool to_root) {
+  struct trial *trial = &recorder->blocks->trial;
+  if (UNLIKELY(trial->events_to_play > 0)) {
+    trial->events_to_play -= end - first;
+    replay_all(recorder, first, end);
+    recorder->top = to_root ? recorder->frames + 1 : recorder->top;
+    renew_keys(recorder);
+    return;
+  }
+  fold_events(recorder, first, end, band, to_root);
+  if (LIKELY((trial->events += end - first) < EVENTS_IN_TRIAL))
+    return;
+  bool failed = trial->misses * DP_BLOCK_EVENTS > trial->events / 2;
+  int64_t failures = failed ? trial->failures + (trial->failures < MOST_FAILURES) : 0;
+  *trial = (struct trial){.failures = failures, .events_to_play = failures / 2 * EVENTS_IN_TRIAL};
+}
+
 OFF_THE_CLOCK void fold(struct recorder *recorder, uint32_t band, bool to_root) {
   struct dp_event *first = recorder->log->events;
   const struct dp_event *end = log_end(recorder->log);
@@ -150,7 +173,7 @@ OFF_THE_CLOCK void fold(struct recorder *recorder, uint32_t band, bool to_root) 
     return;
   recorder->unwritten = 0;
   if (recorder->top > recorder->frames)
-    fold_events(recorder, first, end, band, to_root);
+    fold_either_way(recorder, first, end, band, to_root);
   else /* hooks that a signal had paused, of an invocation that is over */
     for (const struct dp_event *event = first; event < end; event++)
       recorder->unwritten += !event->head;

@@ -4,6 +4,9 @@
 
 /* Dead frames that lie above a live call are few. */
 #define MOST_FRAMES_SEARCHED 64
+#define FRAMES_FORESEEN 16
+#define EVENTS_FORESEEN 128
+#define NODES_IN_CACHE 4096
 
 struct player {
   struct recorder *recorder;
@@ -193,4 +196,38 @@ const struct dp_event *replay(struct recorder *recorder, const struct dp_event *
     outcome->repeatable &= event <= stop && !recorder->failed &&
                            doubts == recorder->unwritten + recorder->shared->guessed;
   return recorder->failed ? end : event;
+}
+
+/* Has the processor fetch the nodes of these events all at once: one after the other, each would
+ * wait for memory. It takes every call to be an ordinary one, and a wrong guess only costs time. */
+static void fetch_nodes(const struct recorder *recorder, const struct dp_event *first,
+                        const struct dp_event *stop) {
+  uint32_t stack[FRAMES_FORESEEN] = {0}, hashes[EVENTS_FORESEEN + 1], count = 0, top = 0;
+  const struct frame *frame = recorder->top;
+  for (uint32_t i = 0; i < FRAMES_FORESEEN && frame > recorder->frames; frame--)
+    if (frame == recorder->top || frame->cfa != frame[1].cfa)
+      stack[-i++ % FRAMES_FORESEEN] = frame->node->hash;
+  bool jumped = recorder->top->tail;
+  for (const struct dp_event *event = first; event < stop; event++) {
+    uint32_t kind = event->head & DP_EVENT_KIND_MASK;
+    uint32_t enters = (1U << DP_EVENT_ENTRY | 1U << DP_EVENT_FAR_ENTRY) >> kind & 1;
+    uint32_t hash = hashes[count] = tree_hash(stack[top % FRAMES_FORESEEN], log_function(event));
+    count += enters;
+    stack[(top + 1 - (enters & jumped)) % FRAMES_FORESEEN] = hash;
+    top += (enters & !jumped) - (kind == DP_EVENT_EXIT);
+    jumped = kind == DP_EVENT_TAIL;
+  }
+  for (uint32_t i = 0; i < count; i++)
+    __builtin_prefetch(*tree_bucket(recorder, hashes[i]), 1);
+  SIGNAL_FENCE(); /* or gcc takes this function to do nothing */
+}
+
+NOT_INLINED void replay_all(struct recorder *recorder, const struct dp_event *first,
+                            const struct dp_event *end) {
+  while (first < end) {
+    const struct dp_event *stop = end - first > EVENTS_FORESEEN ? first + EVENTS_FORESEEN : end;
+    if (recorder->node_count > NODES_IN_CACHE)
+      fetch_nodes(recorder, first, stop);
+    first = replay(recorder, first, stop, end, NULL);
+  }
 }

@@ -37,6 +37,10 @@ const struct dp_event *replay(struct recorder *recorder, const struct dp_event *
                               const struct dp_event *stop, const struct dp_event *end,
                               struct outcome *outcome);
 
+/* The same for a whole log. */
+void replay_all(struct recorder *recorder, const struct dp_event *first,
+                const struct dp_event *end);
+
 /* For any kind but EFFECT_COUNT. */
 static inline void replay_effect(struct recorder *recorder, struct dp_node *node,
                                  enum effect_kind kind, const struct dp_event *event) {

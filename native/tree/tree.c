@@ -5,10 +5,11 @@
 #include "patch/plans.h"
 
 #define FIRST_BUCKETS 128
+#define FETCHED_AHEAD 64
 #define MOST_BUCKETS (1UL << 24)
 
 static void insert(struct recorder *recorder, struct dp_node *node) {
-  struct dp_node **first = tree_bucket(recorder, node->parent, node->function);
+  struct dp_node **first = tree_bucket(recorder, node->hash);
   node->next_in_bucket = *first;
   *first = node;
 }
@@ -23,11 +24,13 @@ static bool grow_buckets(struct recorder *recorder) {
     return false;
   recorder->buckets = grown;
   recorder->bucket_mask = 2 * count - 1;
-  for (uint64_t i = 0; i < count; i++)
+  for (uint64_t i = 0; i < count; i++) {
+    __builtin_prefetch(old[(i + FETCHED_AHEAD) & (count - 1)]);
     for (struct dp_node *node = old[i], *next = NULL; node; node = next) {
       next = node->next_in_bucket;
       insert(recorder, node);
     }
+  }
   memory_give_back(old, count * sizeof(void *));
   return true;
 }
@@ -69,10 +72,10 @@ static struct dp_node *label(struct recorder *recorder, const struct dp_node *ab
 }
 
 /* Under which label the callees of a new node go, if not under the node itself. */
-static enum dp_node_kind limit_below(const struct dp_node *node, bool excluded) {
-  if (excluded || node->depth >= settings.depth || tree_is_untraced(node))
+static enum dp_node_kind limit_below(const struct dp_node *node, uint64_t depth, bool excluded) {
+  if (excluded || depth >= settings.depth || tree_is_untraced(node))
     return DP_NODE_HIDDEN;
-  return node->depth >= settings.depth_limit ? DP_NODE_PAST_DEPTH : DP_NODE_CALL;
+  return depth >= settings.depth_limit ? DP_NODE_PAST_DEPTH : DP_NODE_CALL;
 }
 
 static struct dp_node *create(struct recorder *recorder, const struct dp_node *caller,
@@ -90,7 +93,7 @@ static struct dp_node *create(struct recorder *recorder, const struct dp_node *c
   node->function = function;
   node->excluded = excluded;
   node->timed = !flat && !excluded;
-  node->depth = parent ? caller->depth + 1 : 0;
+  node->hash = tree_hash(flat ? parent : caller->hash, function);
   node->root = parent ? caller->root : memory_take(sizeof *node->root);
   if (!node->root)
     return NULL;
@@ -99,7 +102,8 @@ static struct dp_node *create(struct recorder *recorder, const struct dp_node *c
   SIGNAL_FENCE();
   node->kind = DP_NODE_CALL;
 
-  enum dp_node_kind limit = limit_below(node, excluded);
+  enum dp_node_kind limit =
+      limit_below(node, (uint64_t)(recorder->top - recorder->frames), excluded);
   if (flat) {
     node->scope = parent;
   } else if (limit != DP_NODE_CALL) {
@@ -121,7 +125,7 @@ NOT_INLINED struct dp_node *tree_add(struct recorder *recorder, const struct dp_
     if (!node)
       return NULL;
     parent = node->index;
-    node = tree_find(recorder, parent, function);
+    node = tree_find(recorder, tree_hash(parent, function), parent, function);
     if (node)
       return node;
   }

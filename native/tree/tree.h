@@ -17,14 +17,19 @@ struct root {
 
 bool tree_start(struct recorder *recorder);
 
-static inline struct dp_node **tree_bucket(const struct recorder *recorder, uint32_t parent,
-                                           uint64_t function) {
-  return &recorder->buckets[((function * HASH_FACTOR >> 40) + parent) & recorder->bucket_mask];
+/* `above` is the caller's hash, or under a label that label's index. So the buckets that a log will
+ * need are known before any node is read. */
+static inline uint32_t tree_hash(uint32_t above, uint64_t function) {
+  return (uint32_t)((function + ((uint64_t)above << 20) + above) * HASH_FACTOR >> 32);
 }
 
-static inline struct dp_node *tree_find(const struct recorder *recorder, uint32_t parent,
-                                        uint64_t function) {
-  struct dp_node *node = *tree_bucket(recorder, parent, function);
+static inline struct dp_node **tree_bucket(const struct recorder *recorder, uint32_t hash) {
+  return &recorder->buckets[hash & recorder->bucket_mask];
+}
+
+static inline struct dp_node *tree_find(const struct recorder *recorder, uint32_t hash,
+                                        uint32_t parent, uint64_t function) {
+  struct dp_node *node = *tree_bucket(recorder, hash);
   while (LIKELY(node) && UNLIKELY(node->function != function || node->parent != parent))
     node = node->next_in_bucket;
   return node;
@@ -33,10 +38,12 @@ static inline struct dp_node *tree_find(const struct recorder *recorder, uint32_
 struct dp_node *tree_add(struct recorder *recorder, const struct dp_node *caller,
                          uint64_t function);
 
-/* The node for a call of `function`. NULL if memory has run out. */
+/* The node for a call of `function` by the top frame, whose node is `caller`. NULL if memory has
+ * run out. */
 static inline struct dp_node *tree_callee(struct recorder *recorder, const struct dp_node *caller,
                                           uint64_t function) {
-  struct dp_node *node = tree_find(recorder, caller->scope, function);
+  uint32_t above = caller->scope == caller->index ? caller->hash : caller->scope;
+  struct dp_node *node = tree_find(recorder, tree_hash(above, function), caller->scope, function);
   return LIKELY(node) ? node : tree_add(recorder, caller, function);
 }
 

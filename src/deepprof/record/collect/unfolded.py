@@ -65,8 +65,7 @@ class Unfolded:
         return len(self._nodes) + len(self._added) - 1
 
     def _callee(self, caller: int, function: int, excluded: bool) -> int:
-        above = self._row(caller)
-        scope, depth = int(above["scope"]), int(above["depth"]) + 1
+        scope, depth = int(self._row(caller)["scope"]), len(self._stack)
         if scope >= len(self._nodes) + len(self._added):
             raise CorruptError
         if (scope, function) not in self._found:
@@ -74,7 +73,6 @@ class Unfolded:
             node = self._found[scope, function] = self._add(
                 function=function,
                 parent=scope,
-                depth=depth % 2**32,
                 kind=runtime.DP_NODE_CALL,
                 timed=not (flat or excluded),
             )
