@@ -26,7 +26,7 @@ _COST_SHARE = 0.015
 _SHARE_OF_BUDGET = 0.2
 _SHORTEST_PERIOD_NS = 251_000
 # The first samples come this much faster, so that a short run has some.
-_HASTE, _HASTY_SAMPLES = 4, 400
+_HASTE, _HASTY_SAMPLES = 4, 250
 _IDLE_SECONDS = 1.0
 # Unwinding is held to about a quarter of a core. Past that, a random share stands for all.
 _MOST_UNWOUND_IN_SECOND = 5_000
