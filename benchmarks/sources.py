@@ -1,6 +1,7 @@
-"""Fetching and building SQLite, LevelDB, Redis and tcc, in a cache that git ignores."""
+"""Fetching and building SQLite, LevelDB, Redis, PostgreSQL and tcc, in a cache that git ignores."""
 
 import hashlib
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
@@ -153,3 +154,22 @@ def redis(flags: Sequence[str]) -> Path:
             *(f"REDIS_CFLAGS={' '.join(flags)}", "OPTIMIZATION=-O2"),
         )
     return folder / "src"
+
+
+def postgresql(flags: Sequence[str]) -> Path:
+    """The folder that holds postgres, initdb and pgbench."""
+    folder = _folder("postgresql", clang(), flags)
+    if not (folder / "installed" / "bin" / "pgbench").exists():
+        said = run("apt-cache", "depends", "postgresql").stdout
+        package = re.search(r"Depends: (postgresql-\d+)", said)[1]
+        source = _debian_source(package)
+        print(f"building PostgreSQL with -O2 {' '.join(flags)}", flush=True)
+        folder.mkdir(exist_ok=True)
+        run(
+            *(source / "configure", f"--prefix={folder}/installed", "--without-readline"),
+            *("--without-zlib", "--without-icu", f"CC={clang().replace('++', '')}"),
+            f"CFLAGS=-O2 {' '.join(flags)}",
+            cwd=folder,
+        )
+        run("make", "-j2", "MAKELEVEL=0", "install", cwd=folder)
+    return folder / "installed" / "bin"

@@ -99,13 +99,26 @@ struct dp_sled {
   uint8_t skips_exit; /* a named one: an exception leaves it without a call of the exit hook */
 };
 
-/* Followed by its sleds, sorted by offset. */
+/* Followed by its sleds, sorted by offset, and then by three arrays of uint32_t:
+ *
+ *   part_count + 1   where each part's needs begin in the next
+ *   need_count       the needs: a sled's index, sled_count plus a part's, or DP_EVERY_SLED
+ *   sled_count       the parts that any process has had to add, also as needs
+ *
+ * A part is some code, and its needs are what must be on before it runs. A function with an entry
+ * sled has that sled's index. The last part stands for any call through a pointer. A plan without
+ * parts needs every sled. */
+#define DP_EVERY_SLED 0xffffffff
 struct dp_plan {
   uint64_t base;       /* an address as the ELF file has it */
   uint64_t cold_start; /* the same: the functions' cold parts lie from here to there */
   uint64_t cold_end;
   uint32_t sled_count;
   uint32_t has_roots;
+  uint32_t part_count;
+  uint32_t need_count;
+  uint32_t learnt_count; /* written by the runtime */
+  uint32_t unused;
 };
 
 struct dp_settings {
@@ -449,6 +462,8 @@ struct dp_header {
   uint32_t forks_begun;
   uint32_t forks_arrived;
   uint32_t module_count;
+  uint32_t children_traced; /* grows as a forked child first enters a root */
+  uint32_t spare;
   uint32_t watchers; /* about how many processes have their sleds on */
   struct dp_fault faults[DP_FAULT_KINDS];
   struct dp_module modules[DP_MAX_MODULES];

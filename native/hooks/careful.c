@@ -1,5 +1,6 @@
 #include "hooks/careful.h"
 
+#include "hooks/code_facts.h"
 #include "hooks/forks.h"
 #include "hooks/named.h"
 #include "hooks/reconcile.h"
@@ -11,6 +12,8 @@
 #include "tree/notes.h"
 #include "tree/spans.h"
 #include "tree/tails.h"
+
+#define MOST_CALLERS_TRIED 4
 
 static bool is_continued(struct recorder *recorder, const struct event *event) {
   struct arrival arrival = {event->cursor.cfa, event->entry, event->cursor.pc, 0, 0};
@@ -38,9 +41,14 @@ static void enter(struct recorder *recorder, const struct event *event) {
       break;
     reconcile_drop(recorder, frames_below_top_call(recorder), occasion);
   }
-  if (!frames_empty(recorder))
+  if (!frames_empty(recorder)) {
+    if (recorder->member.inside && call.stack.id && call.stack.kind == STACK_FOREIGN &&
+        !reach_is_everything)
+      modules_reach(0);
+    if (event_is_first_call(recorder, event))
+      modules_reach(event->entry - SLED_RETURN_OFFSET);
     frames_push(recorder, &call, event->argument, 1);
-  else if (event->kind == EVENT_ROOT_ENTRY && roots_begin(recorder, event))
+  } else if (event->kind == EVENT_ROOT_ENTRY && roots_begin(recorder, event))
     roots_start_clock(recorder);
 }
 
@@ -63,6 +71,18 @@ static void leave(struct recorder *recorder, const struct event *event) {
   }
 }
 
+/* When a root leaves for code without sleds, only its callers' sleds can tell that it has ended. */
+static void reach_caller(struct recorder *recorder, struct cursor cursor) {
+  struct walk walk = walk_from(&recorder->own_stack, cursor);
+  for (int i = 0; i < MOST_CALLERS_TRIED; i++) {
+    unsigned facts = code_facts_of_caller(walk.at.pc);
+    if (facts & CODE_UNREACHED)
+      modules_reach(walk.at.pc - 1);
+    if ((facts & (CODE_SLEDDED | CODE_UNREACHED)) || !walk_step(&walk))
+      return;
+  }
+}
+
 static void leave_by_tail_call(struct recorder *recorder, const struct event *event) {
   if (!find_own_frame(recorder, event))
     return;
@@ -71,6 +91,9 @@ static void leave_by_tail_call(struct recorder *recorder, const struct event *ev
   /* Timed at the root alone, it has jumped to where the sleds may be off. */
   if (!recorder->member.inside && event->kind == EVENT_TAIL && event->argument == TAIL_SLEDDED)
     monitor_join(&recorder->member);
+  if (recorder->member.inside && event->argument != TAIL_SLEDDED &&
+      recorder->top->cfa == recorder->frames[1].cfa)
+    reach_caller(recorder, event->cursor);
   /* If the root leaves this way for code without sleds, this is the last we see of it. */
   recorder->latest = recorder->now;
 }
@@ -157,7 +180,7 @@ OFF_THE_CLOCK bool careful_event(struct recorder *recorder, const struct event *
   bool full =
       event->kind == EVENT_LOG_FULL || (!gone && recorder->log->next >= recorder->log->limit);
   if (!gone && careful_begin(recorder)) {
-    recorder->shared->careful += !full;
+    recorder->shared->careful += !full && !event_is_first_call(recorder, event);
     (event->kind == EVENT_LOG_FULL ? handle_full_log : handle)(recorder, event);
     careful_end(recorder);
   }

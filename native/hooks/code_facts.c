@@ -39,6 +39,9 @@ static unsigned examine_caller(uintptr_t pc) {
   const struct dp_sled *entry = module_entry_before(module, pc);
   if (entry && !(entry->role & DP_ROLE_POINT_ONLY) &&
       pc - module->base - entry->offset < entry->extent) {
+    if (!(entry->role & DP_ROLE_ROOT) && !module->reach.has_all &&
+        !code_map_is_reached(module_function(module, module->base + entry->offset)))
+      return CODE_UNREACHED;
     map_caller(module, pc, CALLER_SLEDDED);
     return CODE_SLEDDED | (entry->role & (DP_ROLE_ROOT | DP_ROLE_EXCLUDED) ? CODE_ALWAYS_SEEN : 0);
   }
@@ -62,8 +65,10 @@ NOT_INLINED static unsigned learn_caller(uintptr_t return_address) {
 
 unsigned code_facts_of_caller(uintptr_t return_address) {
   uint64_t facts = 0;
-  return LIKELY(memo_get(&callers, return_address, &facts)) ? (unsigned)facts
-                                                            : learn_caller(return_address);
+  bool known = memo_get(&callers, return_address, &facts);
+  if (UNLIKELY(facts & CODE_UNREACHED) && own_recorder && own_recorder->member.inside)
+    known = false; /* it may have been since */
+  return LIKELY(known) ? (unsigned)facts : learn_caller(return_address);
 }
 
 static bool *doubt_of(uintptr_t return_address) {

@@ -10,7 +10,8 @@ enum code_fact {
   CODE_ALWAYS_SEEN =
       2, /* a root or an excluded function, whose frame is recorded while others are not */
   CODE_IN_HOOK = 4,
-  CODE_UNSURE = 8, /* it may be a part of a function with sleds, such as its cold one */
+  CODE_UNSURE = 8,     /* it may be a part of a function with sleds, such as its cold one */
+  CODE_UNREACHED = 16, /* it has sleds, but has not been entered under a root */
 };
 
 unsigned code_facts_of_caller(uintptr_t return_address);

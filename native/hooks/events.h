@@ -7,6 +7,7 @@
  * roots.c begins and ends the usual invocation without the last. */
 #pragma once
 
+#include "patch/code_map.h"
 #include "tree/recorder.h"
 
 enum event_kind {
@@ -47,6 +48,11 @@ static inline enum event_kind event_of_entry(unsigned role) {
 
 static inline bool event_is_entry(const struct event *event) {
   return event->kind <= EVENT_EXCLUDED_ENTRY;
+}
+
+/* Whether its callees' sleds have to be switched on before it goes on. */
+static inline bool event_is_first_call(const struct recorder *recorder, const struct event *event) {
+  return event_is_entry(event) && recorder->member.inside && !code_map_is_reached(event->argument);
 }
 
 /* Called by hooks.S. */

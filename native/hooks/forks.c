@@ -17,6 +17,7 @@
  * after a fork that runs no pthread_atfork handlers. */
 static uintptr_t *same_process;
 static THREAD_LOCAL bool folded_for_fork;
+static uint32_t children_traced; /* the header's, as last seen */
 
 NOT_INLINED static void become_child(void) {
   uint64_t mask = signals_block();
@@ -102,11 +103,25 @@ static void in_forking_parent(void) {
   copies_for_child = NULL;
 }
 
+/* A server may leave all its work to children, and each would patch the same pages. So while they
+ * enter roots, it keeps what they have reached switched on for the next. Under a budget most of
+ * them run with the sleds off. */
+static void patch_for_children(void) {
+  /* Relaxed: it only has to be seen to change. */
+  uint32_t traced = __atomic_load_n(&channel_header->children_traced, __ATOMIC_RELAXED);
+  if (traced != children_traced && !settings.budget && settings.linger_ns &&
+      settings.follow_children && process_is_recorded() && channel_process->has_roots)
+    monitor_switch_on();
+  children_traced = traced;
+}
+
 /* Relaxed: deepprof only compares the two counts, to wait for a child that is on its way. */
 static void before_fork(void) {
   uint64_t mask = signals_block();
   careful_end(careful_begin(recording)); /* the child goes on from the shadow stack */
   folded_for_fork = true;
+  if (!recording)
+    patch_for_children();
   bool paused = false;
   for (const struct recorder *recorder = own_recorder; recorder; recorder = next_sibling(recorder))
     paused |= recorder->gate != GATE_OPEN || log_has_paused_hook(recorder);

@@ -90,6 +90,9 @@ NOT_INLINED static bool step_out(struct recorder *recorder, struct log *log, str
   struct callback last = log->callback, found = {at.cfa, at.pc, at.cfa, 0, 0, 0};
   bool may_meet =
       last.cfa && last.guard <= log->top && place_of(at.cfa) > log->doubt && wanted == CODE_SLEDDED;
+  /* Under a traced root every function is reached. So one that is not shows that the root is over.
+   */
+  unsigned unsure = CODE_UNSURE | (wanted == CODE_SLEDDED ? CODE_UNREACHED : 0);
   while (!(facts & (wanted | CODE_IN_HOOK))) {
     if (may_meet && meets_last_callback(recorder, &last, walk.at)) {
       found =
@@ -100,7 +103,7 @@ NOT_INLINED static bool step_out(struct recorder *recorder, struct log *log, str
     *step_seen(recorder, walk.at) = step_digest(recorder, walk.at);
     if (walk.inner_pc && place_of(walk.at.cfa) <= log->doubt)
       add_step(trail, walk.at.cfa, walk.at.pc);
-    if ((facts & CODE_UNSURE) || trail->count > LONGEST_RECORD - 4 || !walk_step(&walk) ||
+    if ((facts & unsure) || trail->count > LONGEST_RECORD - 4 || !walk_step(&walk) ||
         walk.signal_frames)
       return false;
     found.guard = walk.return_slot;
@@ -166,9 +169,9 @@ NOT_INLINED static bool enter(struct recorder *recorder, struct log *log,
   if (!find_way_out(recorder, log, event, &trail))
     return false;
   uintptr_t place = place_of(event->cursor.cfa);
-  const uint8_t *debt = code_map_debt(event->argument);
+  const uint8_t *allowance = code_map_allowance(event->argument);
   bool excluded = event->kind == EVENT_EXCLUDED_ENTRY;
-  bool timed = !debt || *debt != DEBT_UNTIMED || place >= log->timed_from ||
+  bool timed = !allowance || *allowance != ALLOWANCE_UNTIMED || place >= log->timed_from ||
                (log->doubt >= log->timed_from &&
                 (trail.slots[trail.count - 1].head & PLACE_MASK) >= log->timed_from);
   uint64_t head = DP_EVENT_FAR_ENTRY | module_bits(event->argument) |
@@ -225,7 +228,8 @@ static void follow_exclusion(const struct recorder *recorder, struct log *log,
 bool logging_try(struct recorder *recorder, const struct event *event) {
   struct log *log = own_log;
   uintptr_t place = place_of(event->cursor.cfa);
-  if (event->kind > EVENT_TAIL_SLEDDED || place < log->floor || place > log->top)
+  if (event->kind > EVENT_TAIL_SLEDDED || place < log->floor || place > log->top ||
+      event_is_first_call(recorder, event))
     return false;
   /* An entry fails once if the last callback turns out not to have just returned. */
   bool logged = event_is_entry(event) ? enter(recorder, log, event) || enter(recorder, log, event)

@@ -4,6 +4,7 @@
 #include "hooks/forks.h"
 #include "hooks/reconcile.h"
 #include "hooks/watch.h"
+#include "patch/modules.h"
 #include "tree/fold.h"
 #include "tree/invocation.h"
 #include "tree/sampling.h"
@@ -35,6 +36,8 @@ static bool push_root(struct recorder *recorder, const struct event *event) {
   bool traced = sampling_chooses(recorder);
   if (traced && settings.depth && !monitor_join(&recorder->member))
     return false;
+  if (UNLIKELY(event_is_first_call(recorder, event)))
+    modules_reach(event->entry - SLED_RETURN_OFFSET);
   invocation_begin(recorder, traced);
   struct frame call;
   call.cfa = event->cursor.cfa;

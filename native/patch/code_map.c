@@ -11,7 +11,7 @@ static size_t caller_bytes(const struct code_map *map) {
 }
 
 static size_t all_bytes(const struct code_map *map) {
-  return caller_bytes(map) + (map->code_bytes >> DEBT_SHIFT) + 1;
+  return caller_bytes(map) + (map->code_bytes >> ALLOWANCE_SHIFT) + 1;
 }
 
 bool code_map_take(struct code_map *map, uint32_t index, uintptr_t base, uintptr_t code_end) {
@@ -28,7 +28,7 @@ bool code_map_take(struct code_map *map, uint32_t index, uintptr_t base, uintptr
   }
   code_maps_moved += map->base && map->base != base;
   map->base = base;
-  map->debts = map->callers + caller_bytes(map);
+  map->allowances = map->callers + caller_bytes(map);
   code_maps[index] = *map;
   return true;
 }

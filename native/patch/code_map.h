@@ -7,8 +7,8 @@
 
 #include "base/format.h"
 
-#define CALLER_SHIFT 2 /* calls from two different frames end at least 4 bytes apart */
-#define DEBT_SHIFT 4
+#define CALLER_SHIFT 2    /* calls from two different frames end at least 4 bytes apart */
+#define ALLOWANCE_SHIFT 3 /* entry sleds lie at least 8 bytes apart */
 
 enum caller {
   CALLER_UNKNOWN,
@@ -18,14 +18,16 @@ enum caller {
   CALLER_FRAME_POINTER = 255,
 };
 
-#define DEBT_UNTIMED 255
+#define ALLOWANCE_UNREACHED 0 /* the function's callees may have their sleds off: see reach.h */
+#define ALLOWANCE_UNTIMED 1
+#define ALLOWANCE_FULL 255
 
 /* Offsets count from `base`, as the plan's do. */
 struct code_map {
   uintptr_t base;
   uint64_t code_bytes;
-  uint8_t *callers; /* an `enum caller` for the last byte of each call instruction */
-  uint8_t *debts;   /* for each entry sled; see tree/timing.h */
+  uint8_t *callers;    /* an `enum caller` for the last byte of each call instruction */
+  uint8_t *allowances; /* for each entry sled; see tree/timing.h */
 };
 
 /* By the modules' indices. A log may name a module that has been unloaded since, so these last for
@@ -44,7 +46,18 @@ void code_map_keep(const struct code_map *map, uint32_t index);
 void code_maps_forget(void);
 
 /* NULL once the recording has ended. */
-static inline uint8_t *code_map_debt(uint64_t function) {
-  uint8_t *debts = code_maps[(function >> 32) % DP_MAX_MODULES].debts;
-  return debts ? debts + ((uint32_t)function >> DEBT_SHIFT) : debts;
+static inline uint8_t *code_map_allowance(uint64_t function) {
+  uint8_t *allowances = code_maps[(function >> 32) % DP_MAX_MODULES].allowances;
+  return allowances ? allowances + ((uint32_t)function >> ALLOWANCE_SHIFT) : allowances;
+}
+
+static inline bool code_map_is_reached(uint64_t function) {
+  const uint8_t *allowance = code_map_allowance(function);
+  return !allowance || *allowance != ALLOWANCE_UNREACHED;
+}
+
+/* Only once the cores have been synchronised with what the function needs. */
+static inline void code_map_note_reached(uint64_t function) {
+  if (!code_map_is_reached(function))
+    *code_map_allowance(function) = ALLOWANCE_FULL;
 }

@@ -79,14 +79,39 @@ bool module_has_entry_sled(uintptr_t function) {
   return entry && module->base + entry->offset == function && !(entry->role & DP_ROLE_POINT_ONLY);
 }
 
-NOT_INLINED bool sleds_switch(enum sleds wanted) {
-  bool switched = true;
-  uint64_t began = clock_ticks();
+/* Any module may turn out to need every sled of the others. */
+static bool switch_all(enum sleds wanted) {
+  bool switched = true, everything = reach_is_everything;
   for (struct module *module = modules; module < modules + slots_used; module++)
     if (module->end && !module->may_vanish)
       switched &= patcher_switch(module, wanted);
-  if (wanted == SLEDS_ALL && channel_process)
-    channel_process->switchings++;
+  return everything == reach_is_everything ? switched : switch_all(wanted);
+}
+
+static bool reach_further(enum sleds wanted, void *argument) {
+  struct module *module = (struct module *)module_at((uintptr_t)argument);
+  const struct dp_sled *entry = module_entry_before(module, (uintptr_t)argument);
+  if (wanted != SLEDS_ALL)
+    return true;
+  reach_is_everything |= !argument;
+  if (entry && module->reach.begun)
+    reach_add_function(module, (uint32_t)(entry - module_sleds(module)));
+  bool switched = switch_all(wanted);
+  if (entry)
+    code_map_note_reached(module_function(module, module->base + entry->offset));
+  return switched;
+}
+
+OFF_THE_CLOCK void modules_reach(uintptr_t address) {
+  monitor_exclusively(reach_further, (void *)address);
+}
+
+NOT_INLINED bool sleds_switch(enum sleds wanted) {
+  uint64_t began = clock_ticks();
+  bool switched = switch_all(wanted);
+  if (wanted == SLEDS_ALL && channel_process && !channel_process->switchings++ &&
+      channel_process->forked_from) /* Relaxed: it only has to be seen to change. */
+    __atomic_fetch_add(&channel_header->children_traced, 1, __ATOMIC_RELAXED);
   /* Relaxed here and below: a statistic. */
   __atomic_fetch_add(&switching_ticks, clock_ticks() - began, __ATOMIC_RELAXED);
   return switched;
@@ -128,6 +153,7 @@ static bool add_module(enum sleds wanted, void *argument) {
     slot->index = loaded.index;
     slot->base = loaded.base;
     slot->map = loaded.map;
+    slot->reach.wants_all = loaded.reach.wants_all;
     slot->asked = true;
     slot->probe_plan = loaded.probe_plan;
     slot->tag_words = loaded.tag_words;
@@ -136,7 +162,7 @@ static bool add_module(enum sleds wanted, void *argument) {
     __atomic_store_n(&slot->plan, loaded.plan, __ATOMIC_RELEASE);
     modules_publish(slot);
     on_change();
-    return patcher_switch(slot, wanted);
+    return switch_all(wanted);
   }
   slot = modules;
   while (slot < modules + slots_used && slot->end)
@@ -153,7 +179,7 @@ static bool add_module(enum sleds wanted, void *argument) {
     __atomic_store_n(&slots_used, slots_used + 1, __ATOMIC_RELEASE);
   modules_publish(slot);
   on_change(); /* before its root can be entered */
-  return patcher_switch(slot, wanted);
+  return switch_all(wanted);
 }
 
 static struct module measure(const struct dl_phdr_info *info) {
@@ -228,6 +254,8 @@ static void add_newcomers(void) {
     module->plan = settings.coverage ? NULL : plan;
     module->base = module->plan ? module->bias + module->plan->base : 0;
     module->map = known ? known->map : module->map;
+    /* A file that is loaded again has the map of before, by which its functions are reached. */
+    module->reach.wants_all = module->plan && code_maps[module->index].callers;
     if (module->plan && !code_map_take(&module->map, module->index, module->base, module->code_end))
       module->plan = NULL;
     if (module->index < DP_MAX_MODULES) {
@@ -251,6 +279,7 @@ static bool before_unmapping(enum sleds wanted, void *unused) {
   bool switched = true;
   for (struct module *module = modules; module < modules + slots_used; module++)
     if (module->end && !module->permanent && !module->may_vanish) {
+      module->reach.wants_all = true;
       switched &= patcher_switch(module, wanted == SLEDS_NONE ? SLEDS_NONE : SLEDS_ALL);
       module->may_vanish = true;
     }
@@ -381,8 +410,9 @@ void modules_forget_plans(void) {
     probes_disown(module);
     module->asked = module->stubs_written = false;
     module->usable = SLEDS_ALL;
-    module->prepared = SLEDS_NONE;
+    reach_forget(&module->reach);
   }
+  reach_is_everything = false;
   code_maps_forget();
   for (uint32_t i = 0; i <= DP_MAX_MODULES; i++)
     if (published[i][0] | published[i][1])

@@ -7,7 +7,7 @@
 #include "base/format.h"
 #include "base/system.h"
 #include "patch/code_map.h"
-#include "patch/monitor.h"
+#include "patch/reach.h"
 
 struct module {
   uintptr_t start;
@@ -25,16 +25,16 @@ struct module {
   uintptr_t base;             /* where the plan's offsets count from */
   uint8_t *stubs;
   struct code_map map;
+  struct reach reach;
   uintptr_t shadow; /* for sleds that cannot call the stubs themselves */
   size_t shadow_bytes;
   const struct dp_probe_plan *probe_plan; /* for coverage, in place of `plan` */
   struct stubs *probe_stubs;              /* of this recording and earlier ones */
   enum sleds on;
-  enum sleds usable;   /* SLEDS_NONE once the module has been given up */
-  enum sleds prepared; /* whose bodies have been written */
-  bool torn;           /* being patched; in a forked child, left half done */
-  bool permanent;      /* loaded at the start, so never unloaded */
-  bool may_vanish;     /* the loader is unmapping some module: do not touch this one */
+  enum sleds usable; /* SLEDS_NONE once the module has been given up */
+  bool torn;         /* being patched; in a forked child, left half done */
+  bool permanent;    /* loaded at the start, so never unloaded */
+  bool may_vanish;   /* the loader is unmapping some module: do not touch this one */
   bool seen;
   bool asked;         /* for its plan, in this recording */
   bool stubs_written; /* in this recording */
@@ -52,6 +52,10 @@ uint64_t modules_take_switching_ticks(void);
 
 /* Called from the loader's hook, before and after it maps or unmaps anything. */
 void modules_changed(void);
+
+/* For a member of the monitor set, with signals blocked: switches on what the function at this
+ * address needs, or with 0 every sled. */
+void modules_reach(uintptr_t address);
 
 /* Makes the changes that deepprof has listed. Gives 0 or a negative errno: EAGAIN while a module is
  * being unloaded. */

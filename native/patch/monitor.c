@@ -12,7 +12,8 @@ static _Alignas(64) uint32_t state;
 static _Alignas(64) uint32_t lock_word;
 static struct member *members;
 static bool (*fence_all)(void);
-static bool watched; /* under the lock */
+static uint32_t other_visits; /* by monitor_switch_on */
+static bool watched;          /* under the lock */
 
 /* Signals stay blocked while the lock is held: a handler that entered a root would wait forever. */
 NOT_INLINED static uint64_t lock(void) {
@@ -64,15 +65,11 @@ void monitor_add(struct member *member) {
     continue;
 }
 
-bool monitor_join(struct member *member) {
-  /* Relaxed: the watcher only wants to see it change. */
-  __atomic_store_n(&member->visits, member->visits + 1, __ATOMIC_RELAXED);
-  set_inside(member, 1);
-  if (get_state() == ON)
-    return true;
-
+NOT_INLINED static bool switch_on(bool afresh) {
   uint64_t mask = lock();
-  if (get_state() != ON && get_state() != RETIRED && !sleds_switch(SLEDS_ALL))
+  /* Relaxed: as a member's. */
+  __atomic_store_n(&other_visits, other_visits + afresh, __ATOMIC_RELAXED);
+  if ((afresh || get_state() != ON) && get_state() != RETIRED && !sleds_switch(SLEDS_ALL))
     retire_locked();
   bool joined = get_state() != RETIRED;
   if (joined) {
@@ -83,13 +80,22 @@ bool monitor_join(struct member *member) {
   return joined;
 }
 
+bool monitor_join(struct member *member) {
+  /* Relaxed: the watcher only wants to see it change. */
+  __atomic_store_n(&member->visits, member->visits + 1, __ATOMIC_RELAXED);
+  set_inside(member, 1);
+  return get_state() == ON || switch_on(false);
+}
+
+void monitor_switch_on(void) { switch_on(true); }
+
 void monitor_leave(struct member *member) {
   /* With --linger 0, one of two that leave together must then find the set empty. */
   set_inside(member, 0);
 }
 
 bool monitor_empty(uint64_t *visits) {
-  *visits = 0;
+  *visits = __atomic_load_n(&other_visits, __ATOMIC_RELAXED);
   for (struct member *member = __atomic_load_n(&members, __ATOMIC_SEQ_CST); member;
        member = member->next) {
     if (__atomic_load_n(&member->inside, __ATOMIC_SEQ_CST))

@@ -18,9 +18,12 @@ enum sleds { SLEDS_NONE, SLEDS_ROOTS, SLEDS_ALL };
 
 void monitor_add(struct member *member);
 
-/* Returns once all sleds are on, and they stay on until the member leaves. False after retiring. */
+/* Returns once the sleds are on, and they stay on until the member leaves. False after retiring. */
 bool monitor_join(struct member *member);
 void monitor_leave(struct member *member);
+
+/* As if a member had joined and left; sleds_switch is called even if the sleds are on. */
+void monitor_switch_on(void);
 
 /* Whether nobody is inside, and a number that changes whenever someone has been. */
 bool monitor_empty(uint64_t *visits);

@@ -103,18 +103,21 @@ static unsigned level(const struct dp_sled *sled) {
 
 static const struct sled_form *form(const struct dp_sled *sled) { return sled_forms[sled->form]; }
 
-static bool unprepared(const struct module *module, const struct dp_sled *sled, enum sleds wanted) {
-  return level(sled) > module->prepared && level(sled) <= wanted;
+/* NULL for a need that is no sled. */
+static const struct dp_sled *listed(const struct module *module, uint32_t place) {
+  uint32_t need = module->reach.needs[place];
+  return need < module->plan->sled_count ? module_sleds(module) + need : NULL;
 }
 
-static bool as_planned(const struct module *module, enum sleds wanted) {
-  const struct dp_sled *sled = module_sleds(module), *end = sled + module->plan->sled_count;
-  for (; sled < end; sled++)
-    if (sled->kind >= DP_SLED_KINDS || sled->form >= DP_FORMS || !form(sled) ||
-        (unprepared(module, sled, wanted) && !form(sled)->is_off(module, sled))) {
+static bool new_ones_are_as_planned(const struct module *module) {
+  for (uint32_t i = module->reach.prepared; i < module->reach.count; i++) {
+    const struct dp_sled *sled = listed(module, i);
+    if (sled && (sled->kind >= DP_SLED_KINDS || sled->form >= DP_FORMS || !form(sled) ||
+                 !form(sled)->is_off(module, sled))) {
       channel_fault(DP_FAULT_SLEDS_DIFFER, 0);
       return false;
     }
+  }
   return true;
 }
 
@@ -129,32 +132,31 @@ static bool settle(bool step) {
   return step;
 }
 
-static void prepare(struct module *module, enum sleds wanted) {
-  const struct dp_sled *first = module_sleds(module), *end = first + module->plan->sled_count;
+/* Bodies are written on first use, so only the pages that the roots can reach are copied. */
+static void prepare(struct module *module) {
+  uint32_t first = module->reach.prepared, end = module->reach.count;
   bool step = false;
   do {
     step = false;
-    for (const struct dp_sled *sled = first; sled < end; sled++)
-      if (unprepared(module, sled, wanted))
-        step |= adapt(module, sled);
+    for (uint32_t i = first; i < end; i++)
+      step |= listed(module, i) && adapt(module, listed(module, i));
   } while (settle(step));
-  for (const struct dp_sled *sled = first; sled < end; sled++)
-    if (unprepared(module, sled, wanted))
-      form(sled)->write_body(module, sled);
-  module->prepared = wanted;
+  for (uint32_t i = first; i < end; i++)
+    if (listed(module, i))
+      form(listed(module, i))->write_body(module, listed(module, i));
+  module->reach.prepared = end;
   patcher_synchronise_cores();
 }
 
-/* Bodies are written on first use, so a program that never enters a root has only the roots'
- * pages copied. */
-static void write_sleds(struct module *module, enum sleds wanted) {
-  const struct dp_sled *first = module_sleds(module), *end = first + module->plan->sled_count;
-  if (wanted > module->prepared)
-    prepare(module, wanted);
-  for (const struct dp_sled *sled = first; sled < end; sled++) {
-    if (end - sled > SLEDS_FETCHED_AHEAD)
-      __builtin_prefetch((void *)(module->base + sled[SLEDS_FETCHED_AHEAD].offset), 1);
-    if (level(sled) <= module->prepared)
+static void turn_sleds(struct module *module, uint32_t first, enum sleds wanted) {
+  for (uint32_t i = first, end = module->reach.prepared; i < end; i++) {
+    const struct dp_sled *sled = listed(module, i),
+                         *ahead = end - i > SLEDS_FETCHED_AHEAD
+                                      ? listed(module, i + SLEDS_FETCHED_AHEAD)
+                                      : NULL;
+    if (ahead)
+      __builtin_prefetch(sled_address(module, ahead), 1);
+    if (sled)
       form(sled)->turn(module, sled, level(sled) <= wanted);
   }
 }
@@ -171,39 +173,48 @@ static bool write_stubs(struct module *module) {
   return module->stubs_written;
 }
 
+static bool has_stubs(struct module *module) {
+  return module->stubs || (module->stubs = patcher_map_near(module, STUBS_BYTES, SLEDS_REACH));
+}
+
+static bool write_sleds(struct module *module, uint32_t first, enum sleds wanted) {
+  if (!module->stubs_written && !write_stubs(module))
+    return false;
+  bool writable = patcher_protect_code(module, true);
+  if (writable) {
+    if (wanted != SLEDS_NONE && module->reach.prepared < module->reach.count)
+      prepare(module);
+    turn_sleds(module, first, wanted);
+    module->on = wanted;
+  }
+  patcher_protect_code(module, false);
+  if (writable && wanted == SLEDS_ALL) {
+    patcher_synchronise_cores();
+    reach_publish(module, first);
+  }
+  return writable;
+}
+
 OFF_THE_CLOCK bool patcher_switch(struct module *module, enum sleds wanted) {
   if (module->probe_plan)
     return probes_switch(module, wanted != SLEDS_NONE);
   if (!module->plan)
     return true;
-  if (wanted > module->usable)
-    wanted = module->usable;
-  if (wanted == SLEDS_ROOTS && !module->plan->has_roots)
+  if (wanted > module->usable || (wanted == SLEDS_ROOTS && !module->plan->has_roots))
     wanted = SLEDS_NONE;
-  if (wanted == module->on && !module->torn)
-    return true;
-  if (wanted > module->prepared && !as_planned(module, wanted)) {
-    module->usable = SLEDS_NONE;
-    return patcher_switch(module, SLEDS_NONE);
-  }
-  if (!module->stubs && !(module->stubs = patcher_map_near(module, STUBS_BYTES, SLEDS_REACH))) {
-    module->usable = SLEDS_NONE;
-    return true;
-  }
-  if (!module->stubs_written && !write_stubs(module))
-    return false;
-
+  bool torn = module->torn, written = true;
   module->torn = true;
-  bool writable = patcher_protect_code(module, true);
-  if (writable) {
-    write_sleds(module, wanted);
-    module->on = wanted;
-  }
-  patcher_protect_code(module, false);
-  module->torn = false;
-  if (wanted == SLEDS_ALL)
-    patcher_synchronise_cores();
-  return writable;
+  SIGNAL_FENCE();
+  if (wanted != SLEDS_NONE &&
+      !(reach_update(module, wanted, torn) && new_ones_are_as_planned(module) && has_stubs(module)))
+    module->usable = wanted = SLEDS_NONE;
+  const struct reach *reach = &module->reach;
+  bool changes = wanted != module->on || torn;
+  if (module->stubs && (changes || (wanted != SLEDS_NONE && reach->prepared < reach->count)))
+    written = write_sleds(module, changes ? 0 : reach->prepared, wanted);
+  SIGNAL_FENCE();
+  module->torn = torn && wanted == SLEDS_NONE && module->usable != SLEDS_NONE;
+  return written;
 }
 
 OFF_THE_CLOCK bool patcher_change(struct module *module, enum sleds wanted,
@@ -211,17 +222,13 @@ OFF_THE_CLOCK bool patcher_change(struct module *module, enum sleds wanted,
   struct dp_plan *plan = (struct dp_plan *)module->plan;
   struct dp_sled *sleds = (struct dp_sled *)module_sleds(module);
   plan->has_roots = 1;
-  if (!patcher_switch(module, wanted) || module->on == SLEDS_NONE)
+  bool switched = patcher_switch(module, wanted);
+  for (const struct dp_change *change = first; module->on != SLEDS_NONE && change < end; change++)
+    reach_add_sled(module, change->sled % plan->sled_count);
+  if (!switched || !patcher_switch(module, wanted) || module->on == SLEDS_NONE)
     return module->usable == SLEDS_NONE || wanted == SLEDS_NONE;
   module->torn = true;
   bool writable = patcher_protect_code(module, true);
-  for (bool step = false; writable; step = false) {
-    for (const struct dp_change *change = first; change < end; change++)
-      if (module_has_code(module, module->base + sleds[change->sled % plan->sled_count].offset, 1))
-        step |= adapt(module, &sleds[change->sled % plan->sled_count]);
-    if (!settle(step))
-      break;
-  }
   for (int pass = 0; writable && pass < 2; pass++) {
     for (const struct dp_change *change = first; change < end; change++) {
       struct dp_sled *sled = &sleds[change->sled % plan->sled_count];
@@ -246,6 +253,7 @@ OFF_THE_CLOCK bool patcher_change(struct module *module, enum sleds wanted,
 
 void patcher_forget(struct module *module) {
   probes_forget(module);
+  reach_forget(&module->reach);
   if (module->stubs)
     SYSTEM(SYS_munmap, module->stubs, STUBS_BYTES);
   if (module->shadow)

@@ -7,7 +7,7 @@
 
 #define MOST_FUNCTIONS_FOLLOWED 32
 
-enum reach { REACH_NEVER, REACH_INDIRECTLY, REACH_DIRECTLY };
+enum way { WAY_NONE, WAY_INDIRECT, WAY_DIRECT };
 
 static struct span function_at(uintptr_t pc) {
   const struct module *module = module_at(pc);
@@ -24,23 +24,23 @@ static bool frame_is_gone(uintptr_t pc) {
 /* Follows jumps from one function without sleds to the next. Every byte is tried as the start of an
  * instruction, so a jump may be found that is not there, but none is missed. If `to` is 0, any
  * function with sleds will do. */
-static enum reach search(uintptr_t from, uintptr_t to) {
+static enum way search(uintptr_t from, uintptr_t to) {
   uintptr_t functions[MOST_FUNCTIONS_FOLLOWED] = {from};
-  enum reach reach = REACH_NEVER;
+  enum way way = WAY_NONE;
   for (int next = 0, count = 1; next < count; next++) {
     struct span span = function_at(functions[next]);
     if (!span.end)
-      reach = REACH_INDIRECTLY;
+      way = WAY_INDIRECT;
     for (uintptr_t pc = span.start; pc < span.end; pc++) {
       uintptr_t target = 0;
       if (!branch_at(pc, span.start, span.end, &target) ||
           (target >= span.start && target < span.end) || !frame_is_gone(pc))
         continue;
       if (!target || count == MOST_FUNCTIONS_FOLLOWED)
-        reach = REACH_INDIRECTLY;
+        way = WAY_INDIRECT;
       target = branch_destination(target);
       if (to ? target == to : target && module_has_entry_sled(target))
-        return REACH_DIRECTLY;
+        return WAY_DIRECT;
       bool is_new = target && branch_destination(function_at(target).start) == target;
       for (int i = 0; i < count; i++)
         is_new &= functions[i] != target;
@@ -48,31 +48,29 @@ static enum reach search(uintptr_t from, uintptr_t to) {
         functions[count++] = target;
     }
   }
-  return reach;
+  return way;
 }
 
 enum jump tails_classify(uintptr_t target) {
   uintptr_t from = branch_destination(target);
   if (from && module_has_entry_sled(from))
     return JUMP_TO_SLEDS;
-  return from && search(from, 0) == REACH_NEVER ? JUMP_TO_DEAD_END : JUMP_MAY_GO_ON;
+  return from && search(from, 0) == WAY_NONE ? JUMP_TO_DEAD_END : JUMP_MAY_GO_ON;
 }
 
 /* Can the jump to `target` lead on, by jumps alone, to the function that holds `pc`? */
-static enum reach reach(uintptr_t target, uintptr_t pc, bool *at_once) {
+static enum way way_to(uintptr_t target, uintptr_t pc, bool *at_once) {
   static struct memo memo;
   uint64_t key = target * HASH_FACTOR ^ pc, known = 0;
   if (!memo_get(&memo, key, &known)) {
     uintptr_t from = branch_destination(target), to = pc;
     if (!module_has_entry_sled(pc))
       to = branch_destination(function_at(pc).start);
-    known = from && from == to ? REACH_DIRECTLY + 1
-            : from && to       ? search(from, to)
-                               : REACH_INDIRECTLY;
+    known = from && from == to ? WAY_DIRECT + 1 : from && to ? search(from, to) : WAY_INDIRECT;
     memo_put(&memo, key, known);
   }
-  *at_once = known > REACH_DIRECTLY;
-  return *at_once ? REACH_DIRECTLY : (enum reach)known;
+  *at_once = known > WAY_DIRECT;
+  return *at_once ? WAY_DIRECT : (enum way)known;
 }
 
 /* Whether the call site names the function that began this chain of tail calls. If it ran again,
@@ -95,27 +93,27 @@ bool tails_continue_into(struct recorder *recorder, const struct arrival *entry)
   if (top->returns_to != site || top->tail == TAIL_NONE)
     return false;
   bool at_once = target == sled || top->tail == TAIL_SLEDDED || top->tail == TAIL_UNKNOWN;
-  enum reach onward = at_once ? REACH_DIRECTLY : reach(target, sled, &at_once);
+  enum way onward = at_once ? WAY_DIRECT : way_to(target, sled, &at_once);
   if (at_once)
     return true;
   /* A chain of tail calls hands on the caller's saved registers unchanged. */
-  if (onward == REACH_NEVER || top->tail >> DIGEST_SHIFT != entry->digest)
+  if (onward == WAY_NONE || top->tail >> DIGEST_SHIFT != entry->digest)
     return false;
   uintptr_t called = branch_called_before(site);
   if (called && called != sled && site_calls_chain(top))
     return true;
   called = called ? called : entry->would_call;
   bool leads_here = called == sled || (called && !module_has_entry_sled(called) &&
-                                       reach(called, sled, &at_once) == REACH_DIRECTLY);
-  return leads_here ? guess(recorder, onward == REACH_DIRECTLY) : true;
+                                       way_to(called, sled, &at_once) == WAY_DIRECT);
+  return leads_here ? guess(recorder, onward == WAY_DIRECT) : true;
 }
 
 bool tails_led_to(struct recorder *recorder, const struct frame *frame, uintptr_t pc) {
   if (frame->tail <= TAIL_UNKNOWN)
     return frame->tail == TAIL_UNKNOWN || site_calls_chain(frame);
   bool at_once = false;
-  enum reach onward = reach(frame->tail & ADDRESS_MASK, pc, &at_once);
+  enum way onward = way_to(frame->tail & ADDRESS_MASK, pc, &at_once);
   if (at_once || site_calls_chain(frame))
     return true;
-  return onward != REACH_NEVER && guess(recorder, onward == REACH_DIRECTLY);
+  return onward != WAY_NONE && guess(recorder, onward == WAY_DIRECT);
 }

@@ -30,10 +30,10 @@ void timing_start(void) {
 void timing_forgive(const struct dp_event *first, const struct dp_event *end) {
   for (const struct dp_event *event = first; event < end; event++) {
     uint64_t kind = event->head & DP_EVENT_KIND_MASK;
-    uint8_t *debt = kind == DP_EVENT_ENTRY || kind == DP_EVENT_FAR_ENTRY
-                        ? code_map_debt(log_function(event))
-                        : NULL;
-    if (debt && *debt == DEBT_UNTIMED)
-      *debt = DEBT_UNTIMED - CALLS_FORGIVEN;
+    uint8_t *allowance = kind == DP_EVENT_ENTRY || kind == DP_EVENT_FAR_ENTRY
+                             ? code_map_allowance(log_function(event))
+                             : NULL;
+    if (allowance && *allowance == ALLOWANCE_UNTIMED)
+      *allowance = ALLOWANCE_UNTIMED + CALLS_FORGIVEN;
   }
 }

@@ -1,8 +1,8 @@
 /* Which functions get the clock. Every call is counted either way.
  *
- * Each timed call adds one to its function's debt, and pays one off for each `long_call` that it
- * lasts. At DEBT_UNTIMED the entry hook stops reading the clock. So a function's first calls are
- * timed, and the later ones for as long as the clock costs under about 2% of them. */
+ * Each timed call takes one from its function's allowance, and earns one for each `long_call` that
+ * it lasts. At ALLOWANCE_UNTIMED the entry hook stops reading the clock. So a function's first
+ * calls are timed, and the later ones for as long as the clock costs under about 2% of them. */
 #pragma once
 
 #include "base/channel.h"
@@ -19,13 +19,14 @@ extern struct timing {
 void timing_start(void);
 
 static inline void timing_charge(uint64_t function, uint64_t ticks) {
-  uint8_t *debt = settings.time_all ? NULL : code_map_debt(function);
-  if (!debt)
+  uint8_t *allowance = settings.time_all ? NULL : code_map_allowance(function);
+  if (!allowance || *allowance == ALLOWANCE_UNREACHED)
     return;
-  uint64_t paid = (uint64_t)((__uint128_t)ticks * timing.per_tick >> 32), owed = *debt + 1U;
-  owed = owed < paid ? 0 : owed - paid;
-  if (owed != *debt && owed <= DEBT_UNTIMED)
-    *debt = (uint8_t)owed;
+  uint64_t earned = (uint64_t)((__uint128_t)ticks * timing.per_tick >> 32);
+  uint64_t left = *allowance + earned - 1;
+  left = left > ALLOWANCE_FULL ? ALLOWANCE_FULL : left;
+  if (left != *allowance && left >= ALLOWANCE_UNTIMED)
+    *allowance = (uint8_t)left;
 }
 
 /* For events that have taken so long that timing them all would have been cheap: their functions

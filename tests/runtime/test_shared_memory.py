@@ -47,7 +47,7 @@ def recorded(shared_bench):
         int main() { for (int i = 0;; i++) root(i); }""")
     clock = Clock()
     with open_channel(OPTIONS, clock) as channel:
-        plans = PlanServer(channel, Selection(["root"], []), False, print)
+        plans = PlanServer(channel, Selection(["root"], []), OPTIONS, print)
         plans.start()
         environment = {"LD_PRELOAD": RUNTIME_PATH, CHANNEL_VARIABLE: channel.path}
         subprocess.run([program], cwd=shared_bench.folder, env=environment, check=False)

@@ -142,13 +142,14 @@ hooks_start:
         ldrb    w4, [x4, x16]
         cmp     w4, #ASM_CALLER_SLEDDED
         b.ne    .Lunsure
-        lsr     w16, w2, #ASM_DEBT_SHIFT
+        lsr     w16, w2, #ASM_ALLOWANCE_SHIFT
         ldrb    w5, [x5, x16]
+        cbz     w5, .Lunsure /* ALLOWANCE_UNREACHED */
         orr     x2, x2, x3, lsl #32
         lsl     x0, x0, #ASM_MODULE_SHIFT
         orr     x0, x0, #ASM_LOGGED_ENTRY
         mov     x3, x1
-        cmp     w5, #ASM_DEBT_UNTIMED
+        cmp     w5, #ASM_ALLOWANCE_UNTIMED
         b.ne    .Ltimed
         b       .Lperhaps_timed
 

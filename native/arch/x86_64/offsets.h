@@ -23,9 +23,9 @@
 #define BLANK_OWN_LOG 2
 #define BLANK_CODE_BYTES 3
 #define BLANK_FIRST_ENTRY                                                                          \
-  4                   /* the low half of where a sled at the module's base would return to         \
-                       */
-#define BLANK_DEBTS 5 /* from the map of callers */
+  4                        /* the low half of where a sled at the module's base would return to    \
+                            */
+#define BLANK_ALLOWANCES 5 /* from the map of callers */
 #define BLANK_USE_COUNTER 6
 #define BLANK_PAST_BASE 8 /* from here on each has 64 bits, and two numbers */
 #define BLANK_CALLERS 10

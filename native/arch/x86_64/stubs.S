@@ -108,11 +108,11 @@
         sub     $B(FIRST_ENTRY), %ecx
         shl     $32, %rdx
         or      %rcx, %rdx
-        shr     $ASM_DEBT_SHIFT, %ecx
-        cmpb    $ASM_DEBT_UNTIMED, B(DEBTS)(%rax, %rcx)
+        shr     $ASM_ALLOWANCE_SHIFT, %ecx
+        cmpb    $ASM_ALLOWANCE_UNTIMED, B(ALLOWANCES)(%rax, %rcx)
         mov     %fs:B(OWN_LOG), %rax
         lea     8(%rsp), %rcx
-        jne     3f
+        jne     7f
         cmp     LOG_TIMED_FROM(%rax), %rcx
         jae     3f
         cmp     LOG_FLOOR(%rax), %rcx
@@ -131,6 +131,7 @@
         mov     SAVED_RAX, %rax
 2:      ret
 
+7:      jb      5f /* it is not reached yet */
 3:      cmp     LOG_FLOOR(%rax), %rcx
         jb      5f
         unless_timeable \name, %rcx, 5f
@@ -238,8 +239,8 @@
         mov     %rdi, SAVED_RDI
         mov     (%rsp), %esi
         sub     $B(FIRST_ENTRY), %esi
-        shr     $ASM_DEBT_SHIFT, %esi
-        cmpb    $ASM_DEBT_UNTIMED, B(DEBTS)(%rax, %rsi)
+        shr     $ASM_ALLOWANCE_SHIFT, %esi
+        cmpb    $ASM_ALLOWANCE_UNTIMED, B(ALLOWANCES)(%rax, %rsi)
         jne     \unsure
         mov     %fs:B(OWN_LOG), %rax
         lea     8(%rsp), %rsi

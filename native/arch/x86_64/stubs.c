@@ -89,7 +89,7 @@ static void put_stub(uint8_t *at, const struct module *module, size_t number) {
       [BLANK_OWN_LOG] = from_thread(&own_log),
       [BLANK_CODE_BYTES] = module->map.code_bytes < INT32_MAX ? module->map.code_bytes : INT32_MAX,
       [BLANK_FIRST_ENTRY] = module->base + SLED_RETURN_OFFSET,
-      [BLANK_DEBTS] = (uint64_t)(module->map.debts - module->map.callers),
+      [BLANK_ALLOWANCES] = (uint64_t)(module->map.allowances - module->map.callers),
       [BLANK_USE_COUNTER] = settings.use_counter,
       [BLANK_PAST_BASE] = module->base + 1,
       [BLANK_CALLERS] = (uintptr_t)module->map.callers,

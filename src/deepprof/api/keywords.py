@@ -22,6 +22,7 @@ class Keywords(TypedDict, total=False):
     depth: int | None
     linger: str
     timing: str
+    patch: str
     sample: float | str
     max_overhead: float | str | None
     tag: str | None
@@ -79,6 +80,10 @@ def _changes(name: str, value: Any) -> dict[str, Any]:
             return {"adaptive": value == "adaptive"}
         case "timing":
             raise _refusal(name, value, "'adaptive' or 'all'")
+        case "patch" if value in ("reachable", "all"):
+            return {"patch_all": value == "all"}
+        case "patch":
+            raise _refusal(name, value, "'reachable' or 'all'")
         case "sample":
             return {name: _number(name, value, 1e-12, 1, "a share of at most 1, such as 1/100")}
         case "max_overhead":

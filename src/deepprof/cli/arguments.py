@@ -124,7 +124,14 @@ def add_cost_options(parser: argparse.ArgumentParser) -> None:
         type=str.lower,
         choices=("adaptive", "all"),
         default="adaptive",
-        help="time tiny, hot functions on a sample of their calls (the default), or every call",
+        help="take the times of tiny, hot functions from samples (the default), or time every call",
+    )
+    parser.add_argument(
+        "--patch",
+        type=str.lower,
+        choices=("reachable", "all"),
+        default="reachable",
+        help="switch on only the sleds that the roots can reach (the default), or every sled",
     )
     parser.add_argument(
         "--sample",

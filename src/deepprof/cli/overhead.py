@@ -39,6 +39,7 @@ def _options_of_run(arguments: argparse.Namespace) -> list[str]:
     """Those for the full tree."""
     words = [f"--exclude={name}" for name in arguments.exclude]
     words += [f"--linger={arguments.linger}ns", f"--timing={arguments.timing}"]
+    words.append(f"--patch={arguments.patch}")
     words.append(f"--sample={max(round(arguments.sample * 10**11), 1)}/{10**11}")
     if arguments.depth is not None:
         words.append(f"--depth={arguments.depth}")

@@ -63,6 +63,7 @@ def options_of(
         depth=arguments.depth,
         linger_ns=arguments.linger,
         adaptive=arguments.timing == "adaptive",
+        patch_all=arguments.patch == "all",
         sample=arguments.sample,
         max_overhead=arguments.max_overhead,
         keep=Keep(

@@ -67,7 +67,7 @@ class Recording:
         clock: Clock,
         say: Callable[[str], None],
     ) -> None:
-        self.plans = PlanServer(channel, selection, options.times_roots_alone, say)
+        self.plans = PlanServer(channel, selection, options, say)
         self.collector = Collector(channel, options, clock, self.plans.modules)
         self.points = Points(channel, clock, self.plans)
         self.instrumentation: Callable[[], Instrumentation] = Instrumentation

@@ -20,7 +20,7 @@ class Branches(NamedTuple):
     how: Literal["jump", "call", "lea"]
 
 
-def _branches(image: Image) -> Iterator[Branches]:
+def branches_in(image: Image) -> Iterator[Branches]:
     for start, data, _ in image.code:
         code = np.frombuffer(data + bytes(8), np.uint8)
         words = np.ndarray(len(code) - 3, "<i4", code, strides=(1,))
@@ -38,7 +38,7 @@ def _branches(image: Image) -> Iterator[Branches]:
         yield Branches(start + short + 2, start + short + 2 + second[short].view("i1"), "jump")
 
 
-def _switch_targets(image: Image, tables: Addresses) -> Iterator[Addresses]:
+def switch_targets(image: Image, tables: Addresses) -> Iterator[Addresses]:
     """Position-independent code keeps a switch's cases as offsets from the table's own address."""
     tables = distinct(tables[tables % 4 == 0])
     limits, read = np.append(tables[1:], 2**62), 0
@@ -68,7 +68,7 @@ class Arrivals:
             return np.flatnonzero(is_wanted[places])
 
         tables = [np.zeros(0, np.int64)]
-        for ends, targets, how in _branches(image):
+        for ends, targets, how in branches_in(image):
             found = chosen(targets)
             if how == "lea":
                 tables.append(targets)
@@ -76,7 +76,7 @@ class Arrivals:
                 found = found[~image.is_start(targets[found])]
             for end, target in zip(ends[found].tolist(), targets[found].tolist(), strict=True):
                 self.branches.setdefault(target, []).append(end)
-        for targets in _switch_targets(image, np.concatenate(tables)):
+        for targets in switch_targets(image, np.concatenate(tables)):
             self.in_tables.update(targets[chosen(targets)].tolist())
         pointers = image.pointers()
         pointers = pointers[chosen(pointers)]

@@ -12,6 +12,7 @@ from deepprof.binary.module import Module
 from deepprof.binary.sites import EVENTS, EXITS, NAMING, Form, SiteKind
 from deepprof.binary.sleds import SledKind
 from deepprof.errors import DeepprofError
+from deepprof.record.plan.needs import graph_of, needs
 from deepprof.record.shared.layout import ffi, runtime, struct
 
 
@@ -104,9 +105,11 @@ def planned_sleds(module: Module, choices: Choices, root_alone: bool) -> Records
     return sleds
 
 
-def as_plan(module: Module, sleds: Records) -> bytes:
+def as_plan(module: Module, sleds: Records, patch_all: bool) -> bytes:
     has_roots = bool((sleds["role"] & runtime.DP_ROLE_ALWAYS_ON).any())
-    head = ffi.new(
-        "struct dp_plan *", [plan_base(module), *module.cold_parts, len(sleds), has_roots]
-    )
-    return bytes(ffi.buffer(head)) + sleds.tobytes()
+    graph = None if patch_all else graph_of(module)
+    firsts, needed = needs(module, graph) if graph else (np.zeros(1), np.zeros(0))
+    counts = (len(sleds), has_roots, len(firsts) - 1, len(needed))
+    head = ffi.new("struct dp_plan *", [plan_base(module), *module.cold_parts, *counts])
+    arrays = np.concatenate([firsts, needed, np.zeros(len(sleds) if graph else 0, np.int64)])
+    return bytes(ffi.buffer(head)) + sleds.tobytes() + arrays.astype("<u4").tobytes()

@@ -13,11 +13,12 @@ from deepprof.record.plan.module_plan import Choices, as_plan, planned_sleds
 from deepprof.record.plan.selection import Selection
 from deepprof.record.shared.channel import Channel
 from deepprof.record.shared.layout import struct
+from deepprof.record.shared.options import Options
 
 
 class PlanServer(ModuleServer):
     def __init__(
-        self, channel: Channel, selection: Selection, root_alone: bool, say: Callable[[str], None]
+        self, channel: Channel, selection: Selection, options: Options, say: Callable[[str], None]
     ) -> None:
         super().__init__(channel, selection.modules)
         self.lock = threading.RLock()
@@ -27,7 +28,7 @@ class PlanServer(ModuleServer):
         self.on_module: Callable[[Module], None] = lambda _: None
         """For each that the selection did not start with, before its plan is made."""
         self._planned: dict[int, Records] = {}
-        self._selection, self._root_alone, self._say = selection, root_alone, say
+        self._selection, self._options, self._say = selection, options, say
 
     def _sleds(self, module: Module) -> Records:
         roots, excluded = (
@@ -35,7 +36,7 @@ class PlanServer(ModuleServer):
             for found in (self._selection.roots_in, self._selection.excluded_in)
         )
         choices = self.choices(module, Choices(roots, excluded, {}, (), ()))
-        return planned_sleds(module, choices, self._root_alone)
+        return planned_sleds(module, choices, self._options.times_roots_alone)
 
     def changes(self, modules: Collection[Module]) -> Records:
         """What these modules' plans need, to be as they would be made now."""
@@ -58,7 +59,7 @@ class PlanServer(ModuleServer):
             return b""
         with self.lock:
             sleds = self._planned[index] = self._sleds(module)
-        return as_plan(module, sleds)
+        return as_plan(module, sleds, self._options.patch_all)
 
     def learn(self, module: Module) -> None:
         for message in self._selection.add([module]):

@@ -38,6 +38,8 @@ class Options:
     tag: str | None = None
     """A glob. Invocations that begin with no tag, or another, are not counted."""
     coverage: bool = False
+    patch_all: bool = False
+    """Otherwise only the sleds that the roots can reach are switched on."""
 
     @property
     def times_roots_alone(self) -> bool:

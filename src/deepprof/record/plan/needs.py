@@ -1,0 +1,66 @@
+"""What each function needs switched on before it goes on, as format.h's dp_plan describes it."""
+
+import contextlib
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from deepprof.binary.families import Ability
+from deepprof.binary.finding.subject import Subject
+from deepprof.binary.graph import CallGraph, call_graph
+from deepprof.binary.image import Addresses
+from deepprof.binary.module import Module
+from deepprof.binary.sites import Form, SiteKind
+from deepprof.errors import DeepprofError
+from deepprof.record.shared.layout import runtime
+
+
+def graph_of(module: Module) -> CallGraph | None:
+    """None also if the file has been replaced."""
+    with contextlib.suppress(OSError, DeepprofError), module.open() as elf:
+        if elf.identity == module.identity:
+            subject = Subject(elf)
+            subject.symbols = module.symbols
+            return call_graph(subject, module.sites)
+    return None
+
+
+def needs(module: Module, graph: CallGraph) -> tuple[Addresses, Addresses]:
+    """Where each part's needs begin, with one more for the end; and the needs."""
+    sites, starts, count = module.sites, graph.starts, len(module.sites)
+    own = np.flatnonzero(sites["function"] != 0)
+    own = own[~np.isin(sites["function"][own], module.functions_without(Ability.TREES))]
+    own = own[sites["form"][own] != Form.NAMED]
+    holders = np.searchsorted(starts, sites["function"][own])
+    is_entry = sites["kind"][own] == SiteKind.ENTRY
+    # A function with an entry sled has that sled's number. The runtime is told of its first call.
+    number = count + np.arange(len(starts))
+    number[holders[is_entry]] = own[is_entry]
+    seen, anywhere = number < count, count + len(starts)
+    arriving = np.where(seen, number, count + number)
+
+    symbols = module.symbols
+    sized = np.isin(starts, symbols.addresses[symbols.sizes > 0])
+    at_start, callees = graph.at_start != 0, graph.callees
+    # Only its own cold part jumps into a function. But one of unknown size may hold others.
+    real = at_start | ~(seen & sized)[callees]
+    # Code that nothing is seen to lead to must have some other way in.
+    unexplained = ~seen & ~np.isin(np.arange(len(starts)), callees)
+    pairs: list[tuple[ArrayLike, ArrayLike]] = [
+        (number[holders], own),
+        (
+            number[graph.callers[real]],
+            np.where(at_start, arriving[callees], count + number[callees])[real],
+        ),
+        (number[graph.switching], runtime.DP_EVERY_SLED),
+        (anywhere, np.flatnonzero(sites["function"] == 0)),
+        (anywhere, arriving[graph.taken]),
+        (anywhere, arriving[unexplained]),
+        (anywhere, np.full(int(graph.imports_switch), runtime.DP_EVERY_SLED)),
+    ]
+    parts, needed = (
+        np.concatenate(column)
+        for column in zip(*(np.broadcast_arrays(*p) for p in pairs), strict=True)
+    )
+    order = np.argsort(parts, kind="stable")
+    return np.searchsorted(parts[order], np.arange(anywhere + 2)), needed[order]
