@@ -1,6 +1,7 @@
 """Fetching and building SQLite, LevelDB, Redis, PostgreSQL and tcc, in a cache that git ignores."""
 
 import hashlib
+import platform
 import re
 import shutil
 import tempfile
@@ -52,7 +53,8 @@ def _debian_source(package: str) -> Path:
         )
         # A third party's repository may have no sources; if ours has none, the next step says so.
         run("sh", "-c", 'apt-get "$@" update || true', "-", *private)
-        run("apt-get", *private, "source", package, cwd=work)
+        release = platform.freedesktop_os_release()["VERSION_CODENAME"]
+        run("apt-get", *private, "source", f"{package}/{release}", cwd=work)
         next(path for path in work.glob(f"{package}-*") if path.is_dir()).rename(folder)
     return folder
 

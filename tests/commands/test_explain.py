@@ -33,7 +33,7 @@ FN void commit() { take_lock(); GO_ON; }
 FN void root(bool miss, int rows) { parse(); lookup(miss); scan(rows); commit(); GO_ON; }
 int main(int, char **argv) {
   for (int i = 0; i < 6000; i++) {
-    // The first thousands are quick, so that the tiny functions are by then timed on a sample.
+    // The first thousands are quick, so that the tiny functions are by then no longer timed.
     int turn = i < 3000 ? -1 : i % 100;
     pthread_t holder;
     bool locked = strstr(argv[1], "lock") && turn == 70;

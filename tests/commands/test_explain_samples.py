@@ -108,12 +108,12 @@ def functions_meanwhile(cause):
     return {name for other in cause["meanwhile"] for name in other["path"].split(";")}
 
 
-@pytest.mark.parametrize("mode", ["pool", "threads", "openmp"])
+@pytest.mark.parametrize("mode", ["pool", "threads", "openmp", "spinning"])
 def test_what_the_workers_ran_is_named(bench, mode):
+    policy, mode = ("active", "openmp") if mode == "spinning" else ("passive", mode)
     bench.toolchain = gcc() if mode == "openmp" else None  # clang's OpenMP is a package of its own
     program = bench.build(WORK + WORKERS, *["-fopenmp"] * (mode == "openmp"))
-    # Otherwise OpenMP's threads spin, and are not blocked.
-    root, text = explained(bench, program, mode, env={"OMP_WAIT_POLICY": "passive"})
+    root, text = explained(bench, program, mode, env={"OMP_WAIT_POLICY": policy})
     assert root["causes"][0]["meanwhile"], text
     other = root["causes"][0]["meanwhile"][0]
     assert other["path"].endswith("shard;rehash"), text
@@ -140,6 +140,16 @@ def test_a_sleep_is_named_and_no_thread_is_blamed_for_it(shared_bench, server, o
     assert (cause["inside"][0]["name"], cause["inside"][0]["kind"]) == ("nanosleep", "library")
     assert 2 * cause["inside"][0]["self_ns"] > cause["excess_ns"]
     assert "blocked in nanosleep" in text
+
+
+def test_a_rare_wait_in_a_tiny_function_is_not_its_callers(bench):
+    source = """
+        FN void rarely(int i) { if (i % 200 == 199) usleep(10000); GO_ON; }
+        FN void root(int i) { work(10000); rarely(i); GO_ON; }
+        int main() { for (int i = 0; i < 12000; i++) root(i); }"""
+    explained(bench, bench.build(WORK + source))
+    report = bench.report()
+    assert report.by_path("total_ns")["root;rarely"] > 0.8 * 60 * 10_000_000
 
 
 def test_a_copy_is_named(shared_bench, server):

@@ -9,8 +9,7 @@ from deepprof.record.recording import Recording
 _TICK_SECONDS = 0.25
 # The rings of context switches and spans are read more often, aiming to find them this full.
 _SHORTEST_PAUSE, _LONGEST_PAUSE, _WANTED_FILL = 0.004, 0.02, 0.2
-# Each look is also a sample of the threads that are blocked.
-_PAUSE_IN_ROOT = 0.005
+_BETWEEN_LOOKS_AT_SLEEPERS = 0.005
 SAVE_SECONDS = 3.0
 # A large profile is saved less often, so that it takes at most this share of a core.
 LARGEST_SHARE = 0.1
@@ -29,11 +28,21 @@ class Autosave(threading.Thread):
         self._complained = False
         self._pause = _SHORTEST_PAUSE
 
+    def _wait(self, seconds: float) -> bool:
+        """False once the run is over."""
+        due = time.monotonic() + seconds
+        while self._recording.any_inside and time.monotonic() + _BETWEEN_LOOKS_AT_SLEEPERS < due:
+            if self._stopping.wait(_BETWEEN_LOOKS_AT_SLEEPERS):
+                return False
+            with self._recording.lock:
+                self._recording.look_at_sleepers()
+        return not self._stopping.wait(max(due - time.monotonic(), 0))
+
     def _await_tick(self) -> bool:
         """False once the run is over."""
         due = time.monotonic() + _TICK_SECONDS
-        while time.monotonic() + self._pause < due:
-            if self._stopping.wait(self._pause):
+        while (left := due - time.monotonic()) > 0:
+            if not self._wait(min(self._pause, left)):
                 return False
             with self._recording.lock:
                 before = time.thread_time()
@@ -42,9 +51,8 @@ class Autosave(threading.Thread):
             wanted = self._pause * _WANTED_FILL / max(fill, _WANTED_FILL / 2)
             # Looking at many threads is slow, and is rationed unless the rings are filling up.
             rationed = cost if fill > _WANTED_FILL else cost / LARGEST_SHARE
-            longest = _PAUSE_IN_ROOT if self._recording.any_inside else _LONGEST_PAUSE
-            self._pause = max(min(wanted, longest), _SHORTEST_PAUSE, rationed)
-        return not self._stopping.wait(max(due - time.monotonic(), 0))
+            self._pause = max(min(wanted, _LONGEST_PAUSE), _SHORTEST_PAUSE, rationed)
+        return True
 
     def run(self) -> None:
         collector, started = self._recording.collector, time.monotonic()

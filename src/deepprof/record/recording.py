@@ -127,6 +127,10 @@ class Recording:
         """Whether a thread was in a root as the rings were last read."""
         return bool(self.collector.waits and self.collector.waits.any_inside)
 
+    def look_at_sleepers(self) -> None:
+        if self.collector.waits and (ledger := self.collector.waits.ledger):
+            ledger.sampler.look_at_sleepers()
+
     def catch_up(self) -> None:
         """Also merges some of what ended processes have left."""
         self.read_rings()

@@ -89,6 +89,9 @@ def _show_legend(screen: Screen, profile: Profile, marks: set[str]) -> None:
         notes.append("that cost was not measured in this program, only modelled")
     elif 10 * overhead > raw and basis is Basis.SAMPLES:
         notes.append("samples measured that cost for each path")
+    if 10 * (preempted := int(profile.tables.waits["preempted_ns"].sum())) > raw - overhead:
+        share = min(preempted / max(raw - overhead, 1), 1)
+        notes.append(f"{share:.0%} of the time was pre-empted, and is in timed calls' self times")
     if nodes["untimed"].any() or len(profile.tables.inside):
         notes.append(f"{measures.ESTIMATE} {_ESTIMATES[basis]}")
     notes += [f"{mark} {meaning}" for mark, meaning in _MARKS.items() if mark in marks]

@@ -23,6 +23,7 @@ from deepprof.analysis.recursion import Folded, fold_cycles
 from deepprof.analysis.summary import RootSummary, root_summaries
 from deepprof.model import tree
 from deepprof.model.profile import Profile
+from deepprof.model.spinning import SPINNING
 from deepprof.text import counted, duration
 
 Mask = NDArray[np.bool_]
@@ -167,7 +168,9 @@ class _Explainer:
             covered = owner == one.node
             spent = insides.of(covered, one.slow_ns - one.typical_ns)
             cause = self._cause(one, covered, spent, whole, invocations)
-            if 2 * cause.blocked_ns > cause.excess_ns:
+            spins = (part for part in spent if SPINNING.fullmatch(part.inside.name))
+            spun = sum(part.inside.self_ns - part.blocked_ns for part in spins)
+            if 2 * (cause.blocked_ns + spun) > cause.excess_ns:
                 cause = replace(cause, meanwhile=others.during(covered, self._rise))
             causes.append(cause)
         return causes

@@ -96,7 +96,13 @@ def where_spent(spent: list[Spent], excess_ns: float, blocked_ns: float) -> str:
     waits = [(one.blocked_ns, f"blocked in {one.inside.name}") for one in spent]
     waits = [(ns, words) for ns, words in waits if ns >= SMALLEST_SHARE * excess_ns]
     rest = (blocked_ns - sum(ns for ns, _ in waits), "blocked" + " elsewhere" * bool(waits))
-    work = [(one.inside.self_ns - one.blocked_ns, f"in {one.inside.name}") for one in spent]
+    work = [
+        (
+            one.inside.self_ns - one.blocked_ns,
+            f"{'running ' * bool(one.blocked_ns)}in {one.inside.name}",
+        )
+        for one in spent
+    ]
     largest = sorted([*waits, rest, *work], key=lambda part: -part[0])[:_MOST_WORDED]
     return "".join(
         f"; {ns / excess_ns:.0%} of it {words}"

@@ -14,7 +14,8 @@ from deepprof.analysis.explain.blame import Floats
 from deepprof.analysis.explain.findings import Meanwhile
 from deepprof.analysis.explain.stacks import thread_frames
 from deepprof.model import tree
-from deepprof.model.profile import ALL_BANDS, Profile, Table
+from deepprof.model.profile import ALL_BANDS, WAIT, Profile, Table, table
+from deepprof.model.spinning import SPINNING
 
 _Stack = tuple[str, ...]
 
@@ -43,6 +44,17 @@ def least_rise(profile: Profile) -> float:
     return _TIMES_AS_MUCH * (1 + crowding)
 
 
+def _waits_and_spins(bands: Bands) -> Table:
+    profile = bands.profile
+    spinning = [number for number, text in profile.text.items() if SPINNING.fullmatch(text)]
+    spins = bands.renumbered(
+        profile.tables.inside[np.isin(profile.tables.inside["text"], spinning)]
+    )
+    spins = spins[spins["band"] != ALL_BANDS]
+    as_waits = table(WAIT, node=spins["node"], band=spins["band"], blocked_ns=spins["running_ns"])
+    return np.concatenate([profile.tables.waits, as_waits])
+
+
 def _related(one: _Stack, other: _Stack) -> bool:
     return one[: len(other)] == other[: len(one)]
 
@@ -65,7 +77,7 @@ class OtherThreads:
     def __init__(self, bands: Bands, root: int, split: Split, timed: NDArray[np.bool_]) -> None:
         """`timed` marks the nodes whose waits never have their rows at a caller."""
         self._profile = profile = bands.profile
-        rows, waits = profile.tables.meanwhile, profile.tables.waits
+        rows, waits = profile.tables.meanwhile, _waits_and_spins(bands)
         self._whole_run = rows[rows["band"] == ALL_BANDS]  # at any one root, for them all
         rows = bands.renumbered(rows[bands.root_of[rows["node"]] == root])
         self._rows = rows[(rows["band"] > split.last_typical) & (rows["band"] != ALL_BANDS)]
@@ -153,5 +165,5 @@ class OtherThreads:
                 thread_name=self._profile.text[threads[stack].most_common(1)[0][0]],
                 share=min(rates[stack], 1.0),
             )
-            for stack in _outstanding(excess)
+            for stack in sorted(_outstanding(excess), key=lambda stack: -rates[stack])
         ]

@@ -86,7 +86,7 @@ class Waits:
         self.recorders: dict[int, RecorderWaits] = {}
         """By their offsets."""
         self.any_inside = False
-        """Whether a thread was in a root, at the last look."""
+        """Whether a thread was in a root at the last look, or long in one before it."""
         self.fill = 0.0
         """Of the fullest ring, at the last look."""
         self._switches, self._channel, self._clock = switches, channel, clock
@@ -132,6 +132,8 @@ class Waits:
     def _add(self, own: RecorderWaits, spans: Spans, tids: Table) -> None:
         if self.ledger and len(spans.invocations):
             self.ledger.claim(spans.rows[spans.invocations], spans.ended)
+            if self.ledger.sampler.spinning:
+                self._add_spins(self.ledger, own, spans)
         unseen = np.zeros(len(spans.opened), np.bool_)
         for start, end in self._switches.gaps:
             unseen |= (spans.opened < end) & (spans.ended > start)
@@ -167,6 +169,15 @@ class Waits:
             own.by_band()
             own.meanwhile()
 
+    def _add_spins(self, ledger: Ledger, own: RecorderWaits, spans: Spans) -> None:
+        spins = place(spans, ledger.spins())
+        spins = spins[(spins["band"] < histogram.BANDS) & (spins["node"] < 2**31)]
+        ends = spans.ended[np.searchsorted(spans.opened, spins["opened"])]
+        spins["back"] = np.minimum(spins["back"], ends)
+        own.beside.append(ledger.beside(spins))
+        if len(own.beside) > _MOST_PIECES:
+            own.meanwhile()
+
     def _add_blocked(
         self, ledger: Ledger, own: RecorderWaits, spans: Spans, blocked: Table
     ) -> None:
@@ -197,12 +208,14 @@ class Waits:
         for pid, at, recorder in recorders:
             if recorder["began"]:
                 began[int(recorder["tid"]) % 2**31] = min(int(recorder["began"]), now)
-                inside.append((pid, int(recorder["tid"]) % 2**31))
+            spans = None
             try:
                 if spans := self._read_spans(arena, at, recorder):
                     published.append((self.recorders[at], spans))
             except CorruptError:
                 self._unseen += 1
+            if spans or recorder["began"]:
+                inside.append((pid, int(recorder["tid"]) % 2**31))
         # Read second, the kernel's records are whole for every invocation that has been published.
         held = np.concatenate([self._held, self._switches.drain()])
         self._held = held[np.argsort(held["tid"], kind="stable")]

@@ -25,6 +25,7 @@ _HEAD = struct.Struct(f"<IHHIIQQ{len(_WANTED)}QQ")
 _RING_PAGES = (1024, 256, 64, 16)  # the larger may be more than a user is allowed to lock
 _FEW_CPUS = 8
 _TRIAL_PERIOD_NS, _TRIAL_NS = 300_000, 3_000_000
+_MOST_TRIALS, _ENOUGH_GAPS = 5, 6
 _USUAL_COST_NS = 10_000.0
 
 
@@ -86,9 +87,7 @@ class StackTimer:
                 at += size or len(data)
 
 
-def sample_cost_ns() -> float:
-    """How long a sample holds up a thread, measured on this one. In a virtual machine it is
-    long."""
+def _gaps_at_samples() -> list[int]:
     timer = StackTimer([threading.get_native_id()], _TRIAL_PERIOD_NS)
     with contextlib.closing(timer):
         timer.switch(True)
@@ -99,4 +98,14 @@ def sample_cost_ns() -> float:
         timer.switch(False)
         after = np.searchsorted(readings, [look.ns for look in timer.drain()])
     gaps = np.diff(readings)[after[(after > 0) & (after < len(readings))] - 1]
-    return float(np.quantile(gaps, 0.4)) if len(gaps) else _USUAL_COST_NS
+    return [int(gap) for gap in gaps if gap < _TRIAL_PERIOD_NS]  # longer ones were pre-empted
+
+
+def sample_cost_ns() -> float:
+    """How long a sample holds up a thread, measured on this one. In a virtual machine it is
+    long."""
+    gaps = list[int]()
+    for _ in range(_MOST_TRIALS):
+        if len(gaps := gaps + _gaps_at_samples()) >= _ENOUGH_GAPS:
+            break
+    return float(np.quantile(gaps, 0.4)) if gaps else _USUAL_COST_NS

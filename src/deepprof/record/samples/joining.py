@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from deepprof.model import histogram, tree
 from deepprof.model.profile import ALL_BANDS, MEANWHILE, Table, table
+from deepprof.record.kernel.switches import ABSENCE
 from deepprof.record.samples.code import Whose
 from deepprof.record.samples.sampler import SAMPLE, Sampler
 from deepprof.record.shared.clock import Clock
@@ -97,10 +98,18 @@ class Ledger:
                 {(root, band): int(sums[band]) for band in np.flatnonzero(sums).tolist()}
             )
 
+    def spins(self) -> Table:
+        """The time that samples of spinning threads stand for, as if those had left the CPU."""
+        held = self._held[np.isin(self._held["stack"], self.sampler.spinning)]
+        held = held[held["blocked"] == 0]
+        ticks = tree.integers(held["ns"] / self._clock.ns_per_tick)
+        return table(ABSENCE, tid=held["tid"], left=held["at"], back=held["at"] + ticks)
+
     def beside(self, waits: Table) -> Table:
         """What ran during these blocked absences, which have `node`, `band`, `left` and `back`. The
         texts are the sampler's numbers of stacks and threads."""
         running = self._held[(self._held["blocked"] == 0) & (self._held["stack"] >= 0)]
+        running = running[~np.isin(running["stack"], self.sampler.spinning)]
         first, end = (
             tree.integers(np.searchsorted(running["at"], waits[c])) for c in ("left", "back")
         )

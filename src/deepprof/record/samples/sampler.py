@@ -11,6 +11,7 @@ import numpy as np
 
 from deepprof.binary.module import Module
 from deepprof.model.profile import Table, table
+from deepprof.model.spinning import SPINNING, SPINNING_LIBRARY
 from deepprof.record.kernel.sleepers import look_at_sleeper, thread_name
 from deepprof.record.kernel.stacks import Look, StackTimer
 from deepprof.record.samples.code import Whose
@@ -34,6 +35,15 @@ _MOST_SLEEPERS = 8
 _LONGEST_POLL_NS = 50_000_000
 _MOST_STACKS, _OUTER_FRAMES = 500_000, 8
 _MOST_NAMES = 100_000
+
+
+def _spins(stack: Stack) -> bool:
+    for spot in stack:
+        if not spot.code or spot.code.sledded:
+            break
+        if SPINNING_LIBRARY.fullmatch(spot.code.module.file_name):
+            return True
+    return bool(stack[0].code and SPINNING.fullmatch(stack[0].code.name(stack[0].function)))
 
 
 class Sampler:
@@ -61,6 +71,8 @@ class Sampler:
         self._spaces: dict[int, AddressSpace] = {}
         self._by_record: dict[int, AddressSpace] = {}
         self.stacks: list[Stack] = []
+        self.spinning: list[int] = []
+        """The stacks of threads that wait by spinning."""
         self._stack_numbers: dict[Stack, int] = {}
         self.threads: list[str] = []
         self._thread_numbers: dict[str, int] = {}
@@ -69,7 +81,9 @@ class Sampler:
         self._running: StackTimer | None = None
         self._hasty = len(self._timers) > 1
         self._busy_at = time.monotonic()
-        self._drained_at = time.monotonic_ns()
+        self._drained_at = self._polled_at = time.monotonic_ns()
+        self._inside: Sequence[tuple[int, int]] = ()
+        self._asleep: list[tuple[Look, float, bool]] = []
         self.follow(busy=True)
 
     def follow(self, busy: bool, useful_samples: int = 0) -> None:
@@ -109,6 +123,8 @@ class Sampler:
         if stack not in self._stack_numbers:
             self._stack_numbers[stack] = len(self.stacks)
             self.stacks.append(stack)
+            if _spins(stack):
+                self.spinning.append(self._stack_numbers[stack])
         return self._stack_numbers[stack]
 
     def _thread_number(self, look: Look) -> int:
@@ -125,19 +141,22 @@ class Sampler:
     def know_threads(self, tids: Iterable[int]) -> None:
         self._outer_tids |= {self.local_tid(tid): tid for tid in tids}
 
-    def _sleepers(
-        self, inside: Sequence[tuple[int, int]], ns: float
-    ) -> list[tuple[Look, float, bool]]:
+    def look_at_sleepers(self) -> None:
+        """It is quick, and so can be done more often than `drain`."""
+        inside, before, self._polled_at = self._inside, self._polled_at, time.monotonic_ns()
         chosen = self._chance.sample(inside, min(len(inside), _MOST_SLEEPERS))
+        ns = min(self._polled_at - before, _LONGEST_POLL_NS) * len(inside) / max(len(chosen), 1)
         looks = [look_at_sleeper(pid, self._outer_tids.get(tid, tid)) for pid, tid in chosen]
-        return [(look, ns * len(inside) / len(chosen), True) for look in looks if look]
+        self._asleep += [(look, ns, True) for look in looks if look]
 
     def drain(self, arena: Arena, inside: Sequence[tuple[int, int]]) -> Table:
         """The samples since the last call. `inside` are the processes and threads that are in a
-        root."""
+        root, or have just been."""
         ticks, ns = self._clock.reading()
         passed, self._drained_at = ns - self._drained_at, ns
-        looks = self._sleepers(inside, min(passed, _LONGEST_POLL_NS))
+        self._inside = inside
+        self.look_at_sleepers()
+        looks, self._asleep = self._asleep, []
         running = [(look, timer.period_ns) for timer in self._timers for look in timer.drain()]
         share = min(_MOST_UNWOUND_IN_SECOND * (passed / 1e9 + 0.02) / (len(running) + 1), 1)
         for look, period in running:
