@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from benchmarks import redis_load, sources
+from benchmarks import postgresql_load, redis_load, sources
 from benchmarks.workshop import CACHE, DEEPPROF, SLEDS, report
 
 _PATIENCE_SECONDS = 120
@@ -29,6 +29,8 @@ class Workload:
     arguments: str = "{size}"
     client: Callable[[Path, int, "subprocess.Popen[bytes]"], dict[str, float] | None] | None = None
     """For a server: given its folder, the size and its process, loads it, times it and ends it."""
+    launcher: Sequence[str] = ()
+    """A command that runs the tool's."""
 
     def times(self, factor: float) -> "Workload":
         return replace(self, size=max(1, int(self.size * factor)))
@@ -79,6 +81,15 @@ REDIS = Workload(
     redis_load.SERVER_ARGUMENTS,
     redis_load.drive,
 )
+POSTGRESQL = Workload(
+    "PostgreSQL, a connection a request",
+    postgresql_load.server,
+    "exec_simple_query",
+    600,
+    postgresql_load.SERVER_ARGUMENTS,
+    postgresql_load.drive,
+    postgresql_load.AS_USER,
+)
 COMPILER = Workload("tcc", sources.tcc_compile, "tcc_add_file", 1, "")
 
 
@@ -126,7 +137,7 @@ def _execute(
     """The figures, or None after a crash; and all that was printed."""
     prefix = [str(word).format(root=workload.root) for word in tool.prefix]
     arguments = workload.arguments.format(size=size).split()
-    command = [*prefix, str(workload.program(tool.flags)), *arguments]
+    command = [*workload.launcher, *prefix, str(workload.program(tool.flags)), *arguments]
     with tempfile.TemporaryDirectory(dir=CACHE) as name:
         folder = Path(name)
         with (folder / "output").open("wb") as log:

@@ -22,6 +22,7 @@
 #define DP_MAX_CHANGES 16384
 #define DP_MAX_HITS 4096
 #define DP_HIT_FRAMES 64
+#define DP_ROOT_COUNTS 64
 
 /* A duration below 2^DP_BUCKET_BITS ns is its own histogram bucket; each octave above is cut into
  * 2^DP_BUCKET_BITS equal buckets. A band is DP_BAND_BUCKETS buckets: a quarter of an octave. */
@@ -81,7 +82,9 @@ enum dp_role {
   DP_ROLE_ARGUMENT = 16, /* an entry that logs its first argument */
   /* a root only for the calls that one of its DESCENDANTS points applies to */
   DP_ROLE_CONDITIONAL = 32,
-  DP_ROLE_POINT_ONLY = 64 /* an entry whose function has no exit sleds, and so is in no tree */
+  DP_ROLE_POINT_ONLY = 64, /* an entry whose function has no exit sleds, and so is in no tree */
+  /* the entry of a root, or of a function that it jumps to, if no such jump leads to a root */
+  DP_ROLE_COUNTABLE = 128
 };
 
 struct dp_sled {
@@ -141,9 +144,10 @@ struct dp_settings {
   uint32_t keep_all;
   uint32_t follow_children;
   uint32_t deepprof_pid;
-  uint32_t coverage;   /* each plan is a dp_probe_plan */
-  uint32_t long_ticks; /* the shortest time that can hold a context switch */
-  uint8_t tag[128];    /* unless empty, a glob that an invocation's tag has to match */
+  uint32_t coverage;      /* each plan is a dp_probe_plan */
+  uint32_t timing_budget; /* as `budget`, for timing invocations at the root alone */
+  uint32_t long_ticks;    /* the shortest time that can hold a context switch */
+  uint8_t tag[128];       /* unless empty, a glob that an invocation's tag has to match */
 };
 
 /* ---- Written by the runtime ---- */
@@ -295,6 +299,7 @@ struct dp_event {
   uint64_t detail;
 };
 
+/* That of DP_BANDS has, in its first bucket, the invocations that were only counted. */
 struct dp_band {
   uint32_t root; /* a node */
   uint32_t band;
@@ -439,6 +444,21 @@ struct dp_process {
   uint32_t has_roots;
 };
 
+/* In ticks. See tree/budget.h. */
+struct dp_budget {
+  uint64_t spent;
+  uint64_t paid_at;
+  uint64_t switching; /* what switching the sleds off last took */
+  uint64_t resting;
+  uint64_t next_child_at; /* when another of many forked children may get a record of its own */
+};
+
+/* A root's invocations in the children that have none. */
+struct dp_root_count {
+  uint64_t function; /* plus 1; 0 in a free place */
+  uint64_t count;
+};
+
 struct dp_header {
   uint32_t version;
   uint32_t doorbell; /* a futex, rung after a module is asked for or a watcher starts */
@@ -453,6 +473,7 @@ struct dp_header {
                            DP_FIXED */
   uint64_t unused;
 
+  struct dp_budget budget;
   uint64_t arena_bytes;
   uint64_t arena_used;
   uint64_t arena_freed;
@@ -463,8 +484,8 @@ struct dp_header {
   uint32_t forks_arrived;
   uint32_t module_count;
   uint32_t children_traced; /* grows as a forked child first enters a root */
-  uint32_t spare;
-  uint32_t watchers; /* about how many processes have their sleds on */
+  uint32_t watchers;        /* about how many processes have their sleds on */
+  struct dp_root_count root_counts[DP_ROOT_COUNTS];
   struct dp_fault faults[DP_FAULT_KINDS];
   struct dp_module modules[DP_MAX_MODULES];
 };
@@ -617,6 +638,9 @@ struct dp_step {
 /* `table` is a copy of a file's .eh_frame_hdr, and `pc` an address as if the file lay there. With
  * no table, `pc` is an offset in a module's stubs; past them, the step's `function` is 0. */
 struct dp_step deepprof_step(const uint8_t *table, uint64_t pc);
+
+/* Adds ticks of overhead to the budget's debt. */
+void deepprof_charge(struct dp_header *header, uint64_t ticks, uint64_t now);
 
 /* Takes whole pages of the file. Returns their offset, or 0 past the memory limit. */
 uint64_t deepprof_reserve(struct dp_header *header, uint64_t bytes);

@@ -7,6 +7,7 @@
 #include "hooks/roots.h"
 #include "hooks/watch.h"
 #include "patch/sleds.h"
+#include "tree/counting.h"
 #include "tree/fold.h"
 #include "tree/invocation.h"
 #include "tree/notes.h"
@@ -48,7 +49,9 @@ static void enter(struct recorder *recorder, const struct event *event) {
     if (event_is_first_call(recorder, event))
       modules_reach(event->entry - SLED_RETURN_OFFSET);
     frames_push(recorder, &call, event->argument, 1);
-  } else if (event->kind == EVENT_ROOT_ENTRY && roots_begin(recorder, event))
+  } else if (event->kind == EVENT_ROOT_ENTRY &&
+             !counting_takes(recorder, event->cursor, event->argument) &&
+             roots_begin(recorder, event))
     roots_start_clock(recorder);
 }
 

@@ -9,20 +9,25 @@
 #include "patch/modules.h"
 #include "patch/probes.h"
 #include "patch/watcher.h"
+#include "tree/budget.h"
 #include "tree/invocation.h"
 
 #define MOST_CALLS_REOPENED 1024
+#define FEW_CHILDREN 16
 
 /* 0 in a forked child until it has a record of its own. The kernel wipes it, so this holds also
  * after a fork that runs no pthread_atfork handlers. */
 static uintptr_t *same_process;
 static THREAD_LOCAL bool folded_for_fork;
+static uint32_t forks_made;
+static bool is_one_of_many;
 static uint32_t children_traced; /* the header's, as last seen */
 
 NOT_INLINED static void become_child(void) {
   uint64_t mask = signals_block();
   /* Relaxed: it elects one thread, and the others find the runtime consistent either way. */
   if (!__atomic_exchange_n(same_process, 1, __ATOMIC_RELAXED)) {
+    uint64_t began = budget_begin_chore();
     channel_process = NULL;
     monitor_after_fork();
     watcher_after_fork();
@@ -33,9 +38,12 @@ NOT_INLINED static void become_child(void) {
       modules_describe_process();
     else
       monitor_retire();
+    budget_charge(budget_chore_ticks(began));
   }
   signals_restore(mask);
 }
+
+bool process_may_only_count(void) { return is_one_of_many && !*same_process; }
 
 bool process_is_recorded(void) {
   if (!*same_process)
@@ -120,6 +128,9 @@ static void before_fork(void) {
   uint64_t mask = signals_block();
   careful_end(careful_begin(recording)); /* the child goes on from the shadow stack */
   folded_for_fork = true;
+  forks_made++;
+  if (settings.budget)
+    budget_note_fork();
   if (!recording)
     patch_for_children();
   bool paused = false;
@@ -138,7 +149,9 @@ static void in_forked_child(void) {
   for (const struct recorder *recorder = own_recorder; recorder; recorder = next_sibling(recorder))
     *recorder->log = (struct log){0};
   /* A child that is not followed is left as it is until it meets a hook: most only exec. */
-  if (settings.follow_children)
+  is_one_of_many = settings.budget && settings.follow_children && forks_made > FEW_CHILDREN;
+  forks_made = 0;
+  if (settings.follow_children && !is_one_of_many)
     become_child();
   __atomic_fetch_add(&channel_header->forks_arrived, 1, __ATOMIC_RELAXED);
 }

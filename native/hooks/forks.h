@@ -13,3 +13,6 @@ bool forks_continue_in_child(struct recorder *recorder);
 
 /* Whether this process is still being recorded. It first catches up with any fork. */
 bool process_is_recorded(void);
+
+/* Under a budget, not every child of a server that forks many gets a record of its own. */
+bool process_may_only_count(void);

@@ -5,6 +5,7 @@
 #include "hooks/reconcile.h"
 #include "hooks/watch.h"
 #include "patch/modules.h"
+#include "tree/counting.h"
 #include "tree/fold.h"
 #include "tree/invocation.h"
 #include "tree/sampling.h"
@@ -15,10 +16,17 @@ NOT_INLINED void roots_give_up(void) {
   monitor_retire();
 }
 
+NOT_INLINED static struct recorder *acquire(void) {
+  uint64_t began = budget_begin_chore();
+  struct recorder *recorder = recorder_acquire();
+  budget_charge(budget_chore_ticks(began));
+  return recorder;
+}
+
 struct recorder *roots_recorder(void) {
   struct recorder *recorder = !process_is_recorded() ? NULL
                               : own_recorder         ? own_recorder
-                                                     : recorder_acquire();
+                                                     : acquire();
   if (UNLIKELY(!recorder))
     roots_give_up();
   return recorder;
@@ -29,15 +37,22 @@ static bool has_wanted_tag(void) {
          (tags_current()[0] && tags_match(settings.tag, tags_current()));
 }
 
+static bool join(struct recorder *recorder, const struct event *event) {
+  uint64_t began = budget_begin_chore();
+  bool joined = monitor_join(&recorder->member);
+  if (UNLIKELY(event_is_first_call(recorder, event)))
+    modules_reach(event->entry - SLED_RETURN_OFFSET);
+  recorder->spent += budget_chore_ticks(began);
+  return joined;
+}
+
 static bool push_root(struct recorder *recorder, const struct event *event) {
   struct root_stack *known = recorder->root_stack = reconcile_root_stack(recorder, event->cursor);
   recorder->now = recorder->paused = recorder->shared->paused = recorder->spans.last_pause.ticks =
       0;
   bool traced = sampling_chooses(recorder);
-  if (traced && settings.depth && !monitor_join(&recorder->member))
+  if (traced && settings.depth && !join(recorder, event))
     return false;
-  if (UNLIKELY(event_is_first_call(recorder, event)))
-    modules_reach(event->entry - SLED_RETURN_OFFSET);
   invocation_begin(recorder, traced);
   struct frame call;
   call.cfa = event->cursor.cfa;
@@ -86,6 +101,9 @@ NOT_INLINED static struct recorder *set_aside(struct recorder *recorder,
 }
 
 void roots_enter(const struct event *event) {
+  if (UNLIKELY(process_may_only_count()) && !recording &&
+      counting_takes_in_child(event->cursor, event->argument))
+    return;
   struct recorder *recorder = roots_recorder();
   while (recorder && UNLIKELY(!recorder_close_gate(recorder)))
     recorder = set_aside(recorder, event);
@@ -95,6 +113,10 @@ void roots_enter(const struct event *event) {
   if (UNLIKELY(!frames_empty(recorder) || recorder->suspended || log_end(log) != log->events)) {
     recorder_open_gate(recorder);
     careful_event(recorder, event);
+    return;
+  }
+  if (settings.budget && counting_takes(recorder, event->cursor, event->argument)) {
+    recorder_open_gate(recorder);
     return;
   }
   recorder->announced = false;

@@ -18,7 +18,6 @@ static bool starting; /* a recording has yet to look at what was loaded before i
 /* The loader calls its hook under its own lock, but the control thread cannot take that. */
 static uint32_t loader_lock;
 static void (*on_change)(void);
-static uint64_t switching_ticks;
 static uint64_t published[DP_MAX_MODULES + 1][2]; /* without stubs, and with them */
 
 const struct module *module_at(uintptr_t address) {
@@ -48,6 +47,10 @@ static bool in_segment(const struct module *module, uint32_t type, uint32_t flag
 
 bool module_has_code(const struct module *module, uintptr_t start, size_t bytes) {
   return in_segment(module, PT_LOAD, PF_X, start, bytes);
+}
+
+bool module_is_writable(const struct module *module, uintptr_t address) {
+  return in_segment(module, PT_LOAD, PF_W, address, 1);
 }
 
 bool module_is_constant(const struct module *module, uintptr_t address) {
@@ -107,20 +110,11 @@ OFF_THE_CLOCK void modules_reach(uintptr_t address) {
 }
 
 NOT_INLINED bool sleds_switch(enum sleds wanted) {
-  uint64_t began = clock_ticks();
   bool switched = switch_all(wanted);
   if (wanted == SLEDS_ALL && channel_process && !channel_process->switchings++ &&
       channel_process->forked_from) /* Relaxed: it only has to be seen to change. */
     __atomic_fetch_add(&channel_header->children_traced, 1, __ATOMIC_RELAXED);
-  /* Relaxed here and below: a statistic. */
-  __atomic_fetch_add(&switching_ticks, clock_ticks() - began, __ATOMIC_RELAXED);
   return switched;
-}
-
-uint64_t modules_take_switching_ticks(void) {
-  return __atomic_load_n(&switching_ticks, __ATOMIC_RELAXED)
-             ? __atomic_exchange_n(&switching_ticks, 0, __ATOMIC_RELAXED)
-             : 0;
 }
 
 void sleds_retired(void) {
@@ -352,7 +346,6 @@ static int hook_if_loader(struct dl_phdr_info *info, size_t size, void *unused) 
 /* In a running process, a change that is under way now calls the hook as it ends. */
 void modules_start(void (*changed)(void)) {
   on_change = changed;
-  switching_ticks = 0;
   starting = true;
   dl_iterate_phdr(find_loader, (void *)&loader);
   if (!hooked && !LINKED_STATICALLY)

@@ -47,9 +47,6 @@ extern uint32_t modules_generation;
  */
 void modules_start(void (*changed)(void));
 
-/* What switching the sleds has cost since this was last asked. */
-uint64_t modules_take_switching_ticks(void);
-
 /* Called from the loader's hook, before and after it maps or unmaps anything. */
 void modules_changed(void);
 
@@ -74,6 +71,7 @@ void modules_describe_process(void);
 /* These take no lock, and may be called from a signal handler. */
 const struct module *module_at(uintptr_t address);
 bool module_has_code(const struct module *module, uintptr_t start, size_t bytes);
+bool module_is_writable(const struct module *module, uintptr_t address);
 /* Whether the loader made the word read-only after filling it in. */
 bool module_is_constant(const struct module *module, uintptr_t address);
 bool module_has_entry_sled(uintptr_t function);

@@ -105,10 +105,10 @@ bool monitor_empty(uint64_t *visits) {
   return true;
 }
 
-NOT_INLINED void monitor_switch_off(void) {
+NOT_INLINED bool monitor_switch_off(void) {
   uint64_t visits = 0;
   if (!monitor_empty(&visits))
-    return;
+    return false;
   uint64_t mask = lock();
   uint32_t before = get_state();
   if (before == ON || before == UNWATCHED) {
@@ -120,7 +120,9 @@ NOT_INLINED void monitor_switch_off(void) {
     else
       retire_locked();
   }
+  bool switched = before != get_state();
   unlock(mask);
+  return switched;
 }
 
 NOT_INLINED void monitor_retire(void) {

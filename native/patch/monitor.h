@@ -28,8 +28,8 @@ void monitor_switch_on(void);
 /* Whether nobody is inside, and a number that changes whenever someone has been. */
 bool monitor_empty(uint64_t *visits);
 
-/* Switches off all but the roots' sleds, unless someone is inside. */
-void monitor_switch_off(void);
+/* Switches off all but the roots' sleds, unless someone is inside. True if it did. */
+bool monitor_switch_off(void);
 
 /* Switches everything off for the rest of the recording. */
 void monitor_retire(void);

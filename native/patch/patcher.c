@@ -9,6 +9,8 @@
 
 #define SMALLEST_ADDRESS 0x10000UL
 #define SLEDS_FETCHED_AHEAD 32
+#define FEW_NEEDS 64
+#define LONGEST_SLED 32
 #define STUB_SEARCH_STEP (1024 * 1024UL)
 
 void patcher_start(void) {
@@ -177,17 +179,43 @@ static bool has_stubs(struct module *module) {
   return module->stubs || (module->stubs = patcher_map_near(module, STUBS_BYTES, SLEDS_REACH));
 }
 
+/* The kernel takes its time over each page of a range, so a few sleds get only their own pages. The
+ * mapping is in one piece again afterwards. */
+static bool protect_listed(const struct module *module, uint32_t first, bool writable) {
+  const struct reach *reach = &module->reach;
+  if (!first || reach->count - first > FEW_NEEDS)
+    return patcher_protect_code(module, writable);
+  uintptr_t last_start = 0, last_end = 0;
+  for (uint32_t i = first; i < reach->count; i++) {
+    if (!listed(module, i))
+      continue;
+    uintptr_t start = (uintptr_t)sled_address(module, listed(module, i));
+    uintptr_t end = start + LONGEST_SLED;
+    while (!module_has_code(module, start, end - start) && end > start)
+      end--;
+    start = (start - listed(module, i)->lead) / DP_PAGE * DP_PAGE;
+    if (module_is_writable(module, end - 1) || (start >= last_start && end <= last_end))
+      continue;
+    if (!patcher_protect(start, end, PROT_READ | PROT_EXEC | (writable ? PROT_WRITE : 0)))
+      return false;
+    last_start = start;
+    last_end = round_up(end, DP_PAGE);
+  }
+  return true;
+}
+
 static bool write_sleds(struct module *module, uint32_t first, enum sleds wanted) {
   if (!module->stubs_written && !write_stubs(module))
     return false;
-  bool writable = patcher_protect_code(module, true);
+  bool writable = protect_listed(module, first, true);
   if (writable) {
     if (wanted != SLEDS_NONE && module->reach.prepared < module->reach.count)
       prepare(module);
     turn_sleds(module, first, wanted);
     module->on = wanted;
   }
-  patcher_protect_code(module, false);
+  if (!writable || !protect_listed(module, first, false))
+    patcher_protect_code(module, false);
   if (writable && wanted == SLEDS_ALL) {
     patcher_synchronise_cores();
     reach_publish(module, first);

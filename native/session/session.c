@@ -17,7 +17,6 @@
 #include "patch/watcher.h"
 #include "session/runtime.h"
 #include "tree/recorder.h"
-#include "tree/sampling.h"
 
 #define PATIENCE_NS (2 * NS_PER_SECOND)
 
@@ -69,7 +68,6 @@ long session_end(void) {
   plans_forget();
   points_forget();
   named_forget();
-  sampling_forget();
   runtime_forget();
   channel_forget();
   memory_release_all(paused);

@@ -2,7 +2,8 @@
 
 #include "base/system.h"
 #include "tree/blocks.h"
-#include "tree/sampling.h"
+#include "tree/budget.h"
+#include "tree/counting.h"
 #include "tree/spans.h"
 #include "tree/tags.h"
 #include "tree/timeline.h"
@@ -11,10 +12,13 @@ void invocation_leave_if_done(struct recorder *recorder) {
   if (!frames_empty(recorder) || recorder->suspended || !recorder->member.inside)
     return;
   monitor_leave(&recorder->member);
-  bool burst_is_over = settings.budget && sampling_charge(recorder->spent);
+  bool burst_is_over = settings.budget && budget_charge(recorder->spent);
   recorder->spent = 0;
-  if (!settings.linger_ns || burst_is_over)
-    monitor_switch_off();
+  if (settings.linger_ns && !burst_is_over)
+    return;
+  uint64_t began = budget_begin_chore();
+  if (monitor_switch_off() && began)
+    budget_charge_switching(budget_chore_ticks(began));
 }
 
 void invocation_begin(struct recorder *recorder, bool recorded) {
@@ -92,6 +96,13 @@ void invocation_end(struct recorder *recorder, struct root *root, const struct d
   if (!settings.budget)
     return;
   recorder->charged = recorder->counted;
+  if (tree_is_untraced(root->node) || !settings.depth)
+    counting_plan(recorder, root, call->opened);
+  if (!recorder->member.inside) {
+    budget_note(recorder, recorder->paused * DP_FIXED);
+    return;
+  }
   recorder->spent +=
-      (timed * timing.timed_cost + calls * timing.counted_cost) / DP_FIXED + recorder->paused;
+      (timing.root_cost + timed * timing.timed_cost + calls * timing.counted_cost) / DP_FIXED +
+      recorder->paused;
 }

@@ -123,6 +123,13 @@ struct recorder {
   /* Steps that have led out to the same caller as the log's `callback`, while `way_out` stays. */
   uint64_t way_out, steps_seen[STEPS_SEEN];
 
+  struct counting {
+    uint64_t to_skip, skipped;
+    uint64_t timed_at;
+    uint64_t ticks, invocations; /* moving sums; the second is times DP_FIXED */
+  } counting;
+  uint64_t unreported; /* ticks times DP_FIXED, for the budget */
+
   struct list nodes, cells, bands, timelines;
   struct dp_cells **newest_cell_table;
   struct spare_calls *spare_calls;

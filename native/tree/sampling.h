@@ -1,9 +1,7 @@
 /* Which invocations are recorded. The others are timed at the root alone. */
 #pragma once
 
-#include "tree/recorder.h"
-
-bool sampling_within_budget(struct recorder *recorder);
+#include "tree/budget.h"
 
 /* Whether an invocation that begins now is to be counted at all. */
 static inline bool sampling_admits(void) {
@@ -17,12 +15,5 @@ static inline bool sampling_admits(void) {
 static inline bool sampling_chooses(struct recorder *recorder) {
   return (settings.record_below == UINT64_MAX ||
           recorder_random(recorder) <= settings.record_below) &&
-         (!settings.budget || sampling_within_budget(recorder));
+         (!settings.budget || budget_allows(recorder));
 }
-
-/* Charges ticks of overhead, and any switching of the sleds, to the budget. True if that ends the
- * burst. */
-bool sampling_charge(uint64_t ticks);
-
-/* At the end of a recording. */
-void sampling_forget(void);

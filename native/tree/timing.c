@@ -25,6 +25,8 @@ void timing_start(void) {
   timing.per_tick = ((uint64_t)1 << 32) / timing.long_call;
   timing.timed_cost = pair * 3 / 2;
   timing.counted_cost = pair / 3;
+  timing.root_cost = 5 * pair;
+  timing.only_counted_cost = pair / 2;
 }
 
 void timing_forgive(const struct dp_event *first, const struct dp_event *end) {

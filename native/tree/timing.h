@@ -11,8 +11,9 @@
 /* In ticks. The costs are times DP_FIXED, and only the budget goes by them. */
 extern struct timing {
   uint64_t long_call;
-  uint64_t per_tick; /* 2^32 / long_call */
-  uint64_t timed_cost, counted_cost;
+  uint64_t per_tick;                     /* 2^32 / long_call */
+  uint64_t timed_cost, counted_cost;     /* of a call */
+  uint64_t root_cost, only_counted_cost; /* of an invocation that is not traced */
 } timing;
 
 /* Measures the clock. */

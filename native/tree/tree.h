@@ -13,6 +13,8 @@ struct root {
   struct dp_node *node;
   struct dp_node *labels[DP_NODE_PAST_PATHS + 1];
   struct keeper *keepers;
+  uint64_t *only_counted; /* see counting.h; NULL if its invocations cannot be */
+  bool examined;          /* for that */
 };
 
 bool tree_start(struct recorder *recorder);

@@ -36,8 +36,13 @@
 #define LEAF(name)                                                                                 \
   FN void name() { GO_ON; }
 
-// Whether the function's entry sled has been switched on.
-#define IS_ON(function) (*(volatile unsigned char *)(void *)function != 0xeb)
+// Whether the function's entry sled has been switched on. Taking its address would do that.
+#define IS_ON(function)                                                                            \
+  ({                                                                                               \
+    unsigned char first;                                                                           \
+    asm volatile("movb " #function "(%%rip), %0" : "=q"(first));                                   \
+    first != 0xeb;                                                                                 \
+  })
 
 INLINE long now_ns() {
   timespec time;

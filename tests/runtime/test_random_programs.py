@@ -24,4 +24,6 @@ def test_tree_equals_simulation(bench, seed):
     built = bench.build(program.source(), "-w", *flags, version=version)
     expected = program.simulate()
     assert expected
-    assert bench.profile(built, options=["--linger", "0"] * (seed % 2)).paths == expected
+    for patch in ("reachable", "all"):
+        options = ["--patch", patch, *["--linger", "0"] * (seed % 2)]
+        assert bench.profile(built, options=options).paths == expected, patch

@@ -97,7 +97,7 @@ def test_whole_invocations_are_recorded_and_all_are_counted(bench, options, fewe
         {p: n * recorded for p, n in expected.items() if recorded} or {"root": 0}
     )
     assert report.root["raw_p50_ns"] > 0
-    assert (f"({recorded:,} recorded)" in report.process.stderr) == (recorded < 40_000)
+    assert (f"{recorded:,} recorded)" in report.process.stderr) == (recorded < 40_000)
 
 
 @pytest.mark.parametrize("options", [["--depth", "0"], ["--sample", "1/3"]])

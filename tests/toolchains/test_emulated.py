@@ -2,6 +2,7 @@
 
 import pytest
 from case_checks import CASES, check_case, in_turn
+from late_paths import check_late_paths
 from random_programs import Program
 from toolchains import FOREIGN, FOREIGN_BUILD, Emulated
 
@@ -30,6 +31,11 @@ def test_tree_equals_simulation(bench, seed):
     program, (version, options) = Program(seed), BUILDS[seed % len(BUILDS)]
     built = bench.build(program.source(), "-w", *options.split(), version=version)
     assert bench.profile(built, options=["--linger", "0"] * (seed % 2)).paths == program.simulate()
+
+
+@pytest.mark.parametrize("flags", ["", "-fno-pie -no-pie", "-fno-pie -no-pie -mcmodel=large"])
+def test_a_path_first_taken_late_is_counted_from_its_first_call(bench, flags):
+    check_late_paths(bench, *flags.split())
 
 
 @for_aarch64

@@ -29,7 +29,10 @@ def test_it_is_valid_and_says_what_the_profile_does(shared_bench, exported):
     jsonschema.validate(document, schema)
 
     merged, *timelines = (time_by_path(document, profile) for profile in document["profiles"])
-    assert merged == report.by_path("total_ns")
+    calls = {
+        path: ns for path, ns in merged.items() if not path.endswith(("[library]", "[inlined]"))
+    }
+    assert calls == report.by_path("total_ns")
     durations = sorted((timeline["duration_ns"] for timeline in report["timelines"]), reverse=True)
     assert [timeline["Foo::bar"] for timeline in timelines] == durations
     assert all("Foo::bar;parse;checksum" in timeline for timeline in timelines)

@@ -52,6 +52,8 @@ class RootSummary:
     raw_total_ns: int = 0
     spread: Spread = field(default_factory=Spread)
     raw_spread: Spread = field(default_factory=Spread)
+    timed: int = 0
+    """The invocations that the spreads are of."""
 
 
 def measures(nodes: Table, waits: Table = _NO_WAITS) -> Table:
@@ -120,6 +122,7 @@ def root_summaries(profile: Profile) -> list[RootSummary]:
                 node=top,
                 invocations=int(counts[top]),
                 recorded=int(row["calls"]),
+                timed=int(counts[top] - row["only_counted"]),
                 total_ns=true,
                 raw_total_ns=raw,
                 spread=raw_spread

@@ -141,6 +141,8 @@ class Root:
     max_ns: int
     tree: Node | None
     """None if it was never invoked."""
+    timed: int = 0
+    """The invocations that the times are of."""
 
 
 def roots(forest: Forest) -> list[Root]:
@@ -151,6 +153,7 @@ def roots(forest: Forest) -> list[Root]:
             root.recorded,
             *root.spread,
             None if root.node is None else Node(root.node, forest),
+            root.timed,
         )
         for root in root_summaries(forest.profile)
     ]

@@ -41,7 +41,10 @@ def uncorrected(profile: Profile) -> Profile:
     nodes, cells = profile.tables.nodes.copy(), profile.tables.cells.copy()
     nodes["overhead_ns"] = cells["overhead_ns"] = 0
     tables = replace(profile.tables, nodes=nodes, cells=cells)
-    costs = Costs(sample_ns=profile.run.costs.sample_ns)
+    old = profile.run.costs
+    costs = Costs(
+        sample_ns=old.sample_ns, budget_share=old.budget_share, spent_share=old.spent_share
+    )
     return replace(profile, run=replace(profile.run, costs=costs), tables=tables)
 
 

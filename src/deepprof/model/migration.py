@@ -69,7 +69,8 @@ def _from_1(document: Document) -> Document:
         raise ValueError("a field is missing or of the wrong type")
     for run in _records([document.get("run")]) + _records(document.get("parts")):
         for costs in _records([run.get("costs")]):
-            costs |= {"untraced_share": 0.0, "sample_ns": 0.0}
+            for name in ("untraced_share", "sample_ns", "budget_share", "spent_share"):
+                costs[name] = 0.0
     for process in _records(document.get("processes")):
         process["careful_events"] = 0
     return document | {"warnings": [asdict(_recognised(one)) for one in sentences], "texts": []}
@@ -80,7 +81,7 @@ VERSION = len(_STEPS) + 1
 
 
 _TABLES_SINCE = dict.fromkeys((*FROM_SAMPLES, "held_up"), 2)
-_COLUMNS_SINCE = {("nodes", "samples"): 2, ("cells", "untimed"): 2}
+_COLUMNS_SINCE = {("nodes", "samples"): 2, ("nodes", "only_counted"): 2, ("cells", "untimed"): 2}
 
 
 def stored_layout(name: str, version: int) -> np.dtype[np.void] | None:

@@ -21,7 +21,9 @@ def _layout(narrow: str, wide: str) -> np.dtype[np.void]:
     return np.dtype([(n, "<i4") for n in narrow.split()] + [(n, "<i8") for n in wide.split()])
 
 
-NODE = _layout("parent function", "calls total_ns overhead_ns untimed inferred samples")
+NODE = _layout(
+    "parent function", "calls total_ns overhead_ns untimed inferred samples only_counted"
+)
 CELL = _layout("node band", "calls total_ns overhead_ns untimed")
 BUCKET = _layout("node bucket", "count recorded min_ns max_ns")
 HELD_UP = _layout("node bucket", "left arrived min_ns max_ns")
@@ -154,9 +156,10 @@ class Tables:
 
 
 def invocation_counts(tables: Tables) -> NDArray[np.int64]:
-    """For each node that is a root: its recorded calls, and those timed at the root alone."""
-    rows = tables.histogram
-    counts = np.array(tables.nodes["calls"] * (tables.nodes["parent"] < 0), np.int64)
+    """For each node that is a root: its recorded calls, those timed at the root alone, and those
+    that were only counted."""
+    rows, nodes = tables.histogram, tables.nodes
+    counts = np.array(nodes["calls"] * (nodes["parent"] < 0) + nodes["only_counted"], np.int64)
     np.add.at(counts, rows["node"], rows["count"] - rows["recorded"])
     return counts
 
@@ -229,6 +232,10 @@ class Costs:
     """Of the untraced invocations' time, what sleds and samples took."""
     sample_ns: float = 0.0
     """What taking one sample costs the program; 0 if none were taken."""
+    budget_share: float = 0.0
+    """The run's --max-overhead, or 0."""
+    spent_share: float = 0.0
+    """What recording cost the program, if it had that."""
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ _SUMMED = {
     "left",
     "arrived",
     "samples",
+    "only_counted",
     *ALONG_TIMELINES.values(),
 }
 

@@ -20,6 +20,8 @@ _STOPPED = "so recording stopped there and the program went on"
 # `{count:#call}` is "1 call" or "2 calls". An `error` is empty, or the system's words in brackets.
 # A `diagnosis` is the whole message of an error.
 SUMMED = {
+    "only_counted": "{count:#invocation} counted but not timed, to keep within --max-overhead: "
+    "the times and the histogram are those of the others, which were drawn at random",
     "corrupt": "{count:#record} in shared memory had been overwritten, and had to be left out",
     "past_depth": "{count:#call} over {limit:,} deep: counted, untimed, under "
     "(past the depth limit)",
@@ -79,8 +81,8 @@ SENTENCES = SUMMED | {
     "on a sample, and may really be a few slow calls of those: --timing all would tell",
     "no_samples": "no samples could be taken, so the time of calls that were too short to time is "
     "in their callers': allow perf_event_open, or use --timing all",
-    "over_budget": "--max-overhead was probably exceeded: timing so many invocations at the root "
-    "takes about {share:.1%} of the run by itself; choose a rarer root",
+    "over_budget": "--max-overhead was probably exceeded: recording cost about {share:.2%} and not "
+    "{budget:.2%}; record for longer, or choose a root that is called less often",
     # Modules.
     "module_unread": "calls in a module were not recorded: {diagnosis}",
     "events_unsupported": "the events of {module} were not recorded: that needs x86-64",

@@ -22,7 +22,6 @@ from deepprof.record.shared.options import Options
 
 # More than this takes over a tenth of a second to search; `doctor` does.
 _SMALL_DWARF = 16_000
-_ROOT_ALONE_NS = 100
 # Each is a warning's code, and in capitals the name of a DP_FAULT.
 _FAULTS = (
     "memory",
@@ -85,11 +84,11 @@ def hidden_by_sampling(tables: Tables, costs: Costs) -> Iterator[str]:
         yield warning("no_samples")
 
 
-def over_budget(tables: Tables, options: Options, duration_ns: int, threads: int) -> Iterator[str]:
-    """--max-overhead can leave out the trees, but not the timing of each invocation."""
-    share = int(tables.histogram["count"].sum()) * _ROOT_ALONE_NS / max(duration_ns * threads, 1)
-    if options.max_overhead and share > options.max_overhead / 2:
-        yield warning("over_budget", share=min(share, 1.0))
+def about_budget(tables: Tables, costs: Costs) -> Iterator[str]:
+    if costs.spent_share > costs.budget_share:
+        yield warning("over_budget", share=costs.spent_share, budget=costs.budget_share)
+    if only_counted := int(tables.nodes["only_counted"].sum()):
+        yield warning("only_counted", count=only_counted)
 
 
 def unread(modules: Sequence[Module], options: Options) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 import platform
 import threading
 from collections.abc import Callable, Sequence
@@ -26,6 +25,7 @@ from deepprof.model.profile import (
 )
 from deepprof.model.warnings import warning
 from deepprof.record import caveats
+from deepprof.record.budget import Budget
 from deepprof.record.collect.collector import Collector
 from deepprof.record.collect.points import Points
 from deepprof.record.collect.waits import Waits
@@ -76,6 +76,9 @@ class Recording:
         self._command, self._options, self._selection = command, options, selection
         self._channel, self._clock, self._say = channel, clock, say
         self._saved = False
+        self._budget = (
+            Budget(options.max_overhead, channel, clock) if options.max_overhead else None
+        )
         self._gatherer: Gatherer | None = None
         self.plans.on_doorbell = self._follow_roots
 
@@ -119,6 +122,8 @@ class Recording:
         Gives how full their room was."""
         self.collector.follow_waits()
         self._follow_roots()
+        if self._budget:
+            self._budget.enforce(self.collector.sampler)
         ended = self.collector.reclaim() / _ROOM_FOR_ENDED
         return max(self.collector.waits.fill if self.collector.waits else 0.0, ended)
 
@@ -128,8 +133,8 @@ class Recording:
         return bool(self.collector.waits and self.collector.waits.any_inside)
 
     def look_at_sleepers(self) -> None:
-        if self.collector.waits and (ledger := self.collector.waits.ledger):
-            ledger.sampler.look_at_sleepers()
+        if sampler := self.collector.sampler:
+            sampler.look_at_sleepers()
 
     def catch_up(self) -> None:
         """Also merges some of what ended processes have left."""
@@ -187,9 +192,12 @@ class Recording:
         if not self.collector.any_process:
             warnings.append(warning("never_started"))
         duration_ns = int(self._clock.ns(now - self._clock.origin))
-        threads = min(sum(process.threads for process in harvest.processes), os.cpu_count() or 1)
+        if budget := self._budget:
+            cpu_ns = ending.cpu_ns if ending else 0
+            spent = budget.spent(self.collector.sampler, duration_ns, cpu_ns)
+            costs = replace(costs, budget_share=budget.allowed, spent_share=spent)
         warnings += [
-            *caveats.over_budget(tables, self._options, duration_ns, threads),
+            *caveats.about_budget(tables, costs),
             *caveats.oddities(harvest.tally, self._options),
             *caveats.unread(self._selection.modules, self._options),
             *caveats.inferences(tables),

@@ -47,7 +47,7 @@ def _roots(profile: Profile) -> Iterator[Row]:
     bands = _bands(profile)
     for root in root_summaries(profile):
         row = _identity(root.function)
-        for key in ("node", "invocations", "recorded", "total_ns", "raw_total_ns"):
+        for key in ("node", "invocations", "timed", "recorded", "total_ns", "raw_total_ns"):
             row[key] = getattr(root, key)
         row |= root.spread._asdict() | {f"raw_{k}": v for k, v in root.raw_spread._asdict().items()}
         yield row | {"bands": [] if root.node is None else bands.get(root.node, [])}

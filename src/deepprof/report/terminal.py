@@ -38,7 +38,8 @@ def _called_roots(profile: Profile) -> list[tuple[str, RootSummary]]:
 
 def _show_figures(screen: Screen, name: str, root: RootSummary) -> None:
     spread = root.spread
-    recorded = f" ({root.recorded:,} recorded)" * (root.recorded != root.invocations)
+    timed = f"{root.timed:,} timed, " * (root.timed != root.invocations)
+    recorded = f" ({timed}{root.recorded:,} recorded)" * (root.recorded != root.invocations)
     figures = (
         f"{counted(root.invocations, 'invocation')}{recorded}, p50 {duration(spread.p50_ns)}, "
         f"p99 {duration(spread.p99_ns)}, max {duration(spread.max_ns)}"
@@ -78,6 +79,9 @@ def _show_legend(screen: Screen, profile: Profile, marks: set[str]) -> None:
     nodes, basis, costs = profile.tables.nodes, basis_of(profile), profile.run.costs
     roots = nodes[nodes["parent"] < 0]
     raw, overhead = int(roots["total_ns"].sum()), int(roots["overhead_ns"].sum())
+    if costs.budget_share:
+        spent, asked = (f"{100 * share:.2g}%" for share in (costs.spent_share, costs.budget_share))
+        screen.paragraph(("", ""), f"recording cost the program about {spent}, of {asked} allowed")
     if not raw:
         return
     notes = ["times are raw: they include the hooks' own cost"]

@@ -24,6 +24,7 @@ from deepprof.analysis.summary import RootSummary, root_summaries
 from deepprof.model import tree
 from deepprof.model.profile import Profile
 from deepprof.model.spinning import SPINNING
+from deepprof.model.warnings import warning
 from deepprof.text import counted, duration
 
 Mask = NDArray[np.bool_]
@@ -284,4 +285,6 @@ def explain(profile: Profile, slow: str = "p99") -> Explanation:
             found[node] = combined(found[node], whole, grafted.untraced[node])
     roots = [with_tags(root, profile) for root in found.values()]
     causes = sorted((c for root in roots for c in root.causes), key=lambda c: -c.excess_ns)
-    return Explanation(roots, causes, _notes(profile))
+    only_counted = int(profile.tables.nodes["only_counted"].sum())
+    untimed = [str(warning("only_counted", count=only_counted))] * bool(only_counted)
+    return Explanation(roots, causes, _notes(profile) + untimed)

@@ -94,6 +94,8 @@ def combined(runs: Sequence[Run], processes: Sequence[Process]) -> Run:
             scale_measured=all(cost.scale_measured for cost in costs),
             untraced_share=mean([cost.untraced_share for cost in costs]),
             sample_ns=mean([cost.sample_ns for cost in costs]),
+            budget_share=mean([cost.budget_share for cost in costs]),
+            spent_share=mean([cost.spent_share for cost in costs]),
         ),
         waits_seen=mean([run.waits_seen for run in counting]),
         whole_tree=all(run.whole_tree for run in runs),

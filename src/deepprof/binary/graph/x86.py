@@ -9,6 +9,7 @@ from deepprof.binary.image import Addresses, Image, Piece
 from deepprof.binary.probes.x86_arrivals import branches_in, switch_targets
 
 _SETS_FRAME_POINTER = (b"\x48\x89\xe5", b"\x48\x8b\xec")
+_LONGEST_INSTRUCTION = 15
 _STORE, _LOAD, _EXCHANGE = 0x89, 0x8B, 0x87
 _STACK_POINTER, _FRAME_POINTER = 4, 5
 
@@ -23,6 +24,16 @@ def _wide(piece: Piece) -> tuple[Addresses, Addresses]:
 def _large_constants(piece: Piece, at: Addresses) -> Addresses:
     data = piece.data + bytes(10)
     return np.asarray(np.ndarray(len(data) - 7, "<i8", data, strides=(1,))[at + 2])
+
+
+def _may_begin_instruction(image: Image, function: int, address: int) -> bool:
+    import capstone  # most files never need it
+
+    decoder = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
+    code = image.code_at(function, address - function + _LONGEST_INSTRUCTION)
+    return not any(
+        at < address < at + size for at, size, _, _ in decoder.disasm_lite(code, function)
+    )
 
 
 def _switches(image: Image, piece: Piece, at: Addresses, rest: Addresses) -> Iterator[int]:
@@ -41,7 +52,8 @@ def _switches(image: Image, piece: Piece, at: Addresses, rest: Addresses) -> Ite
         before = image.code_at(start, address - start)
         realigned = other[index] == 3 and b"\x48\x89\xe3" in before  # rbx points to the frame
         has_frame = any(setting in before for setting in _SETS_FRAME_POINTER)
-        if not has_frame or (from_elsewhere[index] and not realigned):
+        odd = not has_frame or (from_elsewhere[index] and not realigned)
+        if odd and _may_begin_instruction(image, start, address):
             yield address
 
 

@@ -82,6 +82,7 @@ def _root(root: RootSummary, found: RootExplanation, bands: Bands, paths: Paths)
     return {
         "node": int(paths.place[found.node]),
         "invocations": root.invocations,
+        "timed": root.timed,
         "recorded": root.recorded,
         "overhead": 1 - root.total_ns / root.raw_total_ns if root.raw_total_ns else 0,
         "spread": root.spread._asdict(),

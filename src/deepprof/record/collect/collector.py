@@ -8,9 +8,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from deepprof.binary.module import Module
 from deepprof.model.merge import merge
-from deepprof.model.profile import Costs, Process, Tables, invocation_counts
+from deepprof.model.profile import NODE, Costs, Process, Tables, invocation_counts, table
 from deepprof.record.collect.decode import Decoder, finished_invocations
 from deepprof.record.collect.functions import FunctionTable
 from deepprof.record.collect.remains import Remains
@@ -77,7 +79,7 @@ class Collector:
         return Arena(self._channel.read, 3 * self._options.limits.memory)
 
     @property
-    def _sampler(self) -> Sampler | None:
+    def sampler(self) -> Sampler | None:
         return self.waits.ledger.sampler if self.waits and self.waits.ledger else None
 
     def survey(self) -> None:
@@ -99,7 +101,7 @@ class Collector:
                 before.ended, before.last_seen = True, process.started
             running[process.pid] = process
             self._followed.append(process)
-            if sampler := self._sampler:
+            if sampler := self.sampler:
                 sampler.add_process(self._arena(), process.pid, process.at, process.forked_from)
         for process in running.values():
             if liveness.is_running(process.pid):
@@ -136,12 +138,17 @@ class Collector:
                 for at, recorder in arena.chain("dp_recorder", newest):
                     yield process.pid, at, recorder
 
+    def _counts_in_children(self) -> dict[int, int]:
+        """By root, in those that had no record of their own."""
+        places = (place for place in self._channel.header.root_counts if place.function)
+        return {place.function - 1: place.count % 2**48 for place in places if place.count}
+
     def invocations(self) -> int:
         count, arena = sum(process.invocations for process in self._done.processes), self._arena()
         with contextlib.suppress(CorruptError):
             for _, _, recorder in self._recorders(arena):
                 count += finished_invocations(arena, recorder)
-        return count
+        return count + sum(self._counts_in_children().values())
 
     def any_open(self) -> bool:
         """Whether an invocation is in progress."""
@@ -203,7 +210,7 @@ class Collector:
         """Frees the shared memory of the processes that have ended. Gives their number."""
         ended = [process for process in self._followed if process.ended]
         for process in ended:
-            if sampler := self._sampler:
+            if sampler := self.sampler:
                 sampler.forget_process(process.pid, process.at)
             try:
                 remains = Remains(self._channel, self._arena(), process.at)
@@ -239,5 +246,8 @@ class Collector:
                 self._read(arena, process, whole)
             except CorruptError:
                 whole.tally["corrupt"] += 1
-        whole.parts[:] = [merge(whole.parts, self._options.keep)]
+        counts = self._counts_in_children()
+        functions = self.functions.of_keys(np.array([*counts], np.uint64))
+        counted = table(NODE, function=functions, parent=-1, only_counted=[*counts.values()])
+        whole.parts[:] = [merge([*whole.parts, Tables(nodes=counted)], self._options.keep)]
         return whole

@@ -43,9 +43,10 @@ def finished_invocations(arena: Arena, recorder: Any) -> int:
 
 def _histogram(bands: Table, is_root: NDArray[np.bool_]) -> Table:
     """A bucket's extremes are its band's, which are exact for the histogram as a whole."""
-    row, column = np.nonzero(bands["buckets"])
-    if (bands["band"] >= histogram.BANDS).any() or (bands["root"] >= len(is_root)).any():
+    if (bands["band"] > histogram.BANDS).any() or (bands["root"] >= len(is_root)).any():
         raise CorruptError
+    bands = bands[bands["band"] < histogram.BANDS]
+    row, column = np.nonzero(bands["buckets"])
     rows = table(
         BUCKET,
         node=bands["root"][row],
@@ -107,6 +108,8 @@ class Decoder:
             raise CorruptError
 
         finished = _histogram(bands, is_root)
+        counts = bands[(bands["band"] == histogram.BANDS) & is_root[bands["root"]]]
+        nodes["only_counted"][counts["root"]] = _counts(counts["buckets"][:, 0])
         now = (self.clock.ticks() if ended is None else ended) - int(recorder["paused"])
         open_calls = self._open_calls(raw, tree.integers(rest.open_nodes), kept, now)
         open_calls["pid"], open_calls["tid"] = pid, int(recorder["tid"]) % 2**31

@@ -42,6 +42,21 @@ def _tail_callees(sites: Records, chosen: NDArray[np.bool_]) -> NDArray[np.bool_
         chosen = more
 
 
+def _countable(sites: Records, root: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The sites of the roots that cannot come to a root again by jumps alone, and of the functions
+    that those jump to."""
+    unknown = np.isin(sites["kind"], (SiteKind.TAIL, SiteKind.TAIL_BRANCH))
+    unknown |= np.isin(sites["target"], sites["function"][root]) | (sites["form"] == Form.NAMED)
+    unsafe = np.unique(sites["function"][unknown])
+    while len(
+        more := np.setdiff1d(
+            sites["function"][np.isin(sites["target"], unsafe[unsafe != 0])], unsafe
+        )
+    ):
+        unsafe = np.append(unsafe, more)
+    return _tail_callees(sites, root & ~np.isin(sites["function"], unsafe))
+
+
 def _looked_up(functions: NDArray[np.int64], table: Mapping[int, int]) -> NDArray[np.int64]:
     keys, values = np.array(sorted([*table.items(), (2**62, 0)]), np.int64).T
     places = np.minimum(np.searchsorted(keys, functions), len(keys) - 1)
@@ -61,13 +76,16 @@ def _roles(module: Module, choices: Choices, root_alone: bool) -> NDArray[np.int
     # end: in a function that it jumps to, or by an exception.
     always = root | point | ((sites["function"] == 0) & root.any() & root_alone)
     always |= np.isin(sites["kind"], NAMING) & (root & (sites["form"] == Form.NAMED)).any()
+    countable = np.zeros(len(sites), np.bool_)
     if root_alone:
+        countable = _countable(sites, root) & entry
         always |= _tail_callees(sites, root) & leave
     return np.asarray(
         root * runtime.DP_ROLE_ROOT
         | excluded * runtime.DP_ROLE_EXCLUDED
         | always * runtime.DP_ROLE_ALWAYS_ON
         | np.isin(sites["function"], list(choices.conditional)) * runtime.DP_ROLE_CONDITIONAL
+        | countable * runtime.DP_ROLE_COUNTABLE
         | point * runtime.DP_ROLE_POINT
         | np.isin(sites["address"], logging) * runtime.DP_ROLE_ARGUMENT
         | np.isin(sites["function"], module.functions_without(Ability.TREES))

@@ -64,6 +64,8 @@ class Sampler:
         if not options.max_overhead:
             with contextlib.suppress(OSError):
                 self._timers.append(StackTimer(tids, self.period_ns // _HASTE))
+        self.in_runtime = 0.0
+        """Samples that fell in the runtime's code or a hook, on any thread."""
         self._clock, self._files, self._chance = clock, Files(modules), random.Random(0)
         self.local_tid: Callable[[int], int] = lambda tid: tid
         """For a process in another pid namespace, which has numbers of its own."""
@@ -101,6 +103,10 @@ class Sampler:
     @property
     def fill(self) -> float:
         return max((timer.fill for timer in self._timers), default=0.0)
+
+    @property
+    def taken(self) -> int:
+        return sum(timer.taken + timer.lost for timer in self._timers)
 
     @property
     def worth(self) -> float:
@@ -168,6 +174,8 @@ class Sampler:
         for look, worth, blocked in looks:
             if space := self._spaces.get(look.pid):
                 stack = self._stack_number(space.unwind(look)) if worth else -1
+                if stack >= 0 and not blocked and self.stacks[stack][0].whose > Whose.SLED:
+                    self.in_runtime += worth / self.period_ns
                 at = ticks + int((look.ns - ns) / self._clock.ns_per_tick)
                 tid = self.local_tid(look.tid)
                 self._outer_tids |= {tid: look.tid} if tid != look.tid else {}

@@ -4,6 +4,7 @@ It is a memfd: it has no name to leave behind, and only this user can reach it, 
 """
 
 import fcntl
+import math
 import mmap
 import os
 import platform
@@ -25,8 +26,8 @@ _SYS_FUTEX = {"x86_64": 202, "aarch64": 98}
 _FUTEX_WAIT, _FUTEX_WAKE = 0, 1
 _PROCESS_SHARED = _ROBUST = 1
 _PUNCH_HOLE = 3
-# The rest of --max-overhead is for what is not charged: the root's own timing, and cold caches.
-_BUDGET_FOR_HOOKS = 0.5
+# Of --max-overhead. A fifth is for samples, and the rest for counting and for cold caches.
+_BUDGET_FOR_TREES, _BUDGET_FOR_TIMING = 0.4, 0.2
 _LONGEST_GLOB = 127
 _UNLIMITED_DEPTH = 2**32 - 1
 # Leaving the CPU and coming back takes longer than this.
@@ -48,7 +49,7 @@ def futex_wake(word: Any) -> None:
 
 def _settings(options: Options, clock: Clock) -> dict[str, Any]:
     keep, limits = options.keep, options.limits
-    budget = (options.max_overhead or 0) * _BUDGET_FOR_HOOKS
+    budget = options.max_overhead or math.inf
     return {
         "linger_ns": options.linger_ns,
         "ns_per_tick": round(clock.ns_per_tick * 2**32),
@@ -57,7 +58,8 @@ def _settings(options: Options, clock: Clock) -> dict[str, Any]:
         "record_below": min(int(options.sample * 2**64), 2**64 - 1),
         "tag": list(os.fsencode(options.tag or "")[:_LONGEST_GLOB]),
         "most_invocations": options.count or 0,
-        "budget": round(runtime.DP_FIXED / budget) if budget else 0,
+        "budget": round(runtime.DP_FIXED / (budget * _BUDGET_FOR_TREES)),
+        "timing_budget": round(runtime.DP_FIXED / (budget * _BUDGET_FOR_TIMING)),
         "time_all": not options.adaptive,
         "timeline_calls": limits.timeline_calls,
         "use_counter": clock.use_counter,

@@ -37,6 +37,7 @@ function showRoot({ facts, nodes }, root) {
   const times = ["mean", "min", "p50", "p90", "p99", "max"];
   fill(byId("spread"), [
     tile("invocations", whole(root.invocations)),
+    root.timed !== root.invocations && tile("timed", whole(root.timed)),
     root.recorded !== root.invocations && tile("recorded", whole(root.recorded)),
     ...times.map((name) => tile(name, duration(root.spread[`${name}_ns`]))),
   ]);

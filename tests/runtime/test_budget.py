@@ -1,0 +1,122 @@
+"""--max-overhead: every invocation is counted, and what recording cost is said."""
+
+import json
+
+import pytest
+
+TIGHT = ["--max-overhead", "1%"]
+LAPS = 300_000
+
+
+def test_invocations_too_short_to_time_are_all_counted(bench):
+    program = bench.build(f"""
+        LEAF(leaf)
+        FN void root() {{ leaf(); GO_ON; }}
+        void *serve(void *) {{ for (int i = 0; i < {LAPS}; i++) root(); return 0; }}
+        int main() {{
+          pthread_t thread;
+          pthread_create(&thread, 0, serve, 0), serve(0), pthread_join(thread, 0);
+          raise(SIGKILL);
+        }}""")
+    report = bench.profile(program, options=TIGHT)
+    root = report.root
+    assert root["invocations"] == 2 * LAPS
+    assert root["recorded"] <= root["timed"] < LAPS
+    assert report.warns(f"{2 * LAPS - root['timed']:,} invocations counted but not timed")
+    assert f"({root['timed']:,} timed, {root['recorded']:,} recorded)" in report.process.stderr
+    assert "counted but not timed" in " ".join(bench.deepprof("explain").stdout.split())
+    bench.deepprof("merge", "-o", "twice", "profile.deepprof", "profile.deepprof")
+    assert bench.report("twice").root["invocations"] == 4 * LAPS
+
+
+SHAPES = {
+    "recursion": "FN void root(int i) { if (i % 7 == 0) root(1), between(1); GO_ON; }",
+    "a jump back": "FN void again(int) { root(1); } FN void root(int i) { GO_ON; if (i % 7 == 0) again(i); }",
+    "a jump away": "FN void away(int i) { if (i % 7 == 0) root(1); GO_ON; } FN void root(int i) { away(i); }",
+    "a throw": "FN void root(int i) { if (i % 700 == 0) throw 1; GO_ON; }",
+    "a handler": "FN void root(int i) { if (i % 700 == 0) raise(SIGUSR1); GO_ON; }",
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_only_outermost_calls_are_counted_from_any_depth(bench, shape):
+    program = bench.build(f"""
+        FN void root(int i);
+        FN void between(int i) {{ char room[200]; asm volatile("" :: "m"(room)); root(i); GO_ON; }}
+        {SHAPES[shape]}
+        FN void deeper(int i) {{ char room[900]; asm volatile("" :: "m"(room)); between(i); GO_ON; }}
+        int main() {{
+          char room[1 << 16];
+          stack_t own = {{room, 0, sizeof room}};
+          struct sigaction action = {{}};
+          action.sa_handler = [](int) {{ root(1); GO_ON; }}, action.sa_flags = SA_ONSTACK;
+          sigaltstack(&own, 0), sigaction(SIGUSR1, &action, 0);
+          for (int i = 0; i < {LAPS}; i++)
+            try {{ i % 5 == 0 ? deeper(i) : i % 3 == 0 ? between(i) : root(i); }} catch (int) {{}}
+        }}""")
+    root = bench.profile(program, options=TIGHT).root
+    assert root["invocations"] == LAPS
+    assert (root["timed"] == LAPS) == (shape == "a jump back")
+
+
+def test_the_timed_share_is_drawn_at_random(bench):
+    program = bench.build("""
+        FN void root(int i) { if (i % 64 == 0) for (volatile int k = 0; k < 20000; k = k + 1); GO_ON; }
+        int main() { for (int i = 0; i < 2000000; i++) root(i); }""")
+    root = bench.profile(program, options=["--max-overhead", "5%"]).root
+    assert root["timed"] < root["invocations"] / 2
+    query = "select sum(invocations) slow from histogram where from_ns > 4000"
+    [row] = json.loads(bench.deepprof("sql", query, "--json").stdout)
+    assert 0.5 / 64 < row["slow"] / root["timed"] < 2 / 64
+
+
+def test_children_share_one_budget(bench):
+    program = bench.build("""
+        LEAF(leaf)
+        FN void root() { for (int i = 0; i < 100000; i++) leaf(); GO_ON; }
+        int main() { for (int i = 0; i < 200; i++) { if (!fork()) root(), _exit(0); wait(0); } }""")
+    report = bench.profile(program, options=["--max-overhead", "5%"])
+    assert report.root["invocations"] == 200
+    assert 1 <= report.root["recorded"] <= report.root["timed"] < 200
+    assert report.root["recorded"] < 100
+
+
+def test_children_that_only_count_count_only_outermost_calls(bench):
+    program = bench.build("""
+        FN void root(int depth) { if (depth) root(depth - 1); GO_ON; }
+        int main() {
+          for (int i = 0; i < 100; i++) {
+            if (!fork()) {
+              for (int k = 0; k < (i == 99 ? 5000 : 3); k++) root(2);
+              _exit(0);
+            }
+            wait(0);
+          }
+        }""")
+    report = bench.profile(program, options=TIGHT)
+    assert report.root["invocations"] == 99 * 3 + 5000
+    assert len(report["processes"]) < 50
+
+
+def test_what_bystanders_pay_is_charged(bench):
+    program = bench.build("""
+        LEAF(shared)
+        FN void root() { shared(); GO_ON; }
+        int main() {
+          for (int i = 0; i < 100; i++) { root(); for (int k = 0; k < 5000000; k++) shared(); }
+        }""")
+    report = bench.profile(program, options=["--max-overhead", "10%"])
+    if not report["run"]["costs"]["sample_ns"]:
+        pytest.skip("the kernel gives no samples here")
+    assert report.root["recorded"] < 80
+
+
+def test_the_cost_is_said_with_its_figure(bench):
+    program = bench.build("""
+        FN void root() { GO_ON; }
+        int main() { for (int i = 0; i < 5000000; i++) root(); }""")
+    report = bench.profile(program, options=["--max-overhead", "0.1%"])
+    costs = report["run"]["costs"]
+    assert costs["spent_share"] > costs["budget_share"] == 0.001
+    assert report.warns(f"cost about {costs['spent_share']:.2%} and not 0.10%")
+    assert "of 0.1% allowed" in report.process.stderr
