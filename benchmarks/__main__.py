@@ -5,13 +5,14 @@ import compileall
 import shutil
 from pathlib import Path
 
-from benchmarks import overhead, results, scale, side_by_side, truth
+from benchmarks import overhead, production, results, scale, side_by_side, truth
 from benchmarks.tools import Effort
 from benchmarks.workshop import CACHE, TOP
 
 _PARTS = {
     "overhead": "what deepprof adds to programs and to single calls",
     "truth": "how true its times are",
+    "production": "what bystanders pay, and what --max-overhead costs",
     "peers": "what other profilers add",
     "scale": "very large programs and profiles",
 }
@@ -67,6 +68,8 @@ def main() -> None:
         overhead.publish(effort, options.baseline)
     if "truth" in chosen:
         results.publish("truth", truth.targets(effort))
+    if "production" in chosen:
+        results.publish("production", production.targets(effort))
     if "peers" in chosen:
         side_by_side.publish(effort)
     if "scale" in chosen:

@@ -17,7 +17,7 @@ from benchmarks import results, sources
 from benchmarks.results import Target
 from benchmarks.workshop import DEEPPROF, SLEDS, compile_program, report, require, run
 
-_ROUNDS, _INVOCATIONS = 200, 500
+_ROUNDS, _INVOCATIONS, _STALL_ROUNDS = 200, 500, 11
 _ROOTS = ("processCommand", "setCommand", "readQueryFromClient")
 _STATEMENTS = (
     "ADD 'setCommand' LOG ENTRY 'a set'",
@@ -93,6 +93,17 @@ def _attach_repeatedly(redis: Redis, profile: Path) -> Iterator[Target]:
     yield Target("growth of resident memory, from round 20 to 200", max(growth, 0), unit=" KB")
 
 
+def _stalls(redis: Redis, profile: Path) -> Iterator[Target]:
+    """With no other client, so that a wait is the server's own. deepprof has started well before
+    the middle of each round, and stops after it."""
+    pinger, root = compile_program("pinger.c"), ("--root", _ROOTS[0], "-o", profile)
+    attach = (DEEPPROF, "attach", "-p", redis.pid, *root, "--duration", "2s")
+    pings = [_pinged(redis, pinger, *attach) for _ in range(_STALL_ROUNDS)]
+    for key, when in (("early", "starts"), ("late", "ends")):
+        wait = statistics.median(ping[key] for ping in pings) * 1e3
+        yield Target(f"with no load, the longest wait as `attach` {when}", wait, 5, unit=" ms")
+
+
 def _instrument(redis: Redis, profile: Path) -> None:
     run(DEEPPROF, "instrument", "-p", redis.pid, "--duration", "1s", "-o", profile, *_STATEMENTS)
     query = "select distinct function_name from system.trace_log"
@@ -110,6 +121,7 @@ def targets() -> Iterator[Target]:
             yield from _attach_repeatedly(redis, folder / "profile")
             _instrument(redis, folder / "profile")
             require(load.poll() is None and not redis.errors(), "no request failed")
+        yield from _stalls(redis, folder / "profile")
         ratio = statistics.median(redis.throughput() / untouched.throughput() for _ in range(15))
         yield Target("throughput afterwards", ratio, least=0.95)
 

@@ -36,10 +36,12 @@ class Target:
     unit: str = "x"
     in_manual: bool = True
     """False if the manual has the figure already, or those that it is computed from."""
+    margin: float = 0
 
     @property
     def measured(self) -> str:
-        return f"{self.value:,.{2 if self.value < 10 and self.unit else 0}f}{self.unit}"
+        figure = f"{self.value:,.{2 if self.value < 10 and self.unit else 0}f}{self.unit}"
+        return figure + f" ± {self.margin:.2f}" * bool(self.margin)
 
     def __str__(self) -> str:
         bounds = {"at least": self.least, "at most": self.most}

@@ -10,17 +10,25 @@ from benchmarks.tools import figures
 from benchmarks.workshop import CACHE, DEEPPROF, PROGRAMS, SLEDS, clang, compile_program, run
 
 _ROUNDS = 3
+_REACHED = 200
 # Written as assembly, since clang takes minutes over this many. Each is as long as a real one.
 _FUNCTION = """
-.macro function name
+.macro function name, callees:vararg
 .globl \\name
 .type \\name, @function
 .p2align 4
 \\name:
+.cfi_startproc
 1: .byte 0xeb, 9, 0x66, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0
+.ifnb \\callees
+.irp callee, \\callees
+call \\callee
+.endr
+.endif
 .fill 448, 1, 0x90
 .p2align 1
 2: .byte 0xc3, 0x2e, 0x66, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0
+.cfi_endproc
 .size \\name, . - \\name
 .pushsection xray_instr_map, "a"
 3: .quad 1b - 3b, 1b - 3b - 8, 0x20000, 0, 2b - 3b - 32, 1b - 3b - 40, 0x20001, 0
@@ -32,9 +40,11 @@ _FUNCTION = """
 
 
 def _huge_program(count: int) -> Path:
-    program, assembly = CACHE / f"huge-{count}", CACHE / f"huge-{count}.s"
+    program, assembly = CACHE / f"functions-{count}", CACHE / f"functions-{count}.s"
     if not program.exists():
-        assembly.write_text(_FUNCTION + "".join(f"function function_{i}\n" for i in range(count)))
+        reached = ", ".join(f"function_{i * count // _REACHED}" for i in range(1, _REACHED))
+        lines = [f"function function_{i}" + f", {reached}" * (i == 0) for i in range(count)]
+        assembly.write_text("\n".join([_FUNCTION, *lines, ""]))
         run("as", assembly, "-o", assembly.with_suffix(".o"))
         run(
             clang(),
@@ -87,7 +97,11 @@ def targets() -> Iterator[Target]:
     small, large = _huge(20_000), _huge(200_000)
     yield Target("200,000 functions: from launch to `main`", large["reached"], 2, unit=" s")
     yield Target(
-        "switching their sleds on and off again, after the first time",
+        "the first invocation, which reaches 200 of them", large["first"] * 1e3, 2, unit=" ms"
+    )
+    yield Target("the pages that it copies", large["copied"] / 1e6, 5, unit=" MB")
+    yield Target(
+        "switching those sleds on and off again, after the first time",
         large["later"] * 1e3,
         20,
         unit=" ms",

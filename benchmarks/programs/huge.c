@@ -20,21 +20,30 @@ static double now(void) {
   return time.tv_sec + time.tv_nsec / 1e9;
 }
 
+static long status(const char *key) {
+  char line[256];
+  long bytes = 0;
+  FILE *file = fopen("/proc/self/status", "r");
+  while (fgets(line, sizeof line, file))
+    if (!strncmp(line, key, strlen(key)))
+      bytes = atol(line + strlen(key)) * 1024;
+  fclose(file);
+  return bytes;
+}
+
 int main(void) {
+  long before = status("RssAnon:");
   double reached = now(), least = 1e9;
   root();
   double first = now() - reached;
+  long copied = status("RssAnon:") - before;
   for (int i = 1; i < INVOCATIONS; i++) {
     double start = now();
     root();
     double taken = now() - start;
     least = taken < least ? taken : least;
   }
-  char line[256];
-  long peak = 0;
-  for (FILE *status = fopen("/proc/self/status", "r"); fgets(line, sizeof line, status);)
-    if (!strncmp(line, "VmHWM:", 6))
-      peak = atol(line + 6) * 1024;
-  fprintf(stderr, "{\"reached\": %f, \"first\": %.9f, \"later\": %.9f, \"peak\": %ld}\n", reached,
-          first, least, peak);
+  fprintf(stderr,
+          "{\"reached\": %f, \"first\": %.9f, \"later\": %.9f, \"copied\": %ld, \"peak\": %ld}\n",
+          reached, first, least, copied, status("VmHWM:"));
 }

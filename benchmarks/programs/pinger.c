@@ -1,4 +1,5 @@
-/* Pings a Redis server on a Unix socket until stdin closes. Prints the longest wait for a reply. */
+/* Pings a Redis server on a Unix socket until stdin closes. Prints the longest wait for a reply,
+ * and those of the first and the second half of its time. */
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
@@ -6,6 +7,8 @@
 #include <sys/un.h>
 #include <time.h>
 #include <unistd.h>
+
+#define TICKS 100000 /* of 10 ms */
 
 static double now(void) {
   struct timespec time;
@@ -19,13 +22,22 @@ int main(int argc, char **argv) {
   int server = socket(AF_UNIX, SOCK_STREAM, 0);
   if (connect(server, (struct sockaddr *)&address, sizeof address))
     return 1;
-  double longest = 0;
-  long failed = 0;
+  double longest[2] = {0};
+  static double by_tick[TICKS];
+  double began = now();
+  long failed = 0, tick = 0;
   for (struct pollfd input = {0, POLLIN}; !poll(&input, 1, 1);) {
     char reply[16];
     double start = now();
     failed += write(server, "PING\r\n", 6) != 6 || read(server, reply, sizeof reply) != 7;
-    longest = now() - start > longest ? now() - start : longest;
+    double wait = now() - start;
+    tick = (long)((start - began) * 100) % TICKS;
+    by_tick[tick] = wait > by_tick[tick] ? wait : by_tick[tick];
   }
-  printf("{\"longest\": %f, \"failed\": %ld}\n", longest, failed);
+  for (long i = 0; i <= tick; i++) {
+    double *half = &longest[i > tick / 2];
+    *half = by_tick[i] > *half ? by_tick[i] : *half;
+  }
+  printf("{\"longest\": %f, \"early\": %f, \"late\": %f, \"failed\": %ld}\n",
+         longest[longest[1] > longest[0]], longest[0], longest[1], failed);
 }

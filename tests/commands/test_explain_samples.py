@@ -113,7 +113,9 @@ def test_what_the_workers_ran_is_named(bench, mode):
     policy, mode = ("active", "openmp") if mode == "spinning" else ("passive", mode)
     bench.toolchain = gcc() if mode == "openmp" else None  # clang's OpenMP is a package of its own
     program = bench.build(WORK + WORKERS, *["-fopenmp"] * (mode == "openmp"))
-    root, text = explained(bench, program, mode, env={"OMP_WAIT_POLICY": policy})
+    root, text = explained(
+        bench, program, mode, env={"OMP_WAIT_POLICY": policy, "OMP_PROC_BIND": "true"}
+    )
     assert root["causes"][0]["meanwhile"], text
     other = root["causes"][0]["meanwhile"][0]
     assert other["path"].endswith("shard;rehash"), text

@@ -36,8 +36,10 @@
 #define LEAF(name)                                                                                 \
   FN void name() { GO_ON; }
 
-// Whether the function's entry sled has been switched on. Taking its address would do that.
-#define IS_ON(function)                                                                            \
+// Whether the function's entry sled has been switched on.
+#define IS_ON(function) (*(volatile unsigned char *)(void *)function != 0xeb)
+// The same without taking its address, by which any root could reach it.
+#define IS_REACHED(function)                                                                       \
   ({                                                                                               \
     unsigned char first;                                                                           \
     asm volatile("movb " #function "(%%rip), %0" : "=q"(first));                                   \

@@ -31,8 +31,10 @@ def test_invocations_too_short_to_time_are_all_counted(bench):
 
 SHAPES = {
     "recursion": "FN void root(int i) { if (i % 7 == 0) root(1), between(1); GO_ON; }",
-    "a jump back": "FN void again(int) { root(1); } FN void root(int i) { GO_ON; if (i % 7 == 0) again(i); }",
-    "a jump away": "FN void away(int i) { if (i % 7 == 0) root(1); GO_ON; } FN void root(int i) { away(i); }",
+    "a jump back": """FN void again(int) { root(1); }
+        FN void root(int i) { GO_ON; if (i % 7 == 0) again(i); }""",
+    "a jump away": """FN void away(int i) { if (i % 7 == 0) root(1); GO_ON; }
+        FN void root(int i) { away(i); }""",
     "a throw": "FN void root(int i) { if (i % 700 == 0) throw 1; GO_ON; }",
     "a handler": "FN void root(int i) { if (i % 700 == 0) raise(SIGUSR1); GO_ON; }",
 }
@@ -44,7 +46,7 @@ def test_only_outermost_calls_are_counted_from_any_depth(bench, shape):
         FN void root(int i);
         FN void between(int i) {{ char room[200]; asm volatile("" :: "m"(room)); root(i); GO_ON; }}
         {SHAPES[shape]}
-        FN void deeper(int i) {{ char room[900]; asm volatile("" :: "m"(room)); between(i); GO_ON; }}
+        FN void deeper(int i) {{ char pad[900]; asm volatile("" :: "m"(pad)); between(i); GO_ON; }}
         int main() {{
           char room[1 << 16];
           stack_t own = {{room, 0, sizeof room}};
@@ -61,7 +63,10 @@ def test_only_outermost_calls_are_counted_from_any_depth(bench, shape):
 
 def test_the_timed_share_is_drawn_at_random(bench):
     program = bench.build("""
-        FN void root(int i) { if (i % 64 == 0) for (volatile int k = 0; k < 20000; k = k + 1); GO_ON; }
+        FN void root(int i) {
+          if (i % 64 == 0) for (volatile int k = 0; k < 20000; k = k + 1);
+          GO_ON;
+        }
         int main() { for (int i = 0; i < 2000000; i++) root(i); }""")
     root = bench.profile(program, options=["--max-overhead", "5%"]).root
     assert root["timed"] < root["invocations"] / 2

@@ -33,7 +33,7 @@ def test_what_the_root_cannot_reach_stays_off(bench, options, expected):
         FN void root(int never) {
           called();
           if (never) not_yet();
-          printf("%d%d%d", IS_ON(called), IS_ON(not_yet), IS_ON(elsewhere));
+          printf("%d%d%d", IS_REACHED(called), IS_REACHED(not_yet), IS_REACHED(elsewhere));
           GO_ON;
         }
         int main(int one, char **) { elsewhere(); root(one - 1); }""")
@@ -67,7 +67,8 @@ def test_threads_that_take_a_new_path_together(bench):
         int main() {{
           pthread_t threads[8];
           pthread_barrier_init(&together, 0, 8);
-          for (auto &t : threads) pthread_create(&t, 0, [](void *) -> void * {{ root(); return 0; }}, 0);
+          for (auto &t : threads)
+            pthread_create(&t, 0, [](void *) -> void * {{ root(); return 0; }}, 0);
           for (auto &t : threads) pthread_join(t, 0);
         }}""")
     paths = bench.profile(program).paths
@@ -147,7 +148,11 @@ def test_patching_is_in_no_time(bench):
         FN void gate(int open) {{ if (open) {{ {calls} }} GO_ON; }}
         FN void root(int i) {{ if (i == 500) gate(i < 0); GO_ON; }}
         int main() {{
-          for (int i = 0; i < 1000; i++) {{ long at = now_ns(); root(i); if (i == 500) printf("%ld", now_ns() - at); }}
+          for (int i = 0; i < 1000; i++) {{
+            long at = now_ns();
+            root(i);
+            if (i == 500) printf("%ld", now_ns() - at);
+          }}
         }}""")
     # Pre-emption only adds, so the best of a few runs is the one to go by.
     reports = (bench.profile(program, same_output=False) for _ in range(3))
@@ -161,7 +166,7 @@ FN void root() { near(); GO_ON; }
 int main() {
   for (int i = 0; i < 5; i++) {
     if (!fork()) {
-      putchar('0' + IS_ON(deep)), fflush(stdout);
+      putchar('0' + IS_REACHED(deep)), fflush(stdout);
       root();
       _exit(0);
     }

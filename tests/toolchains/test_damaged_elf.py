@@ -27,7 +27,7 @@ def use(path):
     if len(module.sites):
         roots = [match.address for match in selection.roots_in(module)]
         choices = Choices(roots, (), dict.fromkeys(roots, 1), roots, roots)
-        as_plan(module, planned_sleds(module, choices, True))
+        as_plan(module, planned_sleds(module, choices, True), patch_all=False)
     assert all(isinstance(name, str) for name in module.imports)
     return symbol_rows(Program([module]), None)
 

@@ -17,6 +17,7 @@ _SWITCHES_STACKS = re.compile(
     r"(swap|set|make)context|\w+_fcontext|\w*(swap|switch)_?(context|stack)\w*"
     r"|(a?co|coro|mco)_(switch|resume|transfer|yield)\w*|acosw"
 )
+_PADDING = 16
 _WORDS_AT_ONCE = 1 << 22
 
 
@@ -62,7 +63,12 @@ def call_graph(subject: Subject, sites: Records) -> CallGraph | None:
         return None
     table = subject.elf.section(".got.plt") or subject.elf.section(".got")
     found = _SCANNERS[subject.elf.machine](image, table.address if table else 0)
-    starts = distinct(np.concatenate([[0], image.starts]))
+    # What follows a symbol's end may be a function that nothing tells of.
+    ends = subject.symbols.addresses + subject.symbols.sizes
+    ends = ends[
+        np.append(image.starts, 2**62)[np.searchsorted(image.starts, ends)] - ends >= _PADDING
+    ]
+    starts = distinct(np.concatenate([[0], image.starts, ends]))
 
     def parts(addresses: Addresses) -> Addresses:
         return np.asarray(np.searchsorted(starts, addresses, "right") - 1)

@@ -45,7 +45,8 @@ def needs(module: Module, graph: CallGraph) -> tuple[Addresses, Addresses]:
     # Only its own cold part jumps into a function. But one of unknown size may hold others.
     real = at_start | ~(seen & sized)[callees]
     # Code that nothing is seen to lead to must have some other way in.
-    unexplained = ~seen & ~np.isin(np.arange(len(starts)), callees)
+    unexplained = np.setdiff1d(graph.callers, callees[at_start])
+    unexplained = unexplained[~seen[unexplained]]
     pairs: list[tuple[ArrayLike, ArrayLike]] = [
         (number[holders], own),
         (
