@@ -36,7 +36,7 @@ def _first_cause(folder: Path) -> str:
     causes = json.loads(run(DEEPPROF, "explain", "--json", "--slow", "1ms", cwd=folder).stdout)[
         "causes"
     ]
-    return causes[0]["name"] if causes else ""
+    return causes[0]["path"].split(";")[-1] if causes else ""
 
 
 def targets(effort: Effort) -> Iterator[Target]:

@@ -15,7 +15,7 @@ INLINE void work(long turns) {
 
 WORKERS = """
 #include <semaphore.h>
-FN void probe() { work(40000); }
+FN void probe() { work(PROBE); }
 FN void rehash() { work(10000000); }
 FN void *shard(void *grow) { probe(); if (grow) rehash(); GO_ON; return 0; }
 sem_t posted[2], done;
@@ -112,7 +112,9 @@ def functions_meanwhile(cause):
 def test_what_the_workers_ran_is_named(bench, mode):
     policy, mode = ("active", "openmp") if mode == "spinning" else ("passive", mode)
     bench.toolchain = gcc() if mode == "openmp" else None  # clang's OpenMP is a package of its own
-    program = bench.build(WORK + WORKERS, *["-fopenmp"] * (mode == "openmp"))
+    # A spin is known only from samples, so the heavy shard must not be most of the run.
+    probe = f"-DPROBE={1_500_000 if policy == 'active' else 40_000}"
+    program = bench.build(WORK + WORKERS, probe, *["-fopenmp"] * (mode == "openmp"))
     root, text = explained(
         bench, program, mode, env={"OMP_WAIT_POLICY": policy, "OMP_PROC_BIND": "true"}
     )

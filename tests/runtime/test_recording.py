@@ -152,6 +152,7 @@ def test_a_long_timeline_keeps_its_longest_calls(bench):
 
 SWITCHING = """
 LEAF(bystander)
+void (*volatile reachable)() = bystander;
 FN int root() { GO_ON; return IS_ON(bystander); }
 int main(int count, char **) {
   printf("%d%d", IS_ON(root), IS_ON(bystander));
@@ -183,6 +184,7 @@ def test_a_root_that_is_left_without_returning_leaves_the_set_at_once(bench, lea
     program = bench.build(f"""
         static jmp_buf out;
         LEAF(bystander)
+        void (*volatile reachable)() = bystander;
         FN void root() {{ usleep(20000); {leave}; }}
         int main() {{
           long start = now_ns();

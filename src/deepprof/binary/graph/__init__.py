@@ -62,7 +62,7 @@ def call_graph(subject: Subject, sites: Records) -> CallGraph | None:
     if not image.is_start(functions).all():
         return None
     table = subject.elf.section(".got.plt") or subject.elf.section(".got")
-    found = _SCANNERS[subject.elf.machine](image, table.address if table else 0)
+    found = _SCANNERS[subject.elf.machine](image, table.address % 2**62 if table else 0)
     # What follows a symbol's end may be a function that nothing tells of.
     ends = subject.symbols.addresses + subject.symbols.sizes
     ends = ends[
