@@ -23,6 +23,7 @@
 #define DP_MAX_HITS 4096
 #define DP_HIT_FRAMES 64
 #define DP_ROOT_COUNTS 64
+#define DP_PLAIN_CHILDREN 1024
 
 /* A duration below 2^DP_BUCKET_BITS ns is its own histogram bucket; each octave above is cut into
  * 2^DP_BUCKET_BITS equal buckets. A band is DP_BAND_BUCKETS buckets: a quarter of an octave. */
@@ -306,6 +307,7 @@ struct dp_band {
   uint64_t min_ns;
   uint64_t max_ns;
   uint64_t buckets[DP_BAND_BUCKETS];
+  uint64_t stands_for[DP_BAND_BUCKETS]; /* those that were only counted just before these */
 };
 
 /* A timeline is an array of these, in the order the calls ended. */
@@ -450,13 +452,16 @@ struct dp_budget {
   uint64_t paid_at;
   uint64_t switching; /* what switching the sleds off last took */
   uint64_t resting;
-  uint64_t next_child_at; /* when another of many forked children may get a record of its own */
+  uint64_t has_fibers;     /* then every invocation is timed */
+  uint64_t plain_children; /* that began without a record; number n is at n % DP_PLAIN_CHILDREN */
+  uint64_t next_child_at;  /* when another of many forked children may get a record of its own */
 };
 
 /* A root's invocations in the children that have none. */
 struct dp_root_count {
   uint64_t function; /* plus 1; 0 in a free place */
   uint64_t count;
+  uint64_t stood_for; /* as many of them as timed invocations do */
 };
 
 struct dp_header {
@@ -485,6 +490,7 @@ struct dp_header {
   uint32_t module_count;
   uint32_t children_traced; /* grows as a forked child first enters a root */
   uint32_t watchers;        /* about how many processes have their sleds on */
+  uint32_t plain_child_pids[DP_PLAIN_CHILDREN];
   struct dp_root_count root_counts[DP_ROOT_COUNTS];
   struct dp_fault faults[DP_FAULT_KINDS];
   struct dp_module modules[DP_MAX_MODULES];

@@ -129,6 +129,8 @@ static void before_fork(void) {
   careful_end(careful_begin(recording)); /* the child goes on from the shadow stack */
   folded_for_fork = true;
   forks_made++;
+  if (process_may_only_count())
+    process_is_recorded();
   if (settings.budget)
     budget_note_fork();
   if (!recording)
@@ -144,14 +146,18 @@ static void before_fork(void) {
 static void in_forked_child(void) {
   *same_process = 0; /* for kernels without MADV_WIPEONFORK */
   probes_after_fork();
+  modules_after_fork();
   channel_dispose_of_copies(copies_for_child, true);
   copies_for_child = NULL;
   for (const struct recorder *recorder = own_recorder; recorder; recorder = next_sibling(recorder))
     *recorder->log = (struct log){0};
   /* A child that is not followed is left as it is until it meets a hook: most only exec. */
-  is_one_of_many = settings.budget && settings.follow_children && forks_made > FEW_CHILDREN;
+  is_one_of_many = channel_process && channel_process->has_roots && settings.budget &&
+                   settings.follow_children && forks_made > FEW_CHILDREN;
   forks_made = 0;
-  if (settings.follow_children && !is_one_of_many)
+  if (is_one_of_many)
+    budget_note_plain_child();
+  else if (settings.follow_children)
     become_child();
   __atomic_fetch_add(&channel_header->forks_arrived, 1, __ATOMIC_RELAXED);
 }

@@ -385,6 +385,12 @@ long modules_repatch(void) {
   return result ? result : monitor_retired() ? -EACCES : 0;
 }
 
+void modules_after_fork(void) {
+  for (const struct module *module = modules; module < modules + slots_used; module++)
+    if (module->end && module->torn && !module->may_vanish)
+      patcher_protect_code(module, false);
+}
+
 bool modules_all_off(void) {
   slow_lock(&loader_lock);
   bool off = true;

@@ -58,6 +58,9 @@ void modules_reach(uintptr_t address);
  * being unloaded. */
 long modules_repatch(void);
 
+/* In a forked child: code that another thread was patching becomes read-only again. */
+void modules_after_fork(void);
+
 /* For the end of a recording. The modules stay known, and keep their stubs. */
 bool modules_all_off(void);
 void modules_forget_plans(void);

@@ -64,3 +64,8 @@ void budget_note_fork(void) {
   __atomic_fetch_add(&channel_header->budget.spent, ticks_of(channel_header, FORK_NS),
                      __ATOMIC_RELAXED);
 }
+
+void budget_note_plain_child(void) {
+  uint64_t number = __atomic_fetch_add(&channel_header->budget.plain_children, 1, __ATOMIC_RELAXED);
+  channel_header->plain_child_pids[number % DP_PLAIN_CHILDREN] = (uint32_t)SYSTEM(SYS_getpid);
+}

@@ -38,3 +38,6 @@ bool budget_admits_child(void);
 
 /* For what the kernel does on deepprof's behalf as a child starts and ends. */
 void budget_note_fork(void);
+
+/* In a child that begins without a record. deepprof has to wait for it, if it is a daemon. */
+void budget_note_plain_child(void);

@@ -13,6 +13,7 @@
 /* The thread's latest invocation, if it was only counted. It may still be open. */
 static THREAD_LOCAL struct cursor last;
 static THREAD_LOCAL uint32_t counted_in_child;
+static THREAD_LOCAL uint64_t other_children; /* their invocations, for the next to stand for */
 
 /* The tag and the number of an invocation are looked at only as it is timed. */
 static bool is_countable(uint64_t function) {
@@ -35,7 +36,7 @@ NOT_INLINED static void make_count(struct recorder *recorder, struct root *root)
   }
 }
 
-NOT_INLINED void counting_plan(struct recorder *recorder, struct root *root, uint64_t began) {
+static void draw(struct recorder *recorder, struct root *root, uint64_t began) {
   struct counting *own = &recorder->counting;
   budget_note(recorder, timing.root_cost + own->skipped * timing.only_counted_cost);
   uint64_t wanted_gap = timing.root_cost * settings.timing_budget / DP_FIXED / DP_FIXED;
@@ -53,6 +54,14 @@ NOT_INLINED void counting_plan(struct recorder *recorder, struct root *root, uin
                       recorder_random(recorder) % DP_FIXED) /
                      DP_FIXED;
   own->to_skip = skipped < MOST_SKIPPED ? skipped : MOST_SKIPPED;
+}
+
+NOT_INLINED uint64_t counting_plan(struct recorder *recorder, struct root *root, uint64_t began) {
+  uint64_t before = root->stood_for, others = other_children;
+  root->stood_for = root->only_counted ? *root->only_counted : 0;
+  other_children = 0;
+  draw(recorder, root, began);
+  return root->stood_for - before + others;
 }
 
 static bool may_run_for_root(uintptr_t pc) {
@@ -92,14 +101,17 @@ static inline bool is_nested(struct recorder *recorder, struct cursor entry) {
   return false;
 }
 
-/* Relaxed: it guards no data. */
-static bool is_closing(void) { return __atomic_load_n(&channel_header->closing, __ATOMIC_RELAXED); }
+/* Relaxed: they guard no data. */
+static bool may_count(void) {
+  return !(__atomic_load_n(&channel_header->closing, __ATOMIC_RELAXED) |
+           __atomic_load_n(&channel_header->budget.has_fibers, __ATOMIC_RELAXED));
+}
 
 bool counting_takes(struct recorder *recorder, struct cursor entry, uint64_t function) {
   struct counting *own = &recorder->counting;
   if (is_nested(recorder, entry))
     return true;
-  if (!own->to_skip || is_closing())
+  if (!own->to_skip || !may_count())
     return false;
   function |= (uint64_t)(settings.depth > 0) << DP_UNTRACED_BIT;
   const struct dp_node *node = tree_find(recorder, tree_hash(0, function), 0, function);
@@ -113,7 +125,7 @@ bool counting_takes(struct recorder *recorder, struct cursor entry, uint64_t fun
 }
 
 /* Relaxed: the places are only claimed and added to. */
-static uint64_t *shared_count(uint64_t function) {
+static struct dp_root_count *shared_count(uint64_t function) {
   struct dp_root_count *place = channel_header->root_counts, *end = place + DP_ROOT_COUNTS;
   for (; place < end; place++) {
     uint64_t owner = __atomic_load_n(&place->function, __ATOMIC_RELAXED);
@@ -123,7 +135,7 @@ static uint64_t *shared_count(uint64_t function) {
         (!owner && (__atomic_compare_exchange_n(&place->function, &owner, function + 1, false,
                                                 __ATOMIC_RELAXED, __ATOMIC_RELAXED) ||
                     owner == function + 1)))
-      return &place->count;
+      return place;
   }
   return NULL;
 }
@@ -131,10 +143,16 @@ static uint64_t *shared_count(uint64_t function) {
 NOT_INLINED bool counting_takes_in_child(struct cursor entry, uint64_t function) {
   if (is_nested(NULL, entry))
     return true;
-  uint64_t *count = is_closing() ? NULL : shared_count(function);
-  if (!count || ++counted_in_child > MOST_COUNTED_IN_CHILD || budget_admits_child())
+  struct dp_root_count *place = may_count() ? shared_count(function) : NULL;
+  if (!place)
     return false;
-  __atomic_fetch_add(count, 1, __ATOMIC_RELAXED);
+  if (++counted_in_child > MOST_COUNTED_IN_CHILD || budget_admits_child()) {
+    uint64_t count = __atomic_load_n(&place->count, __ATOMIC_RELAXED);
+    uint64_t before = __atomic_exchange_n(&place->stood_for, count, __ATOMIC_RELAXED);
+    other_children = count > before ? count - before : 0;
+    return false;
+  }
+  __atomic_fetch_add(&place->count, 1, __ATOMIC_RELAXED);
   last = entry;
   return true;
 }

@@ -96,8 +96,11 @@ void invocation_end(struct recorder *recorder, struct root *root, const struct d
   if (!settings.budget)
     return;
   recorder->charged = recorder->counted;
-  if (tree_is_untraced(root->node) || !settings.depth)
-    counting_plan(recorder, root, call->opened);
+  counting_note_fibers(recorder);
+  uint32_t bucket = bucket_of(clock_to_ns(call->ticks));
+  struct dp_band *own = root->bands[bucket / DP_BAND_BUCKETS];
+  if (own && (tree_is_untraced(root->node) || !settings.depth))
+    own->stands_for[bucket % DP_BAND_BUCKETS] += counting_plan(recorder, root, call->opened);
   if (!recorder->member.inside) {
     budget_note(recorder, recorder->paused * DP_FIXED);
     return;

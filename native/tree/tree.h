@@ -14,6 +14,7 @@ struct root {
   struct dp_node *labels[DP_NODE_PAST_PATHS + 1];
   struct keeper *keepers;
   uint64_t *only_counted; /* see counting.h; NULL if its invocations cannot be */
+  uint64_t stood_for;     /* as many of those as timed invocations do */
   bool examined;          /* for that */
 };
 

@@ -125,3 +125,48 @@ def test_the_cost_is_said_with_its_figure(bench):
     assert costs["spent_share"] > costs["budget_share"] == 0.001
     assert report.warns(f"cost about {costs['spent_share']:.2%} and not 0.10%")
     assert "of 0.1% allowed" in report.process.stderr
+
+
+def test_a_quiet_time_does_not_outweigh_a_busy_one(bench):
+    program = bench.build("""
+        FN void root(long ns) {
+          for (long end = ns ? now_ns() + ns : 0; end && now_ns() < end;) continue;
+          GO_ON;
+        }
+        int main() {
+          for (int i = 0; i < 1000000; i++) root(0);
+          for (int i = 0; i < 5000; i++) root(100000);
+        }""")
+    root = bench.profile(program, options=TIGHT).root
+    assert root["timed"] < 50_000
+    assert root["p99_ns"] < 50_000 < root["max_ns"]
+
+
+def test_a_daemon_that_is_one_of_many_children_is_waited_for(bench):
+    program = bench.build("""
+        LEAF(root)
+        int main() {
+          for (int i = 0; i < 30; i++) { if (!fork()) _exit(0); wait(0); }
+          if (fork()) return 0;
+          setsid(), close(1), close(2), usleep(500000);
+          for (int i = 0; i < 50; i++) root();
+        }""")
+    assert bench.profile(program, options=TIGHT).root["invocations"] == 50
+
+
+def test_recursion_on_fibers_that_take_turns(bench):
+    program = bench.build("""
+        ucontext_t home, fibers[2];
+        char stacks[2][1 << 16];
+        int turn;
+        FN void root(int depth) { if (depth) swapcontext(&fibers[turn], &home), root(0); GO_ON; }
+        void body() { for (int i = 0; i < 20000; i++) root(1); }
+        int main() {
+          for (int i = 0; i < 2; i++) {
+            getcontext(&fibers[i]);
+            fibers[i].uc_stack = {stacks[i], 0, sizeof stacks[i]}, fibers[i].uc_link = &home;
+            makecontext(&fibers[i], body, 0);
+          }
+          for (int i = 0; i < 40002; i++) swapcontext(&home, &fibers[turn = i % 2]);
+        }""")
+    assert bench.profile(program, options=TIGHT).root["invocations"] == 40_000

@@ -9,6 +9,7 @@ ALL = ["--patch", "all"]
 BUILDS = {
     "pie": [],
     "fixed": ["-fno-pie", "-no-pie"],
+    "relative vtables": ["-fexperimental-relative-c++-abi-vtables", "-fno-rtti"],
     "large": ["-mcmodel=large"],
     "packed": ["-fuse-ld=lld", "-Wl,--pack-dyn-relocs=relr,-z,pack-relative-relocs"],
 }
@@ -184,6 +185,31 @@ def test_children_are_born_with_what_earlier_ones_reached(bench, options, on):
     assert report.process.stdout == on
     assert report.root["invocations"] == 5
     assert report.paths["root;near;deep"] == report.root["recorded"]
+
+
+def test_a_child_forked_during_patching_has_no_writable_code(bench):
+    chain = "".join(f"FN void f{n}() {{ f{n - 1}(); GO_ON; }}\n" for n in range(1, 1500))
+    program = bench.build(f"""
+        LEAF(f0) {chain}
+        volatile bool done;
+        FN void root() {{ f1499(); done = true; }}
+        NO_SLEDS bool has_writable_code() {{
+          static char maps[1 << 16];
+          int file = open("/proc/self/maps", O_RDONLY);
+          for (long at = 0, got; (got = read(file, maps + at, sizeof maps - at - 1)) > 0;)
+            at += got;
+          return strstr(maps, " rwxp ");
+        }}
+        int main() {{
+          pthread_t thread;
+          pthread_create(&thread, 0, [](void *) -> void * {{ root(); return 0; }}, 0);
+          int writable = 0;
+          for (int i = 0; i < 300 && !done; i++) if (!fork()) _exit(has_writable_code());
+          for (int status; wait(&status) > 0;) writable += status != 0;
+          pthread_join(thread, 0);
+          printf("%d", writable);
+        }}""")
+    assert bench.profile(program).process.stdout == "0"
 
 
 def test_a_stripped_program_without_unwind_tables(bench):

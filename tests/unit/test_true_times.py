@@ -41,7 +41,9 @@ def recorded(groups, parent=(-1, 0, 0)):
     }
     buckets = [(0, histogram.bucket_of(ns), count, count, ns, ns) for count, ns in groups]
     nodes = table(NODE, parent=parent, function=range(len(parent)), **sums)
-    return Tables(nodes=nodes, cells=cells, histogram=np.array(buckets, BUCKET))
+    return Tables(
+        nodes=nodes, cells=cells, histogram=np.array([(*row, 0) for row in buckets], BUCKET)
+    )
 
 
 def found(*rows):

@@ -53,7 +53,7 @@ class RootSummary:
     spread: Spread = field(default_factory=Spread)
     raw_spread: Spread = field(default_factory=Spread)
     timed: int = 0
-    """The invocations that the spreads are of."""
+    """The spreads are of these invocations, each weighted by the others that it stands for."""
 
 
 def measures(nodes: Table, waits: Table = _NO_WAITS) -> Table:
@@ -77,7 +77,8 @@ def _spread(
     buckets: Table, recorded_ns: int, overheads: NDArray[np.float64], costs: Costs
 ) -> Spread:
     """The recorded invocations lose the share in `overheads`, and the others what `costs` say."""
-    counts = np.concatenate([buckets["recorded"], buckets["count"] - buckets["recorded"]])
+    others = buckets["count"] - buckets["recorded"] + buckets["stands_for"]
+    counts = np.concatenate([buckets["recorded"], others])
     used, total = counts > 0, int(counts.sum())
     if not total:
         return Spread()

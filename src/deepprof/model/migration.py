@@ -81,7 +81,12 @@ VERSION = len(_STEPS) + 1
 
 
 _TABLES_SINCE = dict.fromkeys((*FROM_SAMPLES, "held_up"), 2)
-_COLUMNS_SINCE = {("nodes", "samples"): 2, ("nodes", "only_counted"): 2, ("cells", "untimed"): 2}
+_COLUMNS_SINCE = {
+    ("nodes", "samples"): 2,
+    ("nodes", "only_counted"): 2,
+    ("cells", "untimed"): 2,
+    ("histogram", "stands_for"): 2,
+}
 
 
 def stored_layout(name: str, version: int) -> np.dtype[np.void] | None:

@@ -25,7 +25,8 @@ NODE = _layout(
     "parent function", "calls total_ns overhead_ns untimed inferred samples only_counted"
 )
 CELL = _layout("node band", "calls total_ns overhead_ns untimed")
-BUCKET = _layout("node bucket", "count recorded min_ns max_ns")
+BUCKET = _layout("node bucket", "count recorded min_ns max_ns stands_for")
+"""`stands_for` counts invocations that were not timed, and are taken to be like these."""
 HELD_UP = _layout("node bucket", "left arrived min_ns max_ns")
 """Short invocations that a sample held up, and that the histogram has in other buckets for that."""
 WAIT = _layout("node band", "blocked_ns preempted_ns")

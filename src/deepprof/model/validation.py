@@ -37,6 +37,7 @@ _SUMMED = {
     "arrived",
     "samples",
     "only_counted",
+    "stands_for",
     *ALONG_TIMELINES.values(),
 }
 

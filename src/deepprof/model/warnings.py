@@ -21,7 +21,7 @@ _STOPPED = "so recording stopped there and the program went on"
 # A `diagnosis` is the whole message of an error.
 SUMMED = {
     "only_counted": "{count:#invocation} counted but not timed, to keep within --max-overhead: "
-    "the times and the histogram are those of the others, which were drawn at random",
+    "percentiles are estimated from a random share, and the histogram has only that share",
     "corrupt": "{count:#record} in shared memory had been overwritten, and had to be left out",
     "past_depth": "{count:#call} over {limit:,} deep: counted, untimed, under "
     "(past the depth limit)",

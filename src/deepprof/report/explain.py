@@ -117,7 +117,8 @@ def show_explanation(screen: Screen, explanation: Explanation) -> None:
         if place:
             screen.line()
         count = sum(band.invocations for band in root.bands)
-        screen.line((screen.fitted(root.name, 0), "bold"), f": {counted(count, 'invocation')}")
+        what = "timed invocation" if root.only_counted else "invocation"
+        screen.line((screen.fitted(root.name, 0), "bold"), f": {counted(count, what)}")
         if root.bands:
             _show_histogram(screen, root)
         screen.line()

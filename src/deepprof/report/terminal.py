@@ -40,10 +40,10 @@ def _show_figures(screen: Screen, name: str, root: RootSummary) -> None:
     spread = root.spread
     timed = f"{root.timed:,} timed, " * (root.timed != root.invocations)
     recorded = f" ({timed}{root.recorded:,} recorded)" * (root.recorded != root.invocations)
-    figures = (
-        f"{counted(root.invocations, 'invocation')}{recorded}, p50 {duration(spread.p50_ns)}, "
-        f"p99 {duration(spread.p99_ns)}, max {duration(spread.max_ns)}"
-    )
+    figures = f"{counted(root.invocations, 'invocation')}{recorded}"
+    if root.timed or not root.invocations:
+        figures += f", p50 {duration(spread.p50_ns)}, p99 {duration(spread.p99_ns)}"
+        figures += f", max {duration(spread.max_ns)}"
     _show_title(screen, name, figures)
 
 
@@ -80,7 +80,7 @@ def _show_legend(screen: Screen, profile: Profile, marks: set[str]) -> None:
     roots = nodes[nodes["parent"] < 0]
     raw, overhead = int(roots["total_ns"].sum()), int(roots["overhead_ns"].sum())
     if costs.budget_share:
-        spent, asked = (f"{100 * share:.2g}%" for share in (costs.spent_share, costs.budget_share))
+        spent, asked = f"{costs.spent_share:.1%}", f"{100 * costs.budget_share:g}%"
         screen.paragraph(("", ""), f"recording cost the program about {spent}, of {asked} allowed")
     if not raw:
         return

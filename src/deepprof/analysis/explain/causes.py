@@ -283,8 +283,13 @@ def explain(profile: Profile, slow: str = "p99") -> Explanation:
         sampled = [root for root in summaries if root.node in grafted.untraced]
         for node, whole in _explained(Bands(grafted.profile), sampled, asked, grafted).items():
             found[node] = combined(found[node], whole, grafted.untraced[node])
-    roots = [with_tags(root, profile) for root in found.values()]
+    roots = [
+        replace(
+            with_tags(root, profile), only_counted=int(profile.tables.nodes["only_counted"][node])
+        )
+        for node, root in found.items()
+    ]
     causes = sorted((c for root in roots for c in root.causes), key=lambda c: -c.excess_ns)
-    only_counted = int(profile.tables.nodes["only_counted"].sum())
+    only_counted = sum(root.only_counted for root in roots)
     untimed = [str(warning("only_counted", count=only_counted))] * bool(only_counted)
     return Explanation(roots, causes, _notes(profile) + untimed)

@@ -105,6 +105,8 @@ class RootExplanation:
     """If there are any: the histogram with those too."""
     unsampled_share: float = 0.0
     """The part of the excess that lies in those, and that no sample accounts for."""
+    only_counted: int = 0
+    """Invocations that were not timed, and are in no group."""
 
 
 @dataclass(frozen=True)

@@ -37,12 +37,13 @@ def _largest_sum(tables: Tables) -> float:
     """No count or time of a merged profile is above the sum of these."""
     nodes, cells, waits = tables.nodes, tables.cells, tables.waits
     summed = (
-        *(nodes[column] for column in ("calls", "untimed", "inferred")),
+        *(nodes[column] for column in ("calls", "untimed", "inferred", "only_counted")),
         nodes["total_ns"][nodes["parent"] < 0],
         cells["calls"],
         waits["blocked_ns"],
         waits["preempted_ns"],
         tables.histogram["count"],
+        tables.histogram["stands_for"],
     )
     return max(float(cells["total_ns"].max(initial=0)), *(c.sum(dtype=float) for c in summed))
 

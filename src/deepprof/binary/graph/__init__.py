@@ -10,6 +10,7 @@ from deepprof.binary.elf import SHT_DYNSYM, Records
 from deepprof.binary.finding.subject import Subject
 from deepprof.binary.graph import aarch64, x86
 from deepprof.binary.image import Addresses, distinct
+from deepprof.binary.probes.x86_arrivals import switch_targets
 
 _SCANNERS = {"x86_64": x86.references, "aarch64": aarch64.references}
 # Libraries' ways to another stack, where calls go on that began before the root did.
@@ -51,7 +52,9 @@ def _pointers(subject: Subject) -> Iterator[Addresses]:
     elf = subject.elf
     exported, _ = elf.symbols(SHT_DYNSYM)
     yield exported["address"].astype(np.int64)
-    yield subject.image.pointers()
+    yield (pointers := subject.image.pointers())
+    # A relative vtable holds offsets from its own address, which a constant object points to.
+    yield from switch_targets(subject.image, pointers[subject.image.words_at(pointers) != 0])
     if not elf.is_relocatable:
         yield from _fixed_pointers(subject)
 

@@ -124,6 +124,10 @@ class Collector:
             if not process.ended and liveness.has_runtime(process.pid):
                 record = self._arena().record("dp_process", process.at)
                 result.append((process, bool(record["has_roots"] and not record["stopped"])))
+        header, known = self._channel.header, {process.pid for process, _ in result}
+        for pid in {pid % 2**31 for pid in header.plain_child_pids if pid} - known:
+            if liveness.is_running(pid) and liveness.has_runtime(pid):
+                result.append((Followed(0, pid, 0, 0, 0), True))
         return result
 
     @property

@@ -52,6 +52,7 @@ def _histogram(bands: Table, is_root: NDArray[np.bool_]) -> Table:
         node=bands["root"][row],
         bucket=bands["band"][row] * histogram.BAND_BUCKETS + column,
         count=_counts(bands["buckets"][row, column]),
+        stands_for=_counts(bands["stands_for"][row, column]),
         min_ns=np.minimum(bands["min_ns"][row], 2**62),
         max_ns=np.minimum(bands["max_ns"][row], 2**62),
     )

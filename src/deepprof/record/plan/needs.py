@@ -44,6 +44,8 @@ def needs(module: Module, graph: CallGraph) -> tuple[Addresses, Addresses]:
     at_start, callees = graph.at_start != 0, graph.callees
     # Only its own cold part jumps into a function. But one of unknown size may hold others.
     real = at_start | ~(seen & sized)[callees]
+    # A callee that needs only its own exits gets them at once, which saves patching a second time.
+    calls = np.isin(np.arange(len(starts)), np.append(graph.callers[real], graph.switching))
     # Code that nothing is seen to lead to must have some other way in.
     unexplained = np.setdiff1d(graph.callers, callees[at_start])
     unexplained = unexplained[~seen[unexplained]]
@@ -51,7 +53,7 @@ def needs(module: Module, graph: CallGraph) -> tuple[Addresses, Addresses]:
         (number[holders], own),
         (
             number[graph.callers[real]],
-            np.where(at_start, arriving[callees], count + number[callees])[real],
+            np.where(at_start & calls[callees], arriving[callees], count + number[callees])[real],
         ),
         (number[graph.switching], runtime.DP_EVERY_SLED),
         (anywhere, np.flatnonzero(sites["function"] == 0)),

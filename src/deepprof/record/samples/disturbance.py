@@ -108,11 +108,14 @@ def undo(tables: Tables, evidence: Evidence) -> Undone:
                 buckets, others, bucket, cost_ns, count, chance
             ).items():
                 low, high = histogram.bucket_start(target), histogram.bucket_start(target + 1) - 1
-                arrivals.append((root, target, moved, moved * traced, low, high))
+                arrivals.append((root, target, moved, moved * traced, low, high, 0))
                 if traced:
                     removed[root, band] += moved * (seen_ns - low)
                     moves[Move(root, band, target // histogram.BAND_BUCKETS)] += moved
     arrived = np.array(arrivals, BUCKET)
+    rows["stands_for"] = rows["stands_for"] * (
+        rows["count"] / np.maximum(tables.histogram["count"], 1)
+    )
     # A bucket that is there already keeps its extremes, which were measured.
     known = np.isin(arrived[["node", "bucket"]], rows[["node", "bucket"]])
     arrived["min_ns"][known], arrived["max_ns"][known] = _NO_MINIMUM, 0
