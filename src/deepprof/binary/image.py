@@ -70,7 +70,7 @@ class Image:
         """Signed, of 32 bits; 0 where the file has none."""
         words = np.zeros(len(addresses), np.int64)
         for start, data, _ in self.pieces:
-            inside = (addresses >= start) & (addresses + 4 <= start + len(data))
+            inside = (addresses >= start) & (addresses <= start + len(data) - 4)
             if inside.any():
                 view: NDArray[np.int32] = np.ndarray(len(data) - 3, "<i4", data, strides=(1,))
                 words[inside] = view[addresses[inside] - start]

@@ -50,7 +50,8 @@ class Autosave(threading.Thread):
                 cost = time.thread_time() - before
             wanted = self._pause * _WANTED_FILL / max(fill, _WANTED_FILL / 2)
             # Looking at many threads is slow, and is rationed unless the rings are filling up.
-            rationed = cost if fill > _WANTED_FILL else cost / LARGEST_SHARE
+            # The pause grows by steps, or one slow reading would let them overflow.
+            rationed = cost if fill > _WANTED_FILL else min(cost / LARGEST_SHARE, 2 * self._pause)
             self._pause = max(min(wanted, _LONGEST_PAUSE), _SHORTEST_PAUSE, rationed)
         return True
 
