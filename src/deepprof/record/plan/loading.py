@@ -71,7 +71,7 @@ class ModuleServer(threading.Thread, abc.ABC):
                     request.plan_at, request.plan_bytes = self._channel.add(plan), len(plan)
                     if not request.plan_at:
                         raise DeepprofError(f"there is no shared memory left for {module.path}")
-        except Exception as error:  # whatever it is, the program waits for the later answers
+        except Exception as error:  # noqa: BLE001 - the program waits for the later answers
             self.problems.append(warning("module_unread", diagnosis=str(error)))
         finally:
             request.state = runtime.DP_MODULE_ANSWERED
