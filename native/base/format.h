@@ -32,6 +32,7 @@
 #define DP_BANDS 176
 #define DP_PAGE_CELLS 64
 #define DP_FIXED 256
+#define DP_ALLOWANCE_SHIFT 3 /* see patch/code_map.h */
 
 /* The fold remembers what this many events of a log amount to. */
 #define DP_BLOCK_EVENTS 16
@@ -60,6 +61,7 @@ enum dp_sled_kind {
   /* Of the two functions that -finstrument-functions calls, with a function's address. */
   DP_SLED_NAMED_ENTRY,
   DP_SLED_NAMED_EXIT,
+  DP_SLED_DETOUR, /* a probe without a hook, which leads into another's trampoline */
   DP_SLED_KINDS
 };
 
@@ -70,7 +72,17 @@ enum dp_sled_form {
   DP_FORM_SHORT,  /* one instruction, with room for one call */
   DP_FORM_NOPS,   /* five instructions of one byte */
   DP_FORM_NAMED,  /* nothing to patch: a function that is named to DP_SLED_NAMED_ENTRY */
+  DP_FORM_PROBE,  /* a jump over the program's own code, to a trampoline */
   DP_FORMS
+};
+
+/* How a function can end. From the third on it has a probe, and no exit is seen. */
+enum dp_leaving {
+  DP_LEAVES_BY_EXIT,
+  DP_LEAVES_BY_EXCEPTION, /* a named one, whose exit hook is not called then */
+  DP_LEAVES_BY_RETURN,
+  DP_LEAVES_BY_JUMP,    /* also by a tail call that has no probe */
+  DP_LEAVES_BY_LIBRARY, /* it is an import, and goes on in another module */
 };
 
 /* Bits. The sleds that are always on are a root's, those that it may end at, and those with a
@@ -98,9 +110,9 @@ struct dp_sled {
   /* PLT: among the module's, below DP_MAX_PLT_SLEDS; else its function's first dp_point, or 0 */
   uint16_t ordinal;
   uint8_t form;
-  uint8_t lead;       /* a short one's instruction may begin this far before `offset` */
-  uint8_t length;     /* and goes on this far from there, as compiled */
-  uint8_t skips_exit; /* a named one: an exception leaves it without a call of the exit hook */
+  uint8_t lead;    /* a short one's instruction, or a probe's bytes, may begin this far before it */
+  uint8_t length;  /* and go on this far from `offset` */
+  uint8_t leaving; /* of an entry */
 };
 
 /* Followed by its sleds, sorted by offset, and then by three arrays of uint32_t:
@@ -121,8 +133,39 @@ struct dp_plan {
   uint32_t has_roots;
   uint32_t part_count;
   uint32_t need_count;
-  uint32_t learnt_count; /* written by the runtime */
-  uint32_t unused;
+  uint32_t learnt_count;   /* written by the runtime */
+  uint32_t trampolines_at; /* from the plan's start; 0 if it has no probes */
+};
+
+/* Followed by a dp_jump for each of the plan's sleds, a dp_origin for each cell of the code, the code,
+ * and its fixups, which are as a dp_probe_plan's. Addresses here are as the ELF file has them. */
+#define DP_CELL_BYTES 32
+struct dp_trampolines {
+  uint64_t digest; /* of the code, and of what leads to it */
+  uint64_t code_bytes;
+  uint32_t fixup_count;
+  uint32_t wide_count; /* of the probes that replace several instructions */
+};
+
+/* Of several sleds in one trampoline, only one has a site. */
+struct dp_jump {
+  uint64_t site;
+  uint64_t trampoline; /* from the start of the code */
+  int16_t pad;         /* from the site; 0 without one */
+  uint8_t call;        /* where in the trampoline its hook is called */
+  uint8_t pauses;      /* of a wide one: a bit for each byte where a replaced instruction begins */
+  uint8_t original[6];
+  uint8_t checked;    /* how much of that is not padding, which an earlier recording may have used */
+  uint8_t head_bytes; /* 0 without a site */
+  uint8_t head[4];    /* what comes before the jump's displacement */
+};
+
+/* Which of the program's instructions has the stack as a trampoline's has it. */
+struct dp_origin {
+  uint64_t arrival; /* for a trampoline's first; 0 in its other cells */
+  uint64_t first;   /* for those up to `moved` */
+  int32_t moved;    /* from the cell's start. From here on they count from `first`, */
+  uint32_t last;    /* up to this */
 };
 
 struct dp_settings {
@@ -166,6 +209,7 @@ enum dp_fault_kind {
   DP_FAULT_HOOK_SET_ASIDE,
   DP_FAULT_EXCLUDED_UNSEEN,
   DP_FAULT_NO_UNWINDING,
+  DP_FAULT_RETURN_UNSEEN,
   DP_FAULT_KINDS
 };
 
@@ -188,7 +232,7 @@ struct dp_module {
   uint64_t modified_ns;
   uint64_t address;
   uint64_t path_at; /* ends with a NUL */
-  uint64_t plan_at; /* deepprof's answer; 0 for a file without sleds */
+  uint64_t plan_at; /* deepprof's answer; 0 for a file without sleds, until it gets probes */
   uint64_t plan_bytes;
   uint64_t tag_words_address; /* part of the answer: its section from deepprof.h, if it has one */
   uint64_t tag_word_count;
@@ -236,8 +280,9 @@ struct dp_node {
   struct dp_cells **cells; /* by band; shared by DP_PAGE_CELLS neighbours */
   struct root *root;
   uint32_t banded_timed_calls;
-  uint16_t kind;
-  uint8_t timed; /* 0 if it never is */
+  uint8_t kind;
+  uint8_t leaving; /* its function's */
+  uint8_t timed;   /* 0 if it is hidden */
   uint8_t excluded;
 };
 
@@ -426,7 +471,8 @@ struct dp_load {
   uint64_t start;
   uint64_t end;
   uint64_t bias;
-  uint64_t stubs;  /* or 0 */
+  uint64_t stubs; /* or 0, as is the next */
+  uint64_t trampolines;
   uint64_t module; /* DP_MAX_MODULES for what is no file, such as the vDSO */
 };
 

@@ -1,5 +1,7 @@
 #include "base/threads.h"
 
+#include <sys/stat.h>
+
 #include "base/system.h"
 
 #define LONGER_THAN_A_HOOK_NS (2 * NS_PER_MS)
@@ -16,4 +18,10 @@ bool thread_has_moved_on(uint32_t tid, uint64_t cpu_ns) {
     return true;
   char state = process_state("/proc/self/task/", tid);
   return state == 'S' || state == 'Z';
+}
+
+/* The folder has two links of its own, and one for each thread. */
+bool thread_is_alone(void) {
+  struct stat folder = {0};
+  return SYSTEM(SYS_newfstatat, AT_FDCWD, "/proc/self/task", &folder) == 0 && folder.st_nlink == 3;
 }

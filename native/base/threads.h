@@ -9,3 +9,6 @@ uint64_t thread_cpu_ns(uint32_t tid);
 
 /* Whether it is asleep, or has run for far longer than a hook does since it had used `cpu_ns`. */
 bool thread_has_moved_on(uint32_t tid, uint64_t cpu_ns);
+
+/* Whether the process has no other. */
+bool thread_is_alone(void);

@@ -42,8 +42,13 @@ static unsigned examine_caller(uintptr_t pc) {
     if (!(entry->role & DP_ROLE_ROOT) && !module->reach.has_all &&
         !code_map_is_reached(module_function(module, module->base + entry->offset)))
       return CODE_UNREACHED;
-    map_caller(module, pc, CALLER_SLEDDED);
-    return CODE_SLEDDED | (entry->role & (DP_ROLE_ROOT | DP_ROLE_EXCLUDED) ? CODE_ALWAYS_SEEN : 0);
+    struct rule rule =
+        entry->form == DP_FORM_PROBE ? cfi_rule(module->unwind_table, pc) : (struct rule){0};
+    bool framed = rule.kind == RULE_FRAME_POINTER || rule.kind == RULE_REALIGNED;
+    if (!framed || arch_frame_words(rule))
+      map_caller(module, pc, framed ? CALLER_FRAMED : CALLER_SLEDDED);
+    return CODE_SLEDDED | (framed ? CODE_FRAMED : 0) |
+           (entry->role & (DP_ROLE_ROOT | DP_ROLE_EXCLUDED) ? CODE_ALWAYS_SEEN : 0);
   }
   if ((entry && !entry->extent) || module_has_cold_part_at(module, pc) || is_cold_part(module, pc))
     return CODE_UNSURE;

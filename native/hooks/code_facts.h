@@ -12,6 +12,7 @@ enum code_fact {
   CODE_IN_HOOK = 4,
   CODE_UNSURE = 8,     /* it may be a part of a function with sleds, such as its cold one */
   CODE_UNREACHED = 16, /* it has sleds, but has not been entered under a root */
+  CODE_FRAMED = 32,    /* it has a probe, and the size of its frame is not fixed */
 };
 
 unsigned code_facts_of_caller(uintptr_t return_address);

@@ -5,6 +5,7 @@
 #include "hooks/logging.h"
 #include "hooks/named.h"
 #include "hooks/points.h"
+#include "hooks/probed.h"
 #include "hooks/roots.h"
 #include "patch/sleds.h"
 
@@ -19,7 +20,7 @@ NOT_INLINED void event_fired(const struct registers *registers, enum event_kind 
                              uintptr_t in_sled, uint64_t argument) {
   struct event event = {
       .kind = kind,
-      .cursor = arch_cursor(registers),
+      .cursor = returns_cursor(registers),
       .entry = in_sled,
       .argument = argument,
       .registers = registers,
@@ -39,13 +40,13 @@ NOT_INLINED void event_fired(const struct registers *registers, enum event_kind 
 /* A root's entry and exit come this way so often that they get code of their own. */
 FLATTENED static void enter_root(const struct registers *registers, uintptr_t in_sled,
                                  uint64_t function) {
-  roots_enter(&(struct event){EVENT_ROOT_ENTRY, false, arch_cursor(registers), in_sled, function,
+  roots_enter(&(struct event){EVENT_ROOT_ENTRY, false, false, returns_cursor(registers), in_sled, function,
                               registers});
 }
 
 FLATTENED static bool leave_root(const struct registers *registers) {
   struct recorder *recorder = recording;
-  return recorder && roots_leave(recorder, arch_cursor(registers));
+  return recorder && roots_leave(recorder, returns_cursor(registers));
 }
 
 void hook_fired(const struct registers *registers, enum event_kind kind, uintptr_t in_sled,
@@ -59,6 +60,10 @@ void hook_fired(const struct registers *registers, enum event_kind kind, uintptr
     event_fired(registers, kind, in_sled, argument);
   else if (kind == EVENT_POINT)
     points_fired(registers, in_sled);
+  else if (kind == EVENT_RETURN)
+    probed_return(registers, argument);
+  else if (kind >= EVENT_PROBE)
+    probed_entry(registers, kind, argument);
   else if (kind >= EVENT_NAMED_ENTRY)
     named_fired(registers, kind == EVENT_NAMED_EXIT);
   else if (kind == EVENT_CUSTOM)

@@ -9,6 +9,7 @@
 
 #include "patch/code_map.h"
 #include "tree/recorder.h"
+#include "unwind/returns.h"
 
 enum event_kind {
   EVENT_ENTRY,
@@ -28,11 +29,16 @@ enum event_kind {
   EVENT_TYPED,
   EVENT_NAMED_ENTRY,
   EVENT_NAMED_EXIT,
+  EVENT_PROBE,
+  EVENT_ROOT_PROBE,
+  EVENT_POINT_PROBE,
+  EVENT_RETURN,
 };
 
 struct event {
   enum event_kind kind;
   bool named; /* see named.h; `entry` and `argument` are set at an exit too */
+  bool probed; /* the entry of a function with a probe */
   struct cursor cursor;
   uintptr_t entry;   /* an entry's return address in its sled */
   uint64_t argument; /* an entry's function, what a tail call puts in its frame, or the full log's

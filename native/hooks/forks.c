@@ -6,6 +6,7 @@
 #include "hooks/careful.h"
 #include "hooks/points.h"
 #include "hooks/reconcile.h"
+#include "patch/jumps.h"
 #include "patch/modules.h"
 #include "patch/probes.h"
 #include "patch/watcher.h"
@@ -145,6 +146,7 @@ static void before_fork(void) {
 
 static void in_forked_child(void) {
   *same_process = 0; /* for kernels without MADV_WIPEONFORK */
+  jumps_after_fork();
   probes_after_fork();
   modules_after_fork();
   channel_dispose_of_copies(copies_for_child, true);

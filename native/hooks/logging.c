@@ -20,6 +20,16 @@ static inline void add_step(struct trail *trail, uintptr_t cfa, uintptr_t pc) {
   trail->slots[trail->count++].detail = pc;
 }
 
+/* Calls that have ended unseen can lie anywhere under the caller's own frame. */
+NOT_INLINED static void add_callers_place(struct walk walk, struct trail *trail) {
+  if (walk_step(&walk))
+    add_step(trail, place_of(walk.at.cfa), 0);
+}
+
+static struct walk walk_in_log(const struct log *log, struct cursor at) {
+  return walk_from(&(struct known_stack){log->floor, log->top + sizeof at.pc}, at);
+}
+
 NOT_INLINED static void report_full(struct recorder *recorder, const struct event *event,
                                     struct dp_event *slot) {
   struct event full = *event;
@@ -53,8 +63,8 @@ static inline bool append(struct recorder *recorder, struct log *log, const stru
   SIGNAL_FENCE();
   slot->head = head | place_of(event->cursor.cfa) | (event->named ? EVENT_FLAG(NAMED) : 0);
   /* After an inlined call, the function that holds it is still open at the same place. */
-  bool gone = event->kind == EVENT_EXIT && !event->named;
-  if (head & EVENT_FLAG(TIMED))
+  bool gone = event->probed || (event->kind == EVENT_EXIT && !event->named);
+  if ((head & EVENT_FLAG(TIMED)) && !(event->probed && place_of(event->cursor.cfa) >= log->ceiling))
     log->timed_from = place_of(event->cursor.cfa) + gone * sizeof(uintptr_t);
   SIGNAL_FENCE();
   if (UNLIKELY(offset >= log->limit))
@@ -86,7 +96,7 @@ static bool meets_last_callback(struct recorder *recorder, const struct callback
  * sleds can lie on the way, so the steps that could meet one are logged too. */
 NOT_INLINED static bool step_out(struct recorder *recorder, struct log *log, struct cursor at,
                                  unsigned facts, unsigned wanted, struct trail *trail) {
-  struct walk walk = walk_from(&(struct known_stack){log->floor, log->top + sizeof at.pc}, at);
+  struct walk walk = walk_in_log(log, at);
   struct callback last = log->callback, found = {at.cfa, at.pc, at.cfa, 0, 0, 0};
   bool may_meet =
       last.cfa && last.guard <= log->top && place_of(at.cfa) > log->doubt && wanted == CODE_SLEDDED;
@@ -103,7 +113,7 @@ NOT_INLINED static bool step_out(struct recorder *recorder, struct log *log, str
     *step_seen(recorder, walk.at) = step_digest(recorder, walk.at);
     if (walk.inner_pc && place_of(walk.at.cfa) <= log->doubt)
       add_step(trail, walk.at.cfa, walk.at.pc);
-    if ((facts & unsure) || trail->count > LONGEST_RECORD - 4 || !walk_step(&walk) ||
+    if ((facts & unsure) || trail->count > LONGEST_RECORD - 5 || !walk_step(&walk) ||
         walk.signal_frames)
       return false;
     found.guard = walk.return_slot;
@@ -119,6 +129,8 @@ NOT_INLINED static bool step_out(struct recorder *recorder, struct log *log, str
     found.outer_pc = facts & wanted ? walk.at.pc : 0;
   }
   add_step(trail, found.outer_cfa, found.outer_pc);
+  if ((facts & wanted) && (facts & CODE_FRAMED))
+    add_callers_place(walk, trail);
   recorder->way_out += !last.cfa || found.guard != last.guard || found.guarded != last.guarded;
   log->callback =
       (struct callback){0, at.pc, found.outer_cfa, found.outer_pc, found.guard, found.guarded};
@@ -157,6 +169,10 @@ static bool find_way_out(struct recorder *recorder, struct log *log, const struc
   unsigned facts = code_facts_of_caller(at.pc);
   if (!(facts & wanted) && !step_out(recorder, log, at, facts, wanted, trail))
     return false;
+  if ((facts & wanted) && (facts & CODE_FRAMED))
+    add_callers_place(walk_in_log(log, at), trail);
+  if (event->probed)
+    log->callback.cfa = 0; /* its return will not be seen */
   if (place_of(at.cfa) <= log->doubt && event->registers && code_facts_is_doubtful(at.pc))
     add_registers(log, event, trail);
   return true;
@@ -171,7 +187,8 @@ NOT_INLINED static bool enter(struct recorder *recorder, struct log *log,
   uintptr_t place = place_of(event->cursor.cfa);
   const uint8_t *allowance = code_map_allowance(event->argument);
   bool excluded = event->kind == EVENT_EXCLUDED_ENTRY;
-  bool timed = !allowance || *allowance != ALLOWANCE_UNTIMED || place >= log->timed_from ||
+  bool timed = (!event->probed && (!allowance || *allowance != ALLOWANCE_UNTIMED)) ||
+               place >= log->timed_from ||
                (log->doubt >= log->timed_from &&
                 (trail.slots[trail.count - 1].head & PLACE_MASK) >= log->timed_from);
   uint64_t head = DP_EVENT_FAR_ENTRY | module_bits(event->argument) |

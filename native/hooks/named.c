@@ -58,9 +58,9 @@ NOT_INLINED void named_fired(const struct registers *registers, bool at_exit) {
     return;
 
   /* The second argument is the function's return address. Its last call may have become a jump. */
-  struct walk walk = walk_from(&recorder->own_stack, arch_cursor(registers));
+  struct walk walk = walk_from(&recorder->own_stack, returns_cursor(registers));
   bool root = sled->role & DP_ROLE_ROOT;
-  if (walk.at.pc != arch_unsigned(arch_argument(registers, 1)) && !walk_step(&walk)) {
+  if (walk.at.pc != returns_undiverted(arch_unsigned(arch_argument(registers, 1))) && !walk_step(&walk)) {
     if (!at_exit)
       channel_fault(DP_FAULT_NO_UNWINDING, 0);
     return;
@@ -89,7 +89,7 @@ void named_land(struct recorder *recorder, const struct event *landing) {
   const struct module *module = module_at(landing->cursor.pc);
   const struct dp_sled *host = module_entry_before(module, landing->cursor.pc);
   if (!module || !host || host->form != DP_FORM_NAMED ||
-      (landing->kind == EVENT_CATCH && !host->skips_exit))
+      (landing->kind == EVENT_CATCH && host->leaving != DP_LEAVES_BY_EXCEPTION))
     return;
   struct walk walk = walk_from(&recorder->own_stack, landing->cursor);
   if (!walk_step(&walk))

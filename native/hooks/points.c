@@ -138,22 +138,39 @@ static void record(const struct firing *firing, const struct registers *register
                           : kind == DP_SLED_TAIL_SLEDDED ? EVENT_TAIL_SLEDDED
                           : kind != DP_SLED_ENTRY        ? EVENT_TAIL
                                                          : event_of_entry(firing->sled.role);
+  if (event == EVENT_EXCLUDED_ENTRY && firing->sled.form == DP_FORM_PROBE)
+    event = EVENT_ENTRY; /* nothing would tell the hooks to stop skipping */
   event_fired(registers, event, in_sled, firing->function);
 }
 
-NOT_INLINED void points_fired(const struct registers *registers, uintptr_t in_sled) {
-  struct firing firing = {.cursor = arch_cursor(registers)};
+static bool wants_exit(const struct dp_sled *entry) {
+  for (uint16_t place = channel_points ? entry->ordinal : 0; place; place = following(place)) {
+    const struct dp_point *point = &channel_points->points[place];
+    if (point->live && (point->at_exit || has_both_ends(point)))
+      return true;
+  }
+  return false;
+}
+
+/* `probe` is 0 for a sled. */
+static void fire(const struct registers *registers, uintptr_t in_sled, uintptr_t probe,
+                 bool returned) {
+  struct firing firing = {.cursor = returns_cursor(registers)};
   if (!enter(&firing, true))
     return;
-  const struct module *module = module_at(in_sled);
+  const struct module *module = module_at(probe ? probe : in_sled);
   /* A short sled's call returns past its end, where the next sled may begin. */
-  const struct dp_sled *sled = module_sled_before(module, in_sled - 1);
+  const struct dp_sled *sled =
+      probe ? module_entry_before(module, probe) : module_sled_before(module, in_sled - 1);
   if (sled) {
     firing.sled = *sled;
+    firing.sled.kind = returned ? DP_SLED_EXIT : sled->kind;
     firing.entry_sled = module->base + (sled->kind == DP_SLED_ENTRY ? sled->offset : sled->extent);
-    if (sled->kind == DP_SLED_ENTRY && (sled->role & DP_ROLE_CONDITIONAL) &&
+    if (firing.sled.kind == DP_SLED_ENTRY && (sled->role & DP_ROLE_CONDITIONAL) &&
         !wants_descendants(sled))
       firing.sled.role &= (uint8_t)~DP_ROLE_ROOT;
+    if (probe && !returned && wants_exit(sled))
+      returns_divert(registers, probe);
     firing.function = module_function(module, firing.entry_sled);
   }
   leave(&firing);
@@ -170,4 +187,13 @@ NOT_INLINED void points_fired(const struct registers *registers, uintptr_t in_sl
     run_handlers(&firing);
   if (!at_entry)
     record(&firing, registers, in_sled);
+}
+
+NOT_INLINED void points_fired(const struct registers *registers, uintptr_t in_sled) {
+  fire(registers, in_sled, 0, false);
+}
+
+NOT_INLINED void points_probe_fired(const struct registers *registers, uintptr_t entry,
+                                    bool at_exit) {
+  fire(registers, entry + SLED_RETURN_OFFSET, entry, at_exit);
 }

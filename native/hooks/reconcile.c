@@ -20,7 +20,7 @@ static bool is_same_call(struct recorder *recorder, const struct frame *frame,
                          const struct walk *walk) {
   if (frame->cfa != walk->at.cfa || frame->returns_to != walk->at.pc)
     return false;
-  if (!walk->inner_pc || !frame->node->extent || frame_runs_at(frame, walk->inner_pc))
+  if (!walk->inner_pc || !frame->node->extent || frame_runs_at(frame, walk->inner_pc + walk->inner_interrupted))
     return true;
   /* A hook stands in for the function whose sled has fired. */
   return sleds_in_hook(walk->inner_pc) ||

@@ -8,11 +8,12 @@
 #include "base/format.h"
 
 #define CALLER_SHIFT 2    /* calls from two different frames end at least 4 bytes apart */
-#define ALLOWANCE_SHIFT 3 /* entry sleds lie at least 8 bytes apart */
+#define ALLOWANCE_SHIFT DP_ALLOWANCE_SHIFT /* functions that share a byte are reached together */
 
 enum caller {
   CALLER_UNKNOWN,
   CALLER_SLEDDED,  /* the instruction is in a function with sleds, so the fold can find its frame */
+  CALLER_FRAMED,   /* in one with a probe, whose frame only the frame pointer can find */
   CALLER_DOUBTFUL, /* what it called has jumped to code without sleds, which may jump on */
   /* Above that it has no sleds, and its frame has as many more words, or else a frame pointer. */
   CALLER_FRAME_POINTER = 255,

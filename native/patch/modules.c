@@ -3,10 +3,12 @@
 #include "base/channel.h"
 #include "base/clock.h"
 #include "base/system.h"
+#include "base/threads.h"
 #include "patch/memo.h"
 #include "patch/patcher.h"
 #include "patch/plans.h"
 #include "patch/probes.h"
+#include "patch/trampolines.h"
 
 uint32_t modules_generation;
 
@@ -133,11 +135,12 @@ void modules_describe_process(void) {
 
 /* A plugin that comes and goes at one address is told of once. */
 void modules_publish(const struct module *module) {
-  uint64_t digest = module->start * HASH_FACTOR + (uintptr_t)module->stubs;
+  uint64_t digest = module->start * HASH_FACTOR + (uintptr_t)module->stubs +
+                    (uintptr_t)module->trampolines;
   uint64_t *last = &published[module->index][module->stubs != NULL];
   if (*last != digest || module->index == DP_MAX_MODULES)
     channel_add_load((struct dp_load){module->start, module->end, module->bias,
-                                      (uintptr_t)module->stubs, module->index});
+                                      (uintptr_t)module->stubs, (uintptr_t)module->trampolines, module->index});
   *last = digest;
 }
 
@@ -232,6 +235,29 @@ static int find_newcomer(struct dl_phdr_info *info, size_t size, void *argument)
   return 1;
 }
 
+static void take_plan(struct module *module, const struct dp_plan *plan) {
+  module->base = module->bias + plan->base;
+  /* A file that is loaded again has the map of before, by which its functions are reached. */
+  module->reach.wants_all = code_maps[module->index].callers;
+  if (code_map_take(&module->map, module->index, module->base, module->code_end))
+    module->plan = plan;
+}
+
+/* Another thread could be among the instructions that a wide probe replaces. */
+static void add_late_plans(void) {
+  for (struct module *module = modules; module < modules + slots_used; module++) {
+    const struct dp_plan *plan = module->end && !module->plan ? plan_come_late(module->index) : NULL;
+    if (!plan || !plan->trampolines_at ||
+        (trampolines_planned(plan)->wide_count && !thread_is_alone()))
+      continue;
+    struct module planned = *module;
+    take_plan(&planned, plan);
+    monitor_exclusively(add_module, &planned);
+    /* Release: pairs with the caches' checks. They know which code has sleds. */
+    __atomic_fetch_add(&modules_generation, 1, __ATOMIC_RELEASE);
+  }
+}
+
 static void add_newcomers(void) {
   for (uint32_t position = 0;; position++) {
     struct newcomer newcomer = {.skip = position};
@@ -245,13 +271,9 @@ static void add_newcomers(void) {
     const void *plan =
         plan_for(newcomer.name, module->start, position == 0, starting, &module->index);
     module->probe_plan = settings.coverage ? plan : NULL;
-    module->plan = settings.coverage ? NULL : plan;
-    module->base = module->plan ? module->bias + module->plan->base : 0;
     module->map = known ? known->map : module->map;
-    /* A file that is loaded again has the map of before, by which its functions are reached. */
-    module->reach.wants_all = module->plan && code_maps[module->index].callers;
-    if (module->plan && !code_map_take(&module->map, module->index, module->base, module->code_end))
-      module->plan = NULL;
+    if (plan && !settings.coverage)
+      take_plan(module, plan);
     if (module->index < DP_MAX_MODULES) {
       const struct dp_module *answer = &channel_header->modules[module->index];
       uintptr_t words = module->bias + answer->tag_words_address;
@@ -305,6 +327,8 @@ static void synchronise(void) {
   if (monitor_retired())
     return;
   add_newcomers();
+  if (!settings.coverage)
+    add_late_plans();
   starting = false;
   on_change();
   modules_describe_process();
@@ -395,7 +419,7 @@ bool modules_all_off(void) {
   slow_lock(&loader_lock);
   bool off = true;
   for (const struct module *module = modules; module < modules + slots_used; module++)
-    off &= !module->end || module->on == SLEDS_NONE;
+    off &= !module->end || (module->on == SLEDS_NONE && !module->has_wide_probes);
   slow_unlock(&loader_lock);
   return off;
 }
@@ -403,6 +427,7 @@ bool modules_all_off(void) {
 void modules_forget_plans(void) {
   slow_lock(&loader_lock);
   for (struct module *module = modules; module < modules + slots_used; module++) {
+    module->trampolines = NULL;
     module->plan = NULL;
     if (module->end)
       code_map_keep(&module->map, module->index);

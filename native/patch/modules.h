@@ -28,6 +28,8 @@ struct module {
   struct reach reach;
   uintptr_t shadow; /* for sleds that cannot call the stubs themselves */
   size_t shadow_bytes;
+  uint8_t *trampolines; /* of this recording's probes */
+  struct trampolines *all_trampolines;
   const struct dp_probe_plan *probe_plan; /* for coverage, in place of `plan` */
   struct stubs *probe_stubs;              /* of this recording and earlier ones */
   enum sleds on;
@@ -38,6 +40,7 @@ struct module {
   bool seen;
   bool asked;         /* for its plan, in this recording */
   bool stubs_written; /* in this recording */
+  bool has_wide_probes;
 };
 
 /* Grows whenever a module is unloaded. */

@@ -6,6 +6,7 @@
 #include "base/system.h"
 #include "patch/probes.h"
 #include "patch/sleds.h"
+#include "patch/trampolines.h"
 
 #define SMALLEST_ADDRESS 0x10000UL
 #define SLEDS_FETCHED_AHEAD 32
@@ -190,7 +191,9 @@ static bool protect_listed(const struct module *module, uint32_t first, bool wri
     if (!listed(module, i))
       continue;
     uintptr_t start = (uintptr_t)sled_address(module, listed(module, i));
-    uintptr_t end = start + LONGEST_SLED;
+    uintptr_t end = start + LONGEST_SLED + listed(module, i)->length;
+    if (!module_has_code(module, start, 1))
+      continue; /* it stands for an import */
     while (!module_has_code(module, start, end - start) && end > start)
       end--;
     start = (start - listed(module, i)->lead) / DP_PAGE * DP_PAGE;
@@ -223,16 +226,28 @@ static bool write_sleds(struct module *module, uint32_t first, enum sleds wanted
   return writable;
 }
 
+/* The wide ones stay in from the module's arrival to the recording's end. */
+static void keep_probes(struct module *module) {
+  bool over = monitor_retired() || module->usable == SLEDS_NONE;
+  if (over && module->has_wide_probes)
+    trampolines_withdraw(module);
+  else if (!over && !module->trampolines &&
+           !(has_stubs(module) && write_stubs(module) && trampolines_install(module)))
+    module->usable = SLEDS_NONE;
+}
+
 OFF_THE_CLOCK bool patcher_switch(struct module *module, enum sleds wanted) {
   if (module->probe_plan)
     return probes_switch(module, wanted != SLEDS_NONE);
   if (!module->plan)
     return true;
-  if (wanted > module->usable || (wanted == SLEDS_ROOTS && !module->plan->has_roots))
-    wanted = SLEDS_NONE;
   bool torn = module->torn, written = true;
   module->torn = true;
   SIGNAL_FENCE();
+  if (module->plan->trampolines_at)
+    keep_probes(module);
+  if (wanted > module->usable || (wanted == SLEDS_ROOTS && !module->plan->has_roots))
+    wanted = SLEDS_NONE;
   if (wanted != SLEDS_NONE &&
       !(reach_update(module, wanted, torn) && new_ones_are_as_planned(module) && has_stubs(module)))
     module->usable = wanted = SLEDS_NONE;
@@ -281,6 +296,7 @@ OFF_THE_CLOCK bool patcher_change(struct module *module, enum sleds wanted,
 
 void patcher_forget(struct module *module) {
   probes_forget(module);
+  trampolines_forget(module);
   reach_forget(&module->reach);
   if (module->stubs)
     SYSTEM(SYS_munmap, module->stubs, STUBS_BYTES);

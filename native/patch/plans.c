@@ -121,6 +121,15 @@ const void *plan_for(const char *name, uintptr_t address, bool executable, bool 
   return mapped[*index];
 }
 
+const struct dp_plan *plan_come_late(uint32_t index) {
+  const struct dp_module *module = &channel_header->modules[index % DP_MAX_MODULES];
+  if (index >= DP_MAX_MODULES || state_of(module) != DP_MODULE_ANSWERED)
+    return NULL;
+  if (!mapped[index] && module->plan_at)
+    mapped[index] = channel_map(module->plan_at, round_up(module->plan_bytes, DP_PAGE));
+  return mapped[index];
+}
+
 const struct dp_sled *plan_sled_before(const struct dp_plan *plan, uint64_t offset) {
   if (!plan)
     return NULL;
@@ -138,6 +147,10 @@ const struct dp_sled *plan_sled_before(const struct dp_plan *plan, uint64_t offs
 
 const struct dp_sled *plans_entry(uint32_t index, uint32_t offset) {
   const struct dp_sled *sled = plan_sled_before(mapped[index], offset);
+  /* A function with a probe can begin with its tail call. */
+  const struct dp_sled *first = sled ? (const void *)((const struct dp_plan *)mapped[index] + 1) : NULL;
+  while (sled > first && sled->kind != DP_SLED_ENTRY && sled[-1].offset == offset)
+    sled--;
   return sled && sled->kind == DP_SLED_ENTRY ? sled : NULL;
 }
 

@@ -19,3 +19,6 @@ const struct dp_sled *plans_entry(uint32_t index, uint32_t offset);
 
 /* At the end of a recording. */
 void plans_forget(void);
+
+/* For a module that had none: deepprof gives it one if a root in a later module needs probes. */
+const struct dp_plan *plan_come_late(uint32_t index);

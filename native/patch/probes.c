@@ -20,7 +20,6 @@ struct stubs {
 
 /* It reads 0 in a forked child. A vfork child shares it, as it shares the code. */
 static uint32_t *lock_word;
-static const struct dp_probe *being_written;
 
 static uint64_t lock(void) {
   touch_stack();
@@ -53,12 +52,6 @@ static bool holds(const struct dp_probe *probe, const uint8_t *bytes, size_t cou
   return true;
 }
 
-static void write_site(const struct dp_probe *probe, const uint8_t *bytes) {
-  being_written = probe;
-  jump_write(probe->site, bytes);
-  being_written = NULL;
-}
-
 /* Where code may no longer be made writable, dropping its pages brings back the file's bytes. */
 static void drop_patched_pages(const struct module *module) {
   note_gap(module);
@@ -73,11 +66,11 @@ static void drop_patched_pages(const struct module *module) {
 }
 
 static void take_out(const struct dp_probe *probe) {
-  if (holds(probe, probe->original, JUMP_BYTES) && being_written != probe)
+  if (holds(probe, probe->original, JUMP_BYTES))
     return;
   uintptr_t end = probe->site + JUMP_BYTES;
   if (patcher_protect(probe->site, end, PROT_READ | PROT_WRITE | PROT_EXEC)) {
-    write_site(probe, probe->original);
+    jump_write(probe->site, probe->original, JUMP_BYTES);
     patcher_protect(probe->site, end, PROT_READ | PROT_EXEC);
   } else {
     drop_patched_pages(module_at(probe->site));
@@ -98,12 +91,9 @@ void probes_abandoned(const struct dp_probe *probe) {
   unlock(mask);
 }
 
-/* The thread that was writing is not there to finish. */
 void probes_after_fork(void) {
   if (lock_word)
     *lock_word = 0; /* for kernels without MADV_WIPEONFORK */
-  if (being_written)
-    take_out(being_written);
 }
 
 static struct stubs *make_stubs(struct module *module, void *counters) {
@@ -166,7 +156,7 @@ static void put_in(const struct module *module, struct dp_probe *probe, bool run
   uint8_t jump[JUMP_BYTES];
   jump_encode(jump, probe->site, probe->stub);
   if (!(running && probe->needs_stop))
-    write_site(probe, jump);
+    jump_write(probe->site, jump, JUMP_BYTES);
 }
 
 static bool switch_on(struct module *module) {
@@ -196,7 +186,7 @@ static void switch_off(struct module *module) {
       uint8_t jump[JUMP_BYTES];
       jump_encode(jump, probe->site, probe->stub);
       if (module_has_code(module, probe->site, JUMP_BYTES) && holds(probe, jump, JUMP_BYTES))
-        write_site(probe, probe->original);
+        jump_write(probe->site, probe->original, JUMP_BYTES);
     }
     patcher_protect_code(module, false);
   } else {

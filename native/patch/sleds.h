@@ -29,6 +29,17 @@ static inline uint8_t *sled_address(const struct module *module, const struct dp
   return (uint8_t *)(module->base + sled->offset);
 }
 
+enum wide {
+  WIDE_OUT,
+  WIDE_READY, /* it stays out, but its page is copied now and not while the threads are stopped */
+  WIDE_IN,
+};
+
+/* For the probes. The first needs the trampolines writable, and the second the code. */
+void probe_aim(const struct module *module, const struct dp_sled *sled);
+void probe_turn_wide(const struct module *module, const struct dp_sled *sled, enum wide turn);
+uintptr_t probe_pad_leads_to(const struct module *module, uintptr_t pc); /* or any jump; else 0 */
+
 /* How to step out of a stub: by its offset among a module's, or by an address that may be in none.
  */
 struct rule sleds_rule_in_stubs(uintptr_t offset);

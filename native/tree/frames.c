@@ -49,8 +49,8 @@ bool frames_push(struct recorder *recorder, const struct frame *call, uint64_t f
   node->calls += count;
   recorder->counted += count;
   tree_touch(recorder, node);
-  top->timed = node->timed;
-  node->opened = node->timed ? recorder_now(recorder) : 0;
+  top->timed = node_is_timed(node);
+  node->opened = top->timed ? recorder_now(recorder) : 0;
   return true;
 }
 
@@ -78,7 +78,7 @@ static void close_top(struct recorder *recorder, enum ending ending, uint64_t wh
   if (frame->stack.id)
     recorder->run = frame->outer_run;
   frame->stack.id = 0;
-  if (ending == ENDED_INFERRED)
+  if (ending == ENDED_INFERRED && !node_is_probed(frame->node))
     frames_infer_end(recorder, frame);
   if (!frame->timed)
     return;

@@ -21,8 +21,18 @@ static inline uint64_t frames_depth(const struct recorder *recorder) {
   return (uint64_t)(recorder->top - recorder->frames);
 }
 
+/* `pc` is a return address. */
 static inline bool frame_runs_at(const struct frame *frame, uintptr_t pc) {
-  return pc - frame->entry < frame->node->extent;
+  return pc - 1 - (frame->entry - SLED_RETURN_OFFSET) < frame->node->extent;
+}
+
+/* Such a call's end shows only in what comes next, unless it is an invocation's. */
+static inline bool node_is_probed(const struct dp_node *node) {
+  return node->leaving >= DP_LEAVES_BY_RETURN && node->parent;
+}
+
+static inline bool node_is_timed(const struct dp_node *node) {
+  return node->timed && !node_is_probed(node);
 }
 
 /* Before or after this frame is pushed, closed or given a tail. */

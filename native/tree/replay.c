@@ -42,8 +42,10 @@ static inline void close_top(const struct player *player, const struct dp_event 
 }
 
 static void drop_top(const struct player *player, const struct dp_event *event) {
-  frames_infer_end(player->recorder, player->recorder->top);
-  note(player, player->recorder->top->node, EFFECT_INFER, event);
+  if (!node_is_probed(player->recorder->top->node)) {
+    frames_infer_end(player->recorder, player->recorder->top);
+    note(player, player->recorder->top->node, EFFECT_INFER, event);
+  }
   close_top(player, event);
 }
 
@@ -53,12 +55,26 @@ static inline void drop_below(const struct player *player, const struct dp_event
     drop_top(player, event);
 }
 
+/* A call with a probe may have ended, though it is of the caller's function and lies above the
+ * callee. The size of the caller's frame tells. */
+static void drop_ended(const struct player *player, const struct dp_event *event, uintptr_t cfa,
+                       uintptr_t pc) {
+  const struct frame *frame = player->recorder->top;
+  cfa = unwind_callers_cfa(cfa, pc);
+  while (frame->cfa < cfa && !frame->stack.id)
+    frame--;
+  if (frame->cfa == cfa)
+    drop_below(player, event, cfa);
+}
+
 /* The call with this cfa was made from `pc`, so the function there is alive, and whatever has been
  * opened above it is dead. If it is not found, or `pc` is 0, the cfa alone decides. */
 static void find_caller(const struct player *player, const struct dp_event *event, uintptr_t cfa,
                         uintptr_t pc) {
   struct recorder *recorder = player->recorder;
   drop_below(player, event, cfa + 1);
+  if (pc && node_is_probed(recorder->top->node))
+    drop_ended(player, event, cfa, pc);
   const struct frame *frame = recorder->top;
   for (; frame->tail || !frame_runs_at(frame, pc); frame--)
     if (!pc || frame->stack.id || recorder->top - frame == MOST_FRAMES_SEARCHED)
@@ -80,8 +96,8 @@ static inline void open_call(const struct player *player, const struct dp_event 
   tree_touch(recorder, node);
   note(player, node, EFFECT_COUNT, event);
   if (event->head & EVENT_FLAG(TIMED)) {
-    frame->timed = node->timed;
-    cause(player, node, node->timed ? EFFECT_OPEN : EFFECT_LOSE_TIME, event);
+    frame->timed = node_is_timed(node);
+    cause(player, node, frame->timed ? EFFECT_OPEN : EFFECT_LOSE_TIME, event);
   }
 }
 
@@ -109,7 +125,8 @@ static bool is_continued(const struct player *player, const struct dp_event *eve
 static inline void enter(const struct player *player, const struct dp_event *event) {
   struct arrival arrival = arrival_of(event, base_of(event) + (event->detail >> 32) + 1);
   const struct frame *top = player->recorder->top;
-  if (UNLIKELY(top->cfa <= arrival.cfa || top->tail || !frame_runs_at(top, arrival.returns_to)) &&
+  if ((top->cfa <= arrival.cfa || top->tail || node_is_probed(top->node) ||
+       !frame_runs_at(top, arrival.returns_to)) &&
       !is_continued(player, event, &arrival))
     find_caller(player, event, arrival.cfa, arrival.returns_to);
   open_call(player, event, &arrival);
@@ -122,7 +139,8 @@ static bool steps_meet_frame(const struct player *player, const struct dp_event 
   for (const struct dp_event *step = event + 2; step <= last; step++) {
     drop_below(player, event, cfa_of(step));
     const struct frame *top = recorder->top;
-    if (top->cfa == cfa_of(step) && top->tail && top->returns_to == step->detail &&
+    if (top->cfa == cfa_of(step) && top->returns_to == step->detail &&
+        (top->tail || top->node->leaving >= DP_LEAVES_BY_JUMP) &&
         tails_led_to(recorder, top, step[-1].detail - 1))
       return true;
   }

@@ -86,12 +86,23 @@ static bool guess(struct recorder *recorder, bool answer) {
   return answer;
 }
 
+/* The frame has left no sign of a tail call, and would not have. */
+static bool continues_unseen(struct recorder *recorder, const struct frame *top, uintptr_t sled) {
+  uintptr_t called = branch_called_before(top->returns_to);
+  if (called && called != sled)
+    return site_calls_chain(top);
+  bool is_again = called && top[-1].cfa != top->cfa;
+  return top->node->leaving == DP_LEAVES_BY_JUMP && !is_again && guess(recorder, false);
+}
+
 bool tails_continue_into(struct recorder *recorder, const struct arrival *entry) {
   const struct frame *top = recorder->top;
   uintptr_t sled = entry->entry - SLED_RETURN_OFFSET, site = entry->returns_to,
             target = top->tail & ADDRESS_MASK;
-  if (top->returns_to != site || top->tail == TAIL_NONE)
+  if (top->returns_to != site)
     return false;
+  if (top->tail == TAIL_NONE)
+    return UNLIKELY(top->node->leaving >= DP_LEAVES_BY_JUMP) && continues_unseen(recorder, top, sled);
   bool at_once = target == sled || top->tail == TAIL_SLEDDED || top->tail == TAIL_UNKNOWN;
   enum way onward = at_once ? WAY_DIRECT : way_to(target, sled, &at_once);
   if (at_once)
@@ -110,7 +121,8 @@ bool tails_continue_into(struct recorder *recorder, const struct arrival *entry)
 
 bool tails_led_to(struct recorder *recorder, const struct frame *frame, uintptr_t pc) {
   if (frame->tail <= TAIL_UNKNOWN)
-    return frame->tail == TAIL_UNKNOWN || site_calls_chain(frame);
+    return frame->tail == TAIL_UNKNOWN || frame->node->leaving == DP_LEAVES_BY_LIBRARY ||
+           site_calls_chain(frame);
   bool at_once = false;
   enum way onward = way_to(frame->tail & ADDRESS_MASK, pc, &at_once);
   if (at_once || site_calls_chain(frame))

@@ -66,7 +66,7 @@ static struct dp_node *label(struct recorder *recorder, const struct dp_node *ab
   if (kind == DP_NODE_HIDDEN || !*shared) {
     *shared = append(recorder, kind == DP_NODE_HIDDEN ? above->index : above->root->node->index);
     if (*shared)
-      (*shared)->kind = (uint16_t)kind;
+      (*shared)->kind = (uint8_t)kind;
   }
   return *shared;
 }
@@ -87,9 +87,8 @@ static struct dp_node *create(struct recorder *recorder, const struct dp_node *c
       plans_entry((uint32_t)(function >> 32) % DP_MAX_MODULES, (uint32_t)function);
   bool excluded = planned && (planned->role & DP_ROLE_EXCLUDED) && parent,
        flat = parent != caller->index;
-  /* A call that never returns may be the function's last instruction, hence the 1. */
-  if (planned && planned->extent > SLED_RETURN_OFFSET)
-    node->extent = planned->extent - SLED_RETURN_OFFSET + 1;
+  node->extent = planned ? planned->extent : 0;
+  node->leaving = planned ? planned->leaving : 0;
   node->function = function;
   node->excluded = excluded;
   node->timed = !flat && !excluded;

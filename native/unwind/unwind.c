@@ -3,7 +3,9 @@
 #include "base/system.h"
 #include "patch/memo.h"
 #include "patch/sleds.h"
+#include "patch/trampolines.h"
 #include "unwind/cfi.h"
+#include "unwind/returns.h"
 
 #define MOST_SIGNAL_FRAMES 64
 
@@ -48,6 +50,11 @@ static struct rule rule_at(uintptr_t pc) {
   return LIKELY(memo_get(&unwind_rules, pc, &entry.bits)) ? entry.rule : find_rule(pc);
 }
 
+uintptr_t unwind_callers_cfa(uintptr_t cfa, uintptr_t returns_to) {
+  struct rule rule = rule_at(returns_to - 1);
+  return rule.kind == RULE_STACK_POINTER ? cfa + (uintptr_t)(intptr_t)rule.cfa_offset : 0;
+}
+
 static void trust_page(struct walk *walk, uintptr_t address) {
   walk->mapped_low = address / DP_PAGE * DP_PAGE;
   walk->mapped_high = walk->mapped_low + DP_PAGE;
@@ -87,8 +94,16 @@ static bool find_return(struct walk *walk, struct rule rule, struct cursor *oute
       offset ? outer->cfa > walk->at.cfa && load(walk, outer->cfa + (uintptr_t)offset, &outer->pc)
              : outer->cfa >= walk->at.cfa && outer->pc;
   walk->return_slot = outer->cfa + (uintptr_t)offset;
-  outer->pc = arch_unsigned(outer->pc);
+  outer->pc = returns_undiverted(arch_unsigned(outer->pc));
   return found;
+}
+
+/* A signal can strike in a trampoline, a pad or a landing, which stand for the program's code. */
+static bool move_to_origin(struct cursor *at) {
+  bool has_returned = returns_diversion(at->pc);
+  uintptr_t origin = has_returned ? returns_undiverted(at->pc) : trampolines_origin(at->pc);
+  at->pc = origin ? origin : at->pc;
+  return !has_returned;
 }
 
 bool walk_step(struct walk *walk) {
@@ -119,7 +134,7 @@ bool walk_step(struct walk *walk) {
   walk->inner_cfa = at.cfa;
   walk->inner_interrupted = walk->interrupted;
   walk->at = outer;
-  walk->interrupted = rule.kind == RULE_SIGNAL;
+  walk->interrupted = rule.kind == RULE_SIGNAL && move_to_origin(&walk->at);
   return true;
 }
 
@@ -158,7 +173,7 @@ bool walk_finds_intact(struct walk *walk, uintptr_t cfa, uintptr_t returns_to) {
   uintptr_t value = 0;
   for (size_t i = 0; i < RETURN_SLOTS; i++)
     if (load(walk, arch_return_slot(cfa) - i * sizeof value, &value) &&
-        arch_unsigned(value) == returns_to)
+        returns_undiverted(arch_unsigned(value)) == returns_to)
       return true;
   return false;
 }

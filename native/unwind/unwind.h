@@ -41,6 +41,9 @@ struct walk walk_from(const struct known_stack *own, struct cursor cursor);
 /* Moves out by one call; false at the end, with `at` unchanged. */
 bool walk_step(struct walk *walk);
 
+/* The cfa of the function that has made a call, or 0 unless its frame has a fixed size. */
+uintptr_t unwind_callers_cfa(uintptr_t cfa, uintptr_t returns_to);
+
 /* Goes on to the end, and says which stack that is. */
 struct stack walk_finish(struct known_stack *own, struct walk *walk);
 

@@ -16,6 +16,7 @@
 #define JUMP_BYTES 4
 #define STUBS_BYTES 4096
 #define CALL_PUSHES 0
+#define LANDING_START 4
 #define RETURN_SLOTS 22 /* clang saves it among the other registers */
 
 #define DWARF_FRAME_POINTER 29
@@ -75,6 +76,17 @@ static inline uintptr_t arch_stub_stack(uintptr_t cfa) { return cfa - 2 * sizeof
 static inline struct cursor arch_cursor(const struct registers *registers) {
   const uintptr_t *r = registers->general;
   return (struct cursor){.cfa = r[31], .pc = arch_unsigned(r[30]), .frame_pointer = r[29]};
+}
+
+static inline uintptr_t *arch_return_address(const struct registers *registers) {
+  return (uintptr_t *)&registers->general[30];
+}
+
+/* chkfeat clears the bit if the guarded control stack is on. */
+static inline bool arch_checks_returns(void) {
+  register uintptr_t features __asm__("x16") = 1;
+  __asm__ volatile("hint 40" : "+r"(features));
+  return !features;
 }
 
 static inline uintptr_t arch_argument(const struct registers *registers, int number) {

@@ -1,6 +1,8 @@
 /* Decoding the few AArch64 branches that tell a tail call from an ordinary one. */
 #include "code.h"
 #include "patch/sleds.h"
+#include "patch/trampolines.h"
+#include "unwind/cfi.h"
 
 #define REGISTER_MASK 0x3e0U
 #define JUMP_TO_REGISTER 0xd61f0000U
@@ -12,9 +14,12 @@ static uintptr_t register_in(uint32_t word, uint32_t form, const struct register
   return (word & ~REGISTER_MASK) == form ? registers->general[word >> 5 & 31] : 0;
 }
 
-/* Each sled is in the map. */
+/* Each sled is in the map, but a probe may be on a computed goto. */
 bool branch_is_local(uintptr_t in_sled, uintptr_t target) {
-  return (void)in_sled, (void)target, false;
+  uintptr_t origin = module_at(in_sled) ? 0 : trampolines_origin(in_sled);
+  const struct module *module = module_at(origin);
+  struct span own = module ? cfi_function(module->unwind_table, origin) : (struct span){0};
+  return target > own.start && target < own.end;
 }
 
 uintptr_t branch_target(uintptr_t in_sled, const struct registers *registers) {

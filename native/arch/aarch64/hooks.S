@@ -61,6 +61,8 @@
         str     x4, [sp, #248]
         mov     x0, sp
         bl      hook_fired
+        ldr     x5, [sp, #240] /* the return may have been diverted */
+        str     x5, [sp, #SAVED + 8]
         .endm
 
         .text
@@ -124,6 +126,7 @@ hooks_start:
         cmp     w3, #ASM_EVENT_TAIL_SLEDDED
         b.eq    .Ltail
         cmp     w3, #ASM_EVENT_ENTRY
+        ccmp    w3, #ASM_EVENT_PROBE, #4, ne
         b.ne    .Lunsure
 
         lsr     w0, w0, #MODULE_SHIFT
@@ -149,9 +152,18 @@ hooks_start:
         lsl     x0, x0, #ASM_MODULE_SHIFT
         orr     x0, x0, #ASM_LOGGED_ENTRY
         mov     x3, x1
+        ldrb    w4, [x30, #TO_SECOND_WORD]
+        cmp     w4, #ASM_EVENT_PROBE
+        b.eq    .Lprobe
         cmp     w5, #ASM_ALLOWANCE_UNTIMED
         b.ne    .Ltimed
         b       .Lperhaps_timed
+
+.Lprobe:
+        ldr     x4, [x17, #LOG_TIMED_FROM]
+        cmp     x1, x4
+        b.hs    .Lunsure
+        b       .Luntimed
 
 .Ltail: mov     x0, #ASM_LOGGED_TAIL
         mov     x2, #ASM_TAIL_SLEDDED
@@ -238,6 +250,27 @@ hooks_start:
         .cfi_restore x30
         ret
         end_function hook_sled
+
+/* A landing branches here, with its own address in x30. */
+        function hook_return
+        stp     x16, x30, [sp, #-16]!
+        .cfi_def_cfa_offset 16
+        .cfi_offset x30, -8
+        save_scratch
+        ldr     w3, [x30, #4]
+        add     x3, x3, x30
+        ldur    x4, [x3, #4]
+        ldur    x3, [x3, #12]
+        str     x4, [sp, #SAVED + 8]
+        mov     w1, #ASM_EVENT_RETURN
+        mov     x2, #0
+        fire
+        restore_scratch
+        ldp     x16, x30, [sp], #16
+        .cfi_def_cfa_offset 0
+        .cfi_restore x30
+        ret
+        end_function hook_return
 
 hooks_end:
 

@@ -16,13 +16,20 @@ void jump_encode(uint8_t *bytes, uintptr_t site, uintptr_t target) {
   *(loose_u32 *)bytes = branch_to(site, target);
 }
 
-void jump_write(uintptr_t site, const uint8_t *bytes) {
+void jumps_after_fork(void) {}
+
+void jump_write(uintptr_t site, const uint8_t *bytes, size_t count) {
   *(volatile uint32_t *)site = *(const loose_u32 *)bytes;
-  arch_flush_code((const void *)site, JUMP_BYTES);
+  arch_flush_code((const void *)site, count);
 }
 
+/* Of a `b`, or of an `adrp`. */
 void jump_move(uint8_t *field, intptr_t distance) {
-  *(loose_u32 *)field = branch_to(0, branch_goes_to((uintptr_t)distance, *(loose_u32 *)field));
+  uint32_t word = *(loose_u32 *)field;
+  uint32_t pages = (word >> 3 & ~3U) + (word >> 29 & 3) + (uint32_t)(distance / DP_PAGE);
+  *(loose_u32 *)field = is_branch(word)
+                            ? branch_to(0, branch_goes_to((uintptr_t)distance, word))
+                            : (word & 0x9f00001f) | (pages & 3) << 29 | (pages >> 2 & 0x7ffff) << 5;
 }
 
 void count_call(const struct dp_probe *probe);

@@ -1,4 +1,4 @@
-/* XRay's sleds on AArch64, the calls of watched library functions, and the loader's hook.
+/* XRay's sleds on AArch64, probes, the calls of watched library functions, and the loader's hook.
  *
  *   off (as compiled)   on
  *   b .+32              nop
@@ -17,6 +17,8 @@
 
 #include "code.h"
 #include "hooks/events.h"
+#include "patch/patcher.h"
+#include "patch/trampolines.h"
 
 #define SKIP (BRANCH | SLED_WORDS)
 #define DATA 6
@@ -54,6 +56,8 @@ static uint32_t meaning(const struct dp_sled *sled) {
   uint32_t event = point || argument             ? EVENT_POINT
                    : sled->kind == DP_SLED_ENTRY ? event_of_entry(sled->role)
                                                  : events[sled->kind];
+  if (sled->form == DP_FORM_PROBE && sled->kind == DP_SLED_ENTRY)
+    event = point ? EVENT_POINT_PROBE : root ? EVENT_ROOT_PROBE : EVENT_PROBE;
   bool for_all = point || sled->form == DP_FORM_IMPORT || (root && sled->kind <= DP_SLED_EXIT);
   return event | (uint32_t)for_all << FOR_ALL_BIT |
          (uint32_t)(event == EVENT_TAIL && sled->kind == DP_SLED_TAIL_LIBRARY) << CALLS_LIBRARY_BIT;
@@ -116,7 +120,7 @@ static bool import_is_off(const struct module *module, const struct dp_sled *sle
   return module_has_code(module, (uintptr_t)at, sizeof *at) && *at == sled->extent;
 }
 
-static void import_write_body(const struct module *module, const struct dp_sled *sled) {
+static void write_nothing(const struct module *module, const struct dp_sled *sled) {
   (void)module, (void)sled;
 }
 
@@ -134,15 +138,68 @@ static void import_turn(const struct module *module, const struct dp_sled *sled,
     store_instruction(at, on ? to_thunk : sled->extent);
 }
 
+/* A probe is a branch over any one instruction. Its trampoline holds the body of a sled. */
+static uint32_t *probe_site(const struct module *module, const struct dp_jump *jump) {
+  return (uint32_t *)(module->bias + jump->site);
+}
+
+static uint32_t *probe_body(const struct module *module, const struct dp_sled *sled) {
+  const struct dp_jump *jump = trampolines_jump(module, sled);
+  return (uint32_t *)(module->trampolines + jump->trampoline + jump->call);
+}
+
+static bool probe_is_off(const struct module *module, const struct dp_sled *sled) {
+  const struct dp_jump *jump = trampolines_jump(module, sled);
+  const uint32_t *at = probe_site(module, jump);
+  return !jump->head_bytes ||
+         (module_has_code(module, (uintptr_t)at, sizeof *at) && *at == *(const uint32_t *)jump->original);
+}
+
+void probe_aim(const struct module *module, const struct dp_sled *sled) {
+  if (sled->kind == DP_SLED_DETOUR)
+    return;
+  *probe_body(module, sled) = NOP;
+  put_body(probe_body(module, sled), module, sled);
+}
+
+static bool probe_retarget(const struct module *module, const struct dp_sled *sled) {
+  uintptr_t start = (uintptr_t)probe_body(module, sled), end = start + SLED_WORDS * sizeof(uint32_t);
+  if (sled->kind == DP_SLED_ENTRY && patcher_protect(start, end, PROT_READ | PROT_WRITE | PROT_EXEC)) {
+    put_data(probe_body(module, sled), module, sled);
+    patcher_protect(start, end, PROT_READ | PROT_EXEC);
+  }
+  return true;
+}
+
+static void probe_turn(const struct module *module, const struct dp_sled *sled, bool on) {
+  const struct dp_jump *jump = trampolines_jump(module, sled);
+  uint32_t *at = probe_site(module, jump), original = *(const uint32_t *)jump->original;
+  uint32_t branch = branch_to((uintptr_t)at, (uintptr_t)module->trampolines + jump->trampoline);
+  if (jump->head_bytes && *at == (on ? original : branch))
+    store_instruction(at, on ? branch : original);
+}
+
+void probe_turn_wide(const struct module *module, const struct dp_sled *sled, enum wide turn) {
+  (void)module, (void)sled, (void)turn;
+}
+
+uintptr_t probe_pad_leads_to(const struct module *module, uintptr_t pc) {
+  return (void)module, (void)pc, 0;
+}
+
 const struct sled_form *const sled_forms[DP_FORMS] = {
     [DP_FORM_XRAY] = &(const struct sled_form){.is_off = xray_is_off,
                                                .write_body = xray_write_body,
                                                .retarget = xray_retarget,
                                                .turn = xray_turn},
     [DP_FORM_IMPORT] = &(const struct sled_form){.is_off = import_is_off,
-                                                 .write_body = import_write_body,
+                                                 .write_body = write_nothing,
                                                  .retarget = import_retarget,
                                                  .turn = import_turn},
+    [DP_FORM_PROBE] = &(const struct sled_form){.is_off = probe_is_off,
+                                                .write_body = write_nothing,
+                                                .retarget = probe_retarget,
+                                                .turn = probe_turn},
 };
 
 static void put_far_jump(uint8_t *page, hook *target) {

@@ -14,6 +14,7 @@
 #define JUMP_BYTES 5
 #define STUBS_BYTES 16384 /* of one module */
 #define CALL_PUSHES 8
+#define LANDING_START 1
 #define RETURN_SLOTS 1 /* how many words below its cfa a return address may be in */
 
 #define DWARF_FRAME_POINTER 6
@@ -79,6 +80,18 @@ static inline uintptr_t arch_stub_stack(uintptr_t cfa) { return cfa - 2 * sizeof
 static inline struct cursor arch_cursor(const struct registers *registers) {
   uintptr_t slot = registers->general[4];
   return (struct cursor){slot + sizeof slot, *(uintptr_t *)slot, registers->general[5]};
+}
+
+/* Where that call's return address can be changed. */
+static inline uintptr_t *arch_return_address(const struct registers *registers) {
+  return (uintptr_t *)registers->general[4];
+}
+
+/* Whether the processor keeps a second copy of it. Without a shadow stack, rdssp does nothing. */
+static inline bool arch_checks_returns(void) {
+  uintptr_t shadow = 0;
+  __asm__ volatile(".byte 0xf3, 0x48, 0x0f, 0x1e, 0xc8" : "+a"(shadow));
+  return shadow;
 }
 
 /* One of the first three, at a function's entry. */

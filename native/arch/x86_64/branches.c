@@ -2,6 +2,7 @@
 #include "base/system.h"
 #include "code.h"
 #include "patch/sleds.h"
+#include "patch/trampolines.h"
 #include "unwind/cfi.h"
 
 #define LONGEST_INDIRECT_CALL 7 /* ff, ModRM, SIB and 32 bits, after any prefix */
@@ -65,7 +66,9 @@ static const uint8_t *past_sled(uintptr_t in_sled) {
 }
 
 bool branch_is_local(uintptr_t in_sled, uintptr_t target) {
-  if (in_sled % SMALLEST_ALIGNMENT || (uintptr_t)past_sled(in_sled) != in_sled)
+  if (!module_at(in_sled))
+    in_sled = trampolines_origin(in_sled);
+  else if (in_sled % SMALLEST_ALIGNMENT || (uintptr_t)past_sled(in_sled) != in_sled)
     return false;
   const struct module *module = module_at(in_sled);
   struct span own = module ? cfi_function(module->unwind_table, in_sled) : (struct span){0};

@@ -96,6 +96,9 @@ hooks_start:
         slow_hook hook_fatal, ASM_EVENT_FATAL, CALLED
         slow_hook hook_named_entry, ASM_EVENT_NAMED_ENTRY, CALLED
         slow_hook hook_named_exit, ASM_EVENT_NAMED_EXIT, CALLED
+        slow_hook hook_probe, ASM_EVENT_PROBE, CALLED
+        slow_hook hook_root_probe, ASM_EVENT_ROOT_PROBE, CALLED
+        slow_hook hook_point_probe, ASM_EVENT_POINT_PROBE, CALLED
         slow_hook hook_log_full, ASM_EVENT_LOG_FULL, CALLED
         slow_hook hook_log_full_at_exit, ASM_EVENT_LOG_FULL, JUMPED
         slow_hook nested_log_full, ASM_EVENT_LOG_FULL, NESTED
@@ -131,6 +134,32 @@ hooks_start:
         stc
         ret
         end_function hook_point
+
+/* A landing calls this, and so leaves its own address where the real one was. Hand-written code may
+ * return a result in the flags. */
+        function hook_return
+        save    rax
+        pushfq
+        .cfi_adjust_cfa_offset 8
+        lea     landings(%rip), %rax
+        neg     %rax
+        add     16(%rsp), %rax
+        and     $-LANDING_BYTES, %rax
+        save    rcx
+        lea     diversions(%rip), %rcx
+        add     %rcx, %rax
+        mov     (%rax), %rcx
+        mov     %rcx, 24(%rsp)
+        restore rcx
+        mov     8(%rax), %rax
+        save    rax
+        fire    ASM_EVENT_RETURN, (JUMPED + 16)
+        restore rax
+        popfq
+        .cfi_adjust_cfa_offset -8
+        restore rax
+        ret
+        end_function hook_return
 
 /* Makes the tail call an ordinary call, so that its return is seen, and comes back with CF clear:
  * the sled then returns instead of jumping. r11 is scratch in a call through the PLT. */

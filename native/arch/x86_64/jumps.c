@@ -1,8 +1,8 @@
 /* Off: the function's first instructions   On: e9 <rel32>
  *
  * Inside one cache line that is one store. Across two, the site first becomes `eb fe`, a jump to
- * itself, which holds other threads while the rest is written. deepprof never picks a site whose
- * first two bytes lie in different lines. */
+ * itself, which holds other threads while the rest is written. Where even its first two bytes lie in
+ * different lines, deepprof picks only a site that is such a jump already. */
 #include "patch/jumps.h"
 
 #include <dlfcn.h>
@@ -12,6 +12,7 @@
 #include "code.h"
 #include "patch/patcher.h"
 
+#define HOLD_BYTES 2
 #define FIRST_GLIBC_WITH_RSEQ 35
 
 ptrdiff_t jumps_rseq_offset; /* from the thread pointer, or 0 */
@@ -52,18 +53,43 @@ static void store_in_line(uintptr_t at, const uint8_t *bytes, size_t count) {
   }
 }
 
-void jump_write(uintptr_t site, const uint8_t *bytes) {
-  static const uint8_t hold[] = {0xeb, 0xfe};
-  if (site % CACHE_LINE + JUMP_BYTES <= CACHE_LINE) {
-    store_in_line(site, bytes, JUMP_BYTES);
+static struct {
+  uintptr_t site;
+  size_t count;
+  uint8_t bytes[sizeof(uint64_t)];
+} held; /* under the patcher's lock */
+
+static void finish_held(void) {
+  for (size_t i = HOLD_BYTES; i < held.count; i++)
+    ((volatile uint8_t *)held.site)[i] = held.bytes[i];
+  patcher_synchronise_cores();
+  store_in_line(held.site, held.bytes, HOLD_BYTES);
+  SIGNAL_FENCE();
+  held.site = 0;
+}
+
+void jump_write(uintptr_t site, const uint8_t *bytes, size_t count) {
+  if (site % CACHE_LINE == CACHE_LINE - 1) /* a jump that only gets another target */
+    site++, bytes++, count--;
+  if (site % CACHE_LINE + count <= CACHE_LINE) {
+    store_in_line(site, bytes, count);
     return;
   }
-  store_in_line(site, hold, sizeof hold);
+  for (held.count = 0; held.count < count; held.count++)
+    held.bytes[held.count] = bytes[held.count];
+  SIGNAL_FENCE();
+  held.site = site;
+  store_in_line(site, (const uint8_t[HOLD_BYTES]){0xeb, 0xfe}, HOLD_BYTES);
   patcher_synchronise_cores();
-  for (size_t i = sizeof hold; i < JUMP_BYTES; i++)
-    ((volatile uint8_t *)site)[i] = bytes[i];
-  patcher_synchronise_cores();
-  store_in_line(site, bytes, sizeof hold);
+  finish_held();
+}
+
+void jumps_after_fork(void) {
+  uintptr_t site = held.site, end = site + held.count;
+  if (!site || !patcher_protect(site, end, PROT_READ | PROT_WRITE | PROT_EXEC))
+    return;
+  finish_held();
+  patcher_protect(site, end, PROT_READ | PROT_EXEC);
 }
 
 void jump_move(uint8_t *field, intptr_t distance) { *(loose_u32 *)field += (uint32_t)distance; }

@@ -33,4 +33,5 @@
 #define BLANK_FUNCTION 14 /* a function's identity, less where its sled returns to */
 #define BLANK_HOOK 16
 #define BLANK_FULL_HOOK 18
-#define BLANKS 20
+#define BLANK_MODULE 20 /* the identity of a function at its base */
+#define BLANKS 22

@@ -354,6 +354,90 @@
 5:      end_far_entry (IN_ENTRY_STUB(.Lunsure_, far_entry_stub, FAR_ENTRY_STUB))
         end_stub far_entry_stub
 
+/* A trampoline calls these two with rax saved, and the function's offset in it. */
+        .macro  probe_to_hook name
+        or      .Lmodule_\name(%rip), %rax
+        jmp     *.Lhook_\name(%rip)
+.Lmodule_\name:
+        .quad   WIDE(MODULE)
+        .endm
+
+        .macro  unless_untimed label
+        lea     8(%rsp), %rcx
+        cmp     LOG_TIMED_FROM(%rax), %rcx
+        jae     \label
+        cmp     LOG_FLOOR(%rax), %rcx
+        jb      \label
+        .endm
+
+        stub    unfiltered_probe_stub
+        probe_to_hook unfiltered_probe_stub
+        end_stub unfiltered_probe_stub
+
+        stub    probe_stub
+        if_bystander 2f
+        mov     %rcx, SAVED_RCX
+        mov     %rdx, SAVED_RDX
+        mov     8(%rsp), %rcx
+        sub     .Lpast_base_probe_stub(%rip), %rcx
+        cmp     $B(CODE_BYTES), %rcx
+        jae     6f
+        mov     %rcx, %rdx
+        shl     $32, %rdx
+        or      %rax, %rdx
+        shr     $ASM_ALLOWANCE_SHIFT, %eax
+        shr     $ASM_CALLER_SHIFT, %ecx
+        add     .Lcallers(%rip), %rax
+        add     .Lcallers(%rip), %rcx
+        cmpb    $0, B(ALLOWANCES)(%rax)
+        je      5f
+        mov     %fs:B(OWN_LOG), %rax
+        cmpb    $ASM_CALLER_SLEDDED, (%rcx)
+        jne     3f
+        unless_untimed 5f
+        take_slot
+        mov     %rdx, LOG_SPILL + EVENT_DETAIL(%rax, %rcx)
+        movabs  $WIDE(HEAD), %rdx
+        add     %rsp, %rdx
+        mov     %rdx, LOG_SPILL(%rax, %rcx)
+1:      mov     SAVED_RDX, %rdx
+        cmp     LOG_LIMIT(%rax), %rcx
+        jae     4f
+        mov     SAVED_RCX, %rcx
+2:      mov     SAVED_RAX, %rax
+        ret
+
+3:      cmpb    $ASM_CALLER_FRAMED, (%rcx)
+        jne     5f
+        unless_untimed 5f
+        take_slot 3 /* with its own step, and the place of its caller's frame */
+        add     %rax, %rcx
+        mov     %edx, %edx
+        bts     $33, %rdx
+        mov     %rdx, LOG_SPILL + EVENT_DETAIL(%rcx)
+        lea     8 + ASM_LOGGED_STEP(%rsp), %rdx
+        mov     %rdx, LOG_SPILL + EVENT_BYTES(%rcx)
+        mov     8(%rsp), %rdx
+        mov     %rdx, LOG_SPILL + EVENT_BYTES + EVENT_DETAIL(%rcx)
+        lea     ASM_LOGGED_STEP(%rbp), %rdx
+        mov     %rdx, LOG_SPILL + 2 * EVENT_BYTES(%rcx)
+        movq    $0, LOG_SPILL + 2 * EVENT_BYTES + EVENT_DETAIL(%rcx)
+        movabs  $WIDE(HEAD), %rdx
+        lea     ASM_LOGGED_FAR_ENTRY - ASM_LOGGED_ENTRY(%rsp, %rdx), %rdx
+        mov     %rdx, LOG_SPILL(%rcx)
+        sub     %rax, %rcx
+        jmp     1b
+
+4:      log_is_full probe_stub
+5:      mov     %edx, %eax
+6:      mov     SAVED_RCX, %rcx
+        mov     SAVED_RDX, %rdx
+        probe_to_hook probe_stub
+        .p2align 3
+.Lcallers:
+        .quad   WIDE(CALLERS)
+        end_stub probe_stub
+
 /* Before a jump straight to a function with sleds. */
         stub    tail_stub
         if_bystander 1f

@@ -13,12 +13,12 @@ extern hook hook_entry, hook_root_entry, hook_excluded_entry, hook_exit, hook_ta
     hook_tail_sledded, hook_tail_library, hook_tail_branch, hook_notice, hook_catch, hook_longjmp,
     hook_fatal, hook_loader, hook_point, hook_point_branch, hook_custom_event, hook_typed_event,
     hook_named_entry, hook_named_exit, hook_tail_library_short, hook_log_full,
-    hook_log_full_at_exit;
+    hook_log_full_at_exit, hook_probe, hook_root_probe, hook_point_probe;
 
 /* In stubs.S. Each takes STUB_BYTES. */
 extern const uint8_t entry_stub[], root_entry_stub[], excluded_entry_stub[], exit_stub[],
     root_exit_stub[], tail_stub[], far_entry_stub[], callback_stub[], watched_stub[],
-    any_depth_stub[], unfiltered_stub[];
+    any_depth_stub[], unfiltered_stub[], probe_stub[], unfiltered_probe_stub[];
 
 static const struct recipe {
   const uint8_t *code;
@@ -47,6 +47,9 @@ static const struct recipe {
     [POINT_STUBS + DP_SLED_TAIL_LIBRARY] = {unfiltered_stub, hook_point},
     [POINT_STUBS + DP_SLED_TAIL_BRANCH] = {unfiltered_stub, hook_point_branch},
     [ARGUMENT_STUB] = {watched_stub, hook_point},
+    [PROBE_STUBS] = {probe_stub, hook_probe},
+    [PROBE_STUBS + 1] = {unfiltered_probe_stub, hook_root_probe},
+    [PROBE_STUBS + 2] = {unfiltered_probe_stub, hook_point_probe},
     [SHORT_LIBRARY_STUB] = {watched_stub, hook_tail_library_short},
     [EXCLUDED_STUB] = {excluded_entry_stub, hook_excluded_entry},
     [CALLBACK_STUB] = {callback_stub, hook_entry},
@@ -55,7 +58,7 @@ static const struct recipe {
 
 const struct sled_form *const sled_forms[DP_FORMS] = {
     [DP_FORM_XRAY] = &xray_form, [DP_FORM_IMPORT] = &import_form, [DP_FORM_SHORT] = &short_form,
-    [DP_FORM_NOPS] = &nops_form, [DP_FORM_NAMED] = &named_form,
+    [DP_FORM_NOPS] = &nops_form, [DP_FORM_NAMED] = &named_form, [DP_FORM_PROBE] = &probe_form,
 };
 
 bool arch_has_xsave;
@@ -96,6 +99,7 @@ static void put_stub(uint8_t *at, const struct module *module, size_t number) {
       [BLANK_HEAD] =
           ((uint64_t)module->index << DP_EVENT_MODULE_SHIFT) + CALL_PUSHES + DP_EVENT_ENTRY,
       [BLANK_FUNCTION] = module_function(module, 0) - SLED_RETURN_OFFSET,
+      [BLANK_MODULE] = module_function(module, module->base),
       [BLANK_HOOK] = (uintptr_t)recipes[number].hook,
       [BLANK_FULL_HOOK] = (uintptr_t)(is_jumped_to(number) ? hook_log_full_at_exit : hook_log_full),
   };
@@ -140,7 +144,9 @@ const uint8_t *stubs_for(const struct module *module, const struct dp_sled *sled
   size_t number = sled->kind;
   bool root = sled->role & DP_ROLE_ROOT, argument = sled->role & DP_ROLE_ARGUMENT;
   bool is_short = sled->form == DP_FORM_SHORT;
-  if ((number != DP_SLED_EXIT || is_short) && ((sled->role & DP_ROLE_POINT) || (root && argument)))
+  if (sled->form == DP_FORM_PROBE)
+    number = number != DP_SLED_ENTRY ? number : PROBE_STUBS + (sled->role & DP_ROLE_POINT ? 2U : root);
+  else if ((number != DP_SLED_EXIT || is_short) && ((sled->role & DP_ROLE_POINT) || (root && argument)))
     number += POINT_STUBS;
   else if (argument)
     number = ARGUMENT_STUB;

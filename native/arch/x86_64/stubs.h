@@ -19,13 +19,14 @@
 #define POINT_STUBS 20 /* one for each kind of entry, exit and tail */
 #define ARGUMENT_STUB 28
 #define SHORT_LIBRARY_STUB 32
+#define PROBE_STUBS 29 /* for any function, a root, and one with points */
 #define EXCLUDED_STUB 36
 #define THUNKS ((FAR_ENTRY_STUB + 1UL) * STUB_BYTES)
 #define THUNK_BYTES 24
 _Static_assert(DP_SLED_KINDS <= ROOT_STUB && DP_SLED_ENTRY == 0, "the stubs do not overlap");
 _Static_assert(THUNKS + DP_MAX_PLT_SLEDS * THUNK_BYTES <= STUBS_BYTES, "the stubs fit");
 
-extern const struct sled_form xray_form, import_form, short_form, nops_form;
+extern const struct sled_form xray_form, import_form, short_form, nops_form, probe_form;
 
 /* Where its call goes; for an exit of XRay's, its jump. */
 const uint8_t *stubs_for(const struct module *module, const struct dp_sled *sled);

@@ -19,6 +19,8 @@ class Keywords(TypedDict, total=False):
     """Each is the option of `deepprof attach` that has its name."""
 
     exclude: str | Sequence[str]
+    module: str | Sequence[str]
+    library_calls: bool
     depth: int | None
     linger: str
     timing: str
@@ -69,6 +71,10 @@ def _changes(name: str, value: Any) -> dict[str, Any]:
     match name:
         case "exclude":
             return {"excludes": _names(name, value, 0)}
+        case "module":
+            return {"modules": _names(name, value, 0)}
+        case "library_calls":
+            return {name: bool(value)}
         case "depth" | "count":
             return {name: _whole(name, value)}
         case "linger":

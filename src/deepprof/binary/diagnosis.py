@@ -14,6 +14,7 @@ from deepprof.binary.inlining import inlined_into
 from deepprof.binary.matching import Match, every_match, find, other_forms, suggest
 from deepprof.binary.module import Module
 from deepprof.binary.patterns import Pattern
+from deepprof.binary.probes.entries import is_language_runtime
 from deepprof.binary.program import Program
 from deepprof.binary.symbols import DEBUG_FOLDERS_VARIABLE
 from deepprof.errors import DeepprofError, LaunchError
@@ -113,24 +114,22 @@ def not_allowed(match: Match) -> DeepprofError:
 
 
 def without_sled(match: Match) -> DeepprofError:
-    module = match.module
+    module, name = match.module, match.name.short
+    if reason := module.design.refusals.get(match.address):
+        return DeepprofError(
+            f"{name} in {module.path} has no sled, and cannot be probed: {reason}",
+            f"take one of its callers as the root, or {REBUILD}",
+        )
     if match.has_sled:
         return not_allowed(match)
-    if not len(module.sleds):
+    if Family.PROBE in module.families:
         return DeepprofError(
-            f"{match.name.short} is in {module.path}, which has no sleds",
-            f"if that is your code, {REBUILD}",
-            "if not, take one of its callers as the root",
+            f"{name} in {module.path} is a part of another function, or the compiler's own",
+            "take the function that leads to it",
         )
-    flags = flags_like(module)
-    threshold = [
-        "(without the second flag, functions under 200 instructions get none),",
-        "or mark it [[clang::xray_always_instrument]]",
-    ]
     return DeepprofError(
-        f"{match.name.short} is in {module.path} but has no sled",
-        f"compile its file with {flags}",
-        *threshold * (flags == COMPILE_FLAGS),
+        f"{name} is in {module.path}, which has no sled for it and was given no probes",
+        f"add --module {shlex.quote(module.file_name)}",
     )
 
 
@@ -155,9 +154,16 @@ def not_found(pattern: Pattern, modules: Sequence[Module]) -> DeepprofError:
     with_sleds = [module for module in modules if len(module.sleds)]
     if error := defined_without_sled(pattern, with_sleds) or defined_without_sled(pattern, modules):
         return error
-    if not with_sleds:
-        return no_sleds(modules[0])
-    return no_such_function(pattern, with_sleds)
+    if pattern.place:
+        return DeepprofError(
+            f"no function begins at {pattern.text}",
+            "give an address as the file has it, such as libfoo.so+0x1a2b",
+        )
+    if not modules:
+        return DeepprofError(f"no function matches '{pattern.text}': no program was seen to run")
+    return no_such_function(
+        pattern, with_sleds or [m for m in modules if not is_language_runtime(m)] or modules
+    )
 
 
 def no_such_function(pattern: Pattern, modules: Sequence[Module]) -> DeepprofError:
@@ -178,7 +184,8 @@ def no_such_function(pattern: Pattern, modules: Sequence[Module]) -> DeepprofErr
             f"{stripped[0].path} is stripped, and '{pattern.text}' is not among its exports",
             *near,
             "use a build that is not stripped, or put its debug file beside it (.gnu_debuglink),",
-            f"under /usr/lib/debug, or in a folder named by {DEBUG_FOLDERS_VARIABLE}",
+            f"under /usr/lib/debug, or in a folder named by {DEBUG_FOLDERS_VARIABLE};",
+            "or set DEBUGINFOD_URLS, with debuginfod-find installed; or give its address, as 0x1a2b",
         )
     unsure = not near
     return DeepprofError(

@@ -17,6 +17,8 @@ class Family(enum.IntEnum):
     """`-fpatchable-function-entry`, or `-mfentry` alone."""
     NAMED = enum.auto()
     """`-finstrument-functions`."""
+    PROBE = enum.auto()
+    """No compiler's: deepprof's own jumps, over the function's instructions."""
 
     @property
     def label(self) -> str:
@@ -39,4 +41,5 @@ _TRAITS = {
     Family.GCC: ("gcc's entry and exit sleds", ~Ability(0)),
     Family.ENTRY_ONLY: ("entry sleds alone", Ability.ENTRY_POINTS),
     Family.NAMED: ("-finstrument-functions calls", Ability.TREES),
+    Family.PROBE: ("probes", ~Ability(0)),
 }

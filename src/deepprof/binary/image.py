@@ -66,6 +66,11 @@ class Image:
             inside |= (addresses >= start) & (addresses < start + len(data))
         return inside
 
+    def code_ends(self, addresses: Addresses) -> Addresses:
+        """Of the segments of code that hold these."""
+        ends = np.array([0, *(start + len(data) for start, data, _ in self.code)], np.int64)
+        return ends[np.searchsorted(self._code_starts, addresses, "right")]
+
     def words_at(self, addresses: Addresses) -> Addresses:
         """Signed, of 32 bits; 0 where the file has none."""
         words = np.zeros(len(addresses), np.int64)
@@ -79,12 +84,18 @@ class Image:
     @cached_property
     def starts(self) -> Addresses:
         """Of all functions and their parts, sorted. The unwind table has those without a symbol."""
-        found = [self._symbols.addresses]
+        return distinct(np.concatenate([self._symbols.addresses, self.unwind_records[0]]))
+
+    @cached_property
+    def unwind_records(self) -> tuple[Addresses, Addresses]:
+        """The starts of the code that the unwind table describes, sorted; and of their records."""
+        pairs = np.zeros((0, 2), np.int64)
         for address, data, _ in self._segments(formats.PT_GNU_EH_FRAME):
             if data.startswith(_USUAL_UNWIND_TABLE) and len(data) >= 12:
                 count = min(int.from_bytes(data[8:12], "little"), (len(data) - 12) // 8)
-                found.append(np.frombuffer(data, "<i4", 2 * count, 12)[::2] + np.int64(address))
-        return distinct(np.concatenate(found))
+                pairs = np.frombuffer(data, "<i4", 2 * count, 12).reshape(-1, 2) + np.int64(address)
+        pairs = pairs[np.argsort(pairs[:, 0], kind="stable")]
+        return pairs[:, 0], pairs[:, 1]
 
     def is_start(self, addresses: Addresses) -> NDArray[np.bool_]:
         found = np.searchsorted(self.starts, addresses)

@@ -45,6 +45,14 @@ WATCHED = {
 LOADS_CODE = frozenset({"dlopen"})
 RUNS_PROGRAMS = re.compile(r"f?exec[lv]p?e?(at)?|posix_spawnp?|system|popen")
 
+# What a compiler's instrumentation calls.
+_HOOKS = re.compile(r"__fentry__|_?mcount|__cyg_profile_func_\w+|__(xray|[amt]san|sanitizer)_\w+")
+
+
+def is_counted(symbol: str) -> bool:
+    """Under --library-calls."""
+    return not _HOOKS.fullmatch(symbol)
+
 
 def can_be_called_instead(symbol: str) -> bool:
     """Whether a tail call to this import may be made an ordinary call, whose end is seen."""

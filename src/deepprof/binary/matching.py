@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from deepprof.binary.families import Ability, Family
 from deepprof.binary.module import Module
 from deepprof.binary.names import Name
@@ -15,17 +17,23 @@ _MOST_COMPARED = 20_000
 class Match(NamedTuple):
     module: Module
     symbol: int
+    unnamed_at: int = 0
+    """The address of a function whose `symbol` is -1."""
 
     @property
     def name(self) -> Name:
-        return self.module.name(self.symbol)
+        return (
+            self.module.unnamed(self.address) if self.symbol < 0 else self.module.name(self.symbol)
+        )
 
     @property
     def address(self) -> int:
-        return int(self.module.symbols.addresses[self.symbol])
+        return self.unnamed_at or int(self.module.symbols.addresses[self.symbol])
 
     @property
     def has_sled(self) -> bool:
+        if self.symbol < 0:
+            return self.address in self.module.sleds["function"]
         return bool(self.module.has_sled[self.symbol])
 
     @property
@@ -42,8 +50,19 @@ def _candidates(word: str, modules: Sequence[Module]) -> Iterator[tuple[Match, s
             yield Match(module, index), module.symbols.names[index], module.name(index)
 
 
+def _at_address(file_name: str, address: int, modules: Sequence[Module]) -> Iterator[Match]:
+    for module in modules:
+        is_named = module.file_name == file_name if file_name else ".so" not in module.file_name
+        if is_named and address in module.starts:
+            symbol = int(module.symbols_at(np.array([address]))[0])
+            yield Match(module, symbol, address * (symbol < 0))
+
+
 def find(pattern: Pattern, modules: Sequence[Module]) -> tuple[Fit, list[Match]]:
     """The functions that fit best, with or without sleds, each once."""
+    if pattern.place:
+        found = list(_at_address(*pattern.place, modules))
+        return Fit.WHOLE if found else Fit.NONE, found
     fit, chosen = pattern.best(_candidates(pattern.identifier, modules))
     once: dict[tuple[Module, int], Match] = {}
     for match, _ in chosen:

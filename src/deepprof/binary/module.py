@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 
 from deepprof.binary.elf import PT_LOAD, ElfFile, FileIdentity, Records
 from deepprof.binary.families import Ability, Family
-from deepprof.binary.finding import find_sleds
+from deepprof.binary.finding import find_sleds, with_probes
 from deepprof.binary.finding.subject import Subject
+from deepprof.binary.image import Image
 from deepprof.binary.names import Name, demangle
-from deepprof.binary.sites import Form, SiteKind
+from deepprof.binary.sites import Form, Leaving, SiteKind
 from deepprof.binary.source_lines import Place, source_lines
+from deepprof.binary.stock.design import Design
 from deepprof.binary.symbols import RUNTIME_SECTION, Symbols, read_imports, read_symbols
 from deepprof.text import printable
 
@@ -45,13 +47,53 @@ class Module:
             )
             self.holds_runtime = bool(elf.section(RUNTIME_SECTION))
             subject = Subject(elf)
-            self.sleds, self.sites = find_sleds(subject)
+            self.compiled = find_sleds(subject)
+            self.sleds, self.sites = self.compiled
+            """With the probes, once it has any."""
+            self.design, self._asked_server = Design(), False
             if len(self.sleds):
                 self.symbols = subject.symbols
                 entries = (self.sites["kind"] == SiteKind.ENTRY) & (
                     self.sites["form"] != Form.NAMED
                 )
                 self.sites["extent"][entries] = self._extents(self.sites[entries])
+
+    def _forget(self, *properties: str) -> None:
+        for name in properties:
+            vars(self).pop(name, None)
+
+    def set_probes(self, subject: Subject, design: Design) -> None:
+        self.design = design
+        self.sleds, self.sites = with_probes(subject, self.compiled, design)
+        self._forget("has_sled", "families", "_sled_addresses")
+
+    def leave_out(self, jumps: NDArray[np.intp], reason: str) -> None:
+        """These rows of the design could not be put in."""
+        sites, design = self.sites, self.design
+        out = np.isin(design.jumps["trampoline"], design.jumps["trampoline"][jumps])
+        needed = np.isin(design.sites["kind"], (SiteKind.ENTRY, SiteKind.DETOUR))
+        design.refusals |= dict.fromkeys(design.sites["function"][out & needed].tolist(), reason)
+        entries = (sites["kind"] == SiteKind.ENTRY) & (sites["leaving"] == Leaving.RETURN)
+        entries &= np.isin(sites["function"], design.sites["function"][out])
+        sites["leaving"][entries] = Leaving.JUMP
+
+    def fetch_names(self) -> bool:
+        """Asks debuginfod for a stripped file's symbols, once. True if it has them."""
+        if self._asked_server or not self.symbols.stripped:
+            return False
+        self._asked_server = True
+        with self.open() as elf:
+            symbols = read_symbols(elf, fetching=True)
+        if not symbols.stripped:
+            self.symbols, self._names = symbols, {}
+            self._forget("has_sled")
+        return not symbols.stripped
+
+    @cached_property
+    def starts(self) -> NDArray[np.int64]:
+        """Of its functions and their parts, with a name or without."""
+        with self.open() as elf:
+            return Image(elf, self.symbols).starts
 
     @property
     def file_name(self) -> str:
@@ -117,12 +159,16 @@ class Module:
 
     def unnamed(self, address: int) -> Name:
         """What to call a function that has no symbol."""
+        if address in self.design.library_calls:
+            return demangle(self.design.library_calls[address])
         name = f"{printable(self.file_name)}+{address:#x}"
         return Name(name, name, "", name)
 
     @property
     def cold_parts(self) -> tuple[int, int]:
         """The addresses between which lie the parts that the compiler has split off functions."""
+        if self.design.cold[1]:
+            return self.design.cold
         symbols = self.symbols
         cold = np.array([".cold" in name for name in symbols.names], np.bool_)
         starts, ends = symbols.addresses[cold], (symbols.addresses + symbols.sizes)[cold]

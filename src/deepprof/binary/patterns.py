@@ -20,6 +20,7 @@ from deepprof.text import listing
 T = TypeVar("T")
 
 _REGEX_PREFIX = "re:"
+_PLACE = re.compile(r"(?:([^/:]+)\+)?0x([0-9a-f]{1,15})", re.IGNORECASE)
 _WORD = re.compile(r"[A-Za-z_]\w*")
 # The space in `operator <`, and the colons in Rust's `parse::<u8>`.
 _UNSPOKEN = re.compile(r"\b(operator)\s+(?=[^\w\s])|::(?=<)")
@@ -63,12 +64,16 @@ def _fit_at_boundary(name: str, wanted: str) -> Fit:
 
 
 class Pattern:
-    """A signature, a qualified name or its suffix, a symbol, a glob, or `re:` and an expression."""
+    """A signature, a qualified name or its suffix, a symbol, a glob, an address, or `re:` and an
+    expression."""
 
     def __init__(self, text: str) -> None:
         self.text = text = text.strip()
         if text in ("", _REGEX_PREFIX):
             raise DeepprofError("a function's name is empty", "give one, such as Foo::bar")
+        place = _PLACE.fullmatch(text)
+        self.place = (place[1] or "", int(place[2], 16)) if place else None
+        """The name of a file, or nothing for an executable, and an address in it."""
         self._literal = (
             None if text.startswith(_REGEX_PREFIX) else split_signature(_UNSPOKEN.sub(r"\1", text))
         )

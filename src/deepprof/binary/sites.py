@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike
 from deepprof.binary.elf import Records
 
 SITE = np.dtype(
-    [(name, "i8") for name in ("address", "function", "extent", "target")]
-    + [(name, "u1") for name in ("kind", "form", "lead", "length")]
+    [(name, "i8") for name in ("address", "function", "extent", "target", "jump")]
+    + [(name, "u1") for name in ("kind", "form", "lead", "length", "leaving")]
 )
 """`function` is 0 for a way into a library. `target` is then its PLT entry; otherwise the function
-with sleds that a tail call goes straight to, or 0. The rest is as in format.h's dp_sled, but
+with sleds that a tail call goes straight to, or 0. `jump` is a probe's row in its module's design.
+The rest is as in format.h's dp_sled, but
 `extent` is 0 at an exit."""
 
 
@@ -31,6 +32,17 @@ class Form(enum.IntEnum):
     SHORT = enum.auto()
     NOPS = enum.auto()
     NAMED = enum.auto()
+    PROBE = enum.auto()
+
+
+class Leaving(enum.IntEnum):
+    """Each is described in format.h, as DP_LEAVES_BY_ and its name."""
+
+    EXIT = 0
+    EXCEPTION = enum.auto()
+    RETURN = enum.auto()
+    JUMP = enum.auto()
+    LIBRARY = enum.auto()
 
 
 class SiteKind(enum.IntEnum):
@@ -50,6 +62,7 @@ class SiteKind(enum.IntEnum):
     FATAL = enum.auto()
     NAMED_ENTRY = enum.auto()
     NAMED_EXIT = enum.auto()
+    DETOUR = enum.auto()
 
 
 EVENTS = (SiteKind.CUSTOM_EVENT, SiteKind.TYPED_EVENT)

@@ -1,9 +1,13 @@
 """The function symbols of an ELF file, from its own tables or from a separate debug file."""
 
 import bisect
+import contextlib
 import itertools
+import lzma
 import os
 import re
+import subprocess
+import tempfile
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,6 +23,7 @@ DEBUG_FOLDERS_VARIABLE = "DEEPPROF_DEBUG_DIRS"
 _SYSTEM_DEBUG_FOLDER = "/usr/lib/debug"
 # Names may overlap in the string table, but in a real file they do not add up to many times it.
 _MOST_OVERLAP = 16
+_LARGEST_UNPACKED = 1 << 30
 # XRay and the sanitizers link in hundreds of functions that are not the user's, and have no sleds.
 _TOOLS_RUNTIME = re.compile(
     r"__(?:xray|sanitizer|intercept(?:ion|or)|(?:[almt]|ub)san|sancov)|_sub_I_(?:xray|sanitizer)_"
@@ -45,6 +50,8 @@ class Symbols:
     debug_path: str | None
     """The file that holds the DWARF, if any does."""
     dwarf_bytes: int
+    of_tools: NDArray[np.int64]
+    """The addresses of the functions that are left out, as they are deepprof's or a sanitizer's."""
 
     @cached_property
     def _joined(self) -> tuple[str, list[int]]:
@@ -97,6 +104,34 @@ def find_debug_file(elf: ElfFile) -> str | None:
     return None
 
 
+def _from_debuginfod(elf: ElfFile) -> str | None:
+    """Its client keeps what it has fetched."""
+    if not (elf.build_id and os.environ.get("DEBUGINFOD_URLS", "").strip()):
+        return None
+    command = ["debuginfod-find", "debuginfo", elf.build_id]
+    with contextlib.suppress(OSError, subprocess.SubprocessError, DeepprofError):
+        found = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+        with ElfFile(path := os.fsdecode(found.stdout.strip())) as debug:
+            return path if debug.build_id == elf.build_id else None
+    return None
+
+
+def _with_mini_debug_info(elf: ElfFile) -> tuple[Records, bytes]:
+    """The exported symbols, and the others from a small ELF file that may be packed inside."""
+    table, strings = elf.symbols(SHT_DYNSYM)
+    if not (section := elf.section(".gnu_debugdata")):
+        return table, strings
+    with contextlib.suppress(lzma.LZMAError, DeepprofError), tempfile.NamedTemporaryFile() as file:
+        file.write(lzma.LZMADecompressor().decompress(elf.contents(section), _LARGEST_UNPACKED))
+        file.flush()
+        with ElfFile(file.name) as mini:
+            more, more_strings = mini.symbols(SHT_SYMTAB)
+        more = more[more["name"] != 0]
+        more["name"] += len(strings)
+        return np.concatenate([table, more]), strings + more_strings
+    return table, strings
+
+
 def _names(elf: ElfFile, table: Records, strings: bytes) -> list[str]:
     ends = np.append(np.flatnonzero(np.frombuffer(strings, "u1") == 0), len(strings))
     starts = np.minimum(table["name"].astype(np.int64), len(strings))
@@ -120,16 +155,18 @@ def _are_own(elf: ElfFile, addresses: NDArray[np.uint64], names: list[str]) -> N
     return own
 
 
-def read_symbols(elf: ElfFile) -> Symbols:
+def read_symbols(elf: ElfFile, fetching: bool = False) -> Symbols:
     table, strings = elf.symbols(SHT_SYMTAB)
     has_dwarf = elf.section(".debug_info")
     separate = None if has_dwarf and len(table) else find_debug_file(elf)
+    if fetching and not (separate or len(table)):
+        separate = _from_debuginfod(elf)
     if separate and not len(table):
         with ElfFile(separate) as debug:
             table, strings = debug.symbols(SHT_SYMTAB)
     stripped = not len(table)
     if stripped:
-        table, strings = elf.symbols(SHT_DYNSYM)
+        table, strings = _with_mini_debug_info(elf)
     table = table[
         (table["info"] & 0xF == STT_FUNC) & (table["section"] != 0) & (table["name"] != 0)
     ]
@@ -143,6 +180,16 @@ def read_symbols(elf: ElfFile) -> Symbols:
         stripped=stripped,
         debug_path=elf.path if has_dwarf else separate,
         dwarf_bytes=has_dwarf.size if has_dwarf else os.path.getsize(separate) if separate else 0,
+        of_tools=table["address"][~own].astype(np.int64),
+    )
+
+
+def read_exports(elf: ElfFile, among: NDArray[np.int64] | None) -> set[str]:
+    """The functions that other modules can call directly: all, or those at these addresses."""
+    table, strings = elf.symbols(SHT_DYNSYM)
+    table = table[(table["info"] & 0xF == STT_FUNC) & (table["section"] != 0)]
+    return set(
+        _names(elf, table if among is None else table[np.isin(table["address"], among)], strings)
     )
 
 

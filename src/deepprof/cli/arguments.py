@@ -109,9 +109,20 @@ def add_roots(parser: argparse.ArgumentParser, required: bool = True) -> None:
     parser.add_argument("--root", action="append", required=required, metavar="NAME", help=text)
 
 
+def add_modules(parser: argparse.ArgumentParser) -> None:
+    text = "also probe the files whose name or path fits this glob; repeatable"
+    parser.add_argument("--module", action="append", default=[], metavar="PATTERN", help=text)
+
+
 def add_cost_options(parser: argparse.ArgumentParser) -> None:
     """The options that make recording cheaper."""
     add_narrowing(parser)
+    add_modules(parser)
+    parser.add_argument(
+        "--library-calls",
+        action="store_true",
+        help="count the calls into other modules too, such as malloc and write",
+    )
     parser.add_argument(
         "--linger",
         type=time_span,

@@ -72,6 +72,8 @@ def options_of(
         follow_children=follow_children,
         count=count,
         tag=arguments.tag,
+        modules=arguments.module,
+        library_calls=arguments.library_calls,
     )
 
 

@@ -82,6 +82,12 @@ def named(text: str, functions: Sequence[Function], needs: Ability = _NOTHING) -
     return [function for function in found if function.match.allows(needs)]
 
 
+def holds(text: str, module: Module) -> bool:
+    """Whether a function of that name is in the module, with a sled or without. A part of a name
+    would fit something in most."""
+    return bool(find(Pattern(text), [module])[1])
+
+
 class Catalogue:
     def __init__(self) -> None:
         self.functions: list[Function] = []
@@ -114,7 +120,7 @@ class Catalogue:
     def why_missing(self, text: str, modules: Sequence[Module]) -> DeepprofError:
         """`modules` includes those without sleds."""
         if not modules:
-            return DeepprofError(f"no function matches '{text}': no program with sleds was seen")
+            return DeepprofError(f"no function matches '{text}': no program was seen to run")
         if unable := named(text, self.functions):
             return diagnosis.not_allowed(unable[0].match)
         if near := [m for m in find(Pattern(text), self._modules)[1] if m.has_sled]:

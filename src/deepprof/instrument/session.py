@@ -2,12 +2,13 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import TextIO
 
 from deepprof.binary.module import Module
 from deepprof.errors import DeepprofError
 from deepprof.instrument import queries
-from deepprof.instrument.catalogue import Catalogue, named
+from deepprof.instrument.catalogue import Catalogue, holds, named
 from deepprof.instrument.feed import Feed
 from deepprof.instrument.roster import Roster
 from deepprof.instrument.stacks import Symboliser
@@ -48,12 +49,27 @@ class Session:
             return self.catalogue.why_missing(add.under, self._selection.readable())
         return None
 
+    def _probe_for(self, adds: Sequence[Add], modules: Sequence[Module]) -> list[str]:
+        """Gives probes to the modules that hold what no sled can stand for."""
+        probing, with_sleds = self._selection.probing, Catalogue()
+        for module in modules if adds else ():
+            with_sleds.add(module)
+        for add in adds:
+            missing = [add.name] * (not named(add.name, with_sleds.functions, add.needs))
+            missing += [add.under] * bool(add.under and not with_sleds.roots(add.under))
+            for text in missing:
+                probing.want(probing.hosts(modules, partial(holds, text), self._may_turn_up))
+        return self._selection.look_in([])
+
     def check(self, selection: Selection, may_turn_up: bool) -> list[str]:
         self._selection, self._may_turn_up = selection, may_turn_up
+        adds = [statement for statement in self.first if isinstance(statement, Add)]
+        if not (adds or may_turn_up or any(len(module.sites) for module in selection.modules)):
+            selection.probing.want(selection.modules[:1])  # for whatever is typed
+        messages = self._probe_for(adds, selection.modules)
         for module in selection.modules:
             self.catalogue.add(module)
-        messages = []
-        for add in dict.fromkeys(one for one in self.first if isinstance(one, Add)):
+        for add in dict.fromkeys(adds):
             if (self.catalogue.functions or not may_turn_up) and (problem := self._missing(add)):
                 if not may_turn_up:
                     raise problem
@@ -102,6 +118,7 @@ class Session:
 
     def _extend(self, module: Module) -> None:
         try:
+            self._probe_for(self.roster.unmet(), [module])
             if added := self.roster.extend(module):
                 self._tell("added", added)
         except DeepprofError as error:

@@ -51,6 +51,9 @@ SUMMED = {
     "longjmp: calls that came straight after it may be missing{error}",
     "no_unwinding": "{count:,} calls were not recorded: -finstrument-functions needs unwind "
     "tables, so build with -fasynchronous-unwind-tables{error}",
+    "return_unseen": "{count:#time} the return of a function with a probe could not be followed, "
+    "so its time or its EXIT points are missing: the program has a shadow stack, or has called "
+    "such functions from thousands of places{error}",
     "hits_left_out": "{count:#hit} left out by merging, past its limit: query the files together "
     "with deepprof sql",
 }
@@ -90,6 +93,9 @@ SENTENCES = SUMMED | {
     "ones that overwrite the program's data, and any version some that mix up their arguments",
     "entry_sleds_only": "left out of trees: {functions:#function} of {module} with entry sleds "
     "alone\n  to see them, {advice}",
+    "unprobed": "left out of trees: {functions:#function} of {module} that could not be probed\n"
+    "{listing}",
+    "module_missing": "--module '{pattern}' fits none of the files that the program has loaded",
     "no_tags": "no invocation can match --tag, since the program does not include deepprof.h",
     # Names that came to less than they promised.
     "root_missing": "{diagnosis}",

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 
-from deepprof.binary import diagnosis
 from deepprof.errors import DeepprofError
 from deepprof.model import atomic
 from deepprof.record.autosave import Autosave
@@ -36,8 +35,7 @@ def _check(target: Target, selection: Selection) -> list[str]:
     executable = modules[0]
     if executable.machine != platform.machine():
         raise DeepprofError(f"{executable.path} is built for {executable.machine}")
-    if not any(len(module.sleds) for module in modules):
-        raise diagnosis.no_sleds(executable)
+    selection.probing.executable = executable
     messages = selection.add(modules)
     for choice in selection.roots + selection.excludes:
         excused = choice.without_sleds and choice in selection.excludes
@@ -105,7 +103,7 @@ def attached(
     instrumenter: Instrumenter | None = None,
 ) -> Iterator[Attachment]:
     """Call it on the main thread. It leaves the signals that end a recording blocked."""
-    selection = Selection(options.roots, options.excludes)
+    selection = Selection.of(options)
     atomic.check_writable(options.output)
     # The kernel's records take a descriptor for each thread on each CPU.
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
@@ -133,8 +131,9 @@ def attached(
         for thread in (recording.plans, Autosave(recording, say, progress)):
             thread.start()
             running.callback(thread.stop)
-        with suppress(GoneError):
+        with suppress(GoneError), recording.admitting_none():
             control.start()
+            recording.plans.put_in_wide_probes(target)
         yield Attachment(target, recording, control, clock, running, say)
 
 

@@ -19,9 +19,11 @@ from deepprof.record.collect.functions import FunctionTable
 from deepprof.record.plan.selection import Choice, Selection
 from deepprof.record.shared.layout import runtime
 from deepprof.record.shared.options import Options
+from deepprof.text import listing
 
 # More than this takes over a tenth of a second to search; `doctor` does.
 _SMALL_DWARF = 16_000
+_MOST_NAMED = 3
 # Each is a warning's code, and in capitals the name of a DP_FAULT.
 _FAULTS = (
     "memory",
@@ -36,6 +38,7 @@ _FAULTS = (
     "hook_set_aside",
     "excluded_unseen",
     "no_unwinding",
+    "return_unseen",
 )
 
 
@@ -113,6 +116,25 @@ def unread(modules: Sequence[Module], options: Options) -> Iterator[str]:
             )
     if options.tag and not any(module.tag_section for module in modules):
         yield warning("no_tags")
+
+
+def about_probes(selection: Selection) -> Iterator[str]:
+    for module in selection.modules:
+        if refusals := module.design.refusals:
+            symbols = module.symbols_at(np.array(list(refusals)[:_MOST_NAMED])).tolist()
+            lines = [
+                f"{(module.name(symbol) if symbol >= 0 else module.unnamed(address)).short}: {why}"
+                for symbol, (address, why) in zip(symbols, refusals.items(), strict=False)
+            ]
+            yield warning(
+                "unprobed",
+                functions=len(refusals),
+                module=module.file_name,
+                listing="\n".join(listing("such as" * (len(refusals) > len(lines)), lines)),
+            )
+    for glob in selection.probing.globs:
+        if not any(selection.probing.fits(glob, module) for module in selection.modules):
+            yield warning("module_missing", pattern=glob)
 
 
 def inferences(tables: Tables) -> Iterator[str]:

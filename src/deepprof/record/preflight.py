@@ -52,25 +52,22 @@ def check(
     except NotElfError:
         # A script: whatever it starts is followed.
         return instrumenter.check(selection, may_turn_up=True) if instrumenter else []
-    if not program.with_sleds:
-        executable = [program.executable]
-        if not program.may_run_other_code or any(
-            diagnosis.defined_without_sled(root.pattern, executable) for root in selection.roots
-        ):
-            raise diagnosis.obstacle(program) or diagnosis.no_sleds(program.executable)
-    elif obstacle := diagnosis.obstacle(program):
+    may_turn_up = program.may_run_other_code
+    selection.probing.executable = program.executable
+    messages = selection.add(program.modules, may_turn_up)
+    if (program.with_sleds or not may_turn_up) and (obstacle := diagnosis.obstacle(program)):
         raise obstacle
-
-    messages = selection.add(program.modules)
-    for choice in selection.roots + selection.excludes if program.with_sleds else ():
+    for choice in selection.roots + selection.excludes:
         if choice.refusal:
             raise choice.refusal
         if choice.matches or (choice.without_sleds and choice in selection.excludes):
             continue
+        if may_turn_up and not program.with_sleds:
+            continue  # a wrapper, or an interpreter
         problem = selection.why_missing(choice)
-        if choice.without_sleds or not program.may_run_other_code:
+        if choice.without_sleds or not may_turn_up:
             raise problem
         messages.append(f"{problem}\n  running it anyway: it may be in a plugin or a child process")
     if instrumenter:
-        messages += instrumenter.check(selection, program.may_run_other_code)
+        messages += instrumenter.check(selection, may_turn_up)
     return messages

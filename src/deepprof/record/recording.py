@@ -4,7 +4,7 @@ import contextlib
 import math
 import platform
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -113,6 +113,12 @@ class Recording:
         """Invocations that begin from now on are not counted."""
         self._channel.header.closing = 1
 
+    @contextlib.contextmanager
+    def admitting_none(self) -> Iterator[None]:
+        self.admit_no_more()
+        yield
+        self._channel.header.closing = 0
+
     def close(self) -> None:
         if self.collector.waits:
             self.collector.waits.close()
@@ -143,7 +149,8 @@ class Recording:
 
     def problems(self) -> list[str]:
         """What the runtime, or its plans, ran into."""
-        return [*caveats.faults(self._channel.header), *dict.fromkeys(self.plans.problems)]
+        planning = [*self.plans.problems, *self._selection.probing.problems]
+        return [*caveats.faults(self._channel.header), *dict.fromkeys(planning)]
 
     def _with_true_times(self, tables: Tables, final: bool) -> tuple[Tables, Costs, list[str]]:
         """Also gives the texts that the tables name."""
@@ -200,6 +207,7 @@ class Recording:
             *caveats.about_budget(tables, costs),
             *caveats.oddities(harvest.tally, self._options),
             *caveats.unread(self._selection.modules, self._options),
+            *caveats.about_probes(self._selection),
             *caveats.inferences(tables),
             *caveats.hidden_by_sampling(tables, costs),
         ]

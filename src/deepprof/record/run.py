@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-from deepprof.binary import diagnosis
 from deepprof.errors import DeepprofError
 from deepprof.model.profile import Profile
 from deepprof.model.warnings import warning
@@ -31,23 +30,15 @@ class Outcome:
     """Why no profile was saved."""
 
 
-def _nothing_to_record(
-    command: str, selection: Selection, options: Options, unmet: list[str]
-) -> list[str]:
-    choices = selection.roots[:1]
-    if any(c.refusal for c in choices) or any(len(module.sleds) for module in selection.modules):
-        reasons = [str(selection.why_missing(choice)) for choice in choices] + unmet
-        return reasons or ["the statements left no point"]
-    for choice in choices:
-        if error := diagnosis.defined_without_sled(choice.pattern, selection.readable()):
-            return [str(error)]
-    return [
-        f"{command} has no sleds, and neither has any program or library that it was seen to run",
-        f"to profile a program, {diagnosis.REBUILD}",
-        "a child is not seen if it is static, or is started without LD_PRELOAD"
-        if options.follow_children
-        else "with --no-children, the wrapper has to exec the program",
-    ]
+def _nothing_to_record(selection: Selection, options: Options, unmet: list[str]) -> list[str]:
+    reasons = [str(selection.why_missing(choice)) for choice in selection.roots[:1]] + unmet
+    if not any(len(module.sleds) for module in selection.modules):
+        reasons.append(
+            "a child is not seen if it is static, or is started without LD_PRELOAD"
+            if options.follow_children
+            else "with --no-children, a wrapper has to exec the program"
+        )
+    return reasons or ["the statements left no point"]
 
 
 def run(
@@ -60,7 +51,7 @@ def run(
 ) -> Outcome:
     """Call it on the main thread. It leaves the signals that it forwards blocked, so that a late
     Ctrl-C cannot cut short what the caller has to say."""
-    selection = Selection(options.roots, options.excludes)
+    selection = Selection.of(options)
     path = preflight.find_executable(command[0], environment)
     preflight.check_output(options.output, path)
     for message in preflight.check(path, environment, selection, instrumenter):
@@ -98,7 +89,7 @@ def run(
         unmet = instrumenter.unmet() if instrumenter else []
         has_points = instrumenter and recording.instrumentation().points
         if not (has_points or any(choice.matches for choice in selection.roots)):
-            reasons = [*recording.problems(), *_nothing_to_record(path, selection, options, unmet)]
+            reasons = [*recording.problems(), *_nothing_to_record(selection, options, unmet)]
             return Outcome(
                 status, None, DeepprofError("\n  ".join(reasons), "no profile was written")
             )

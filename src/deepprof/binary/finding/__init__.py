@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from deepprof.binary.elf import Records
+from deepprof.binary.families import Family
 from deepprof.binary.finding import (
     aarch64_plt,
     aarch64_xray,
@@ -15,8 +16,9 @@ from deepprof.binary.finding import (
     x86_xray,
 )
 from deepprof.binary.finding.subject import NOTHING, Finder, Found, Subject
-from deepprof.binary.sites import SITE
+from deepprof.binary.sites import SITE, Form, SiteKind
 from deepprof.binary.sleds import read_sleds
+from deepprof.binary.stock.design import Design
 
 # A function that has sleds of two families keeps the first.
 _FINDERS: dict[str, tuple[Finder, ...]] = {
@@ -35,6 +37,26 @@ def _joined(known: Found, more: Found) -> Found:
     return Found(np.concatenate([known.sleds, sleds]), np.concatenate([known.sites, sites]))
 
 
+def _sorted(sleds: Records, sites: Records) -> Found:
+    return Found(*(rows[np.argsort(rows["address"], kind="stable")] for rows in (sleds, sites)))
+
+
+def with_probes(subject: Subject, compiled: Found, design: Design) -> Found:
+    """A probe takes the place of an entry sled that has no exits."""
+    probes, jumps = design.sites.copy(), design.jumps
+    if not len(probes):
+        return compiled
+    places = np.stack([jumps["site"], np.where(jumps["pad"], jumps["pad"], jumps["site"])])
+    places = np.where(places, places - probes["address"], 0)
+    probes["lead"], probes["length"] = -places.min(axis=0).clip(max=0), places.max(axis=0).clip(0)
+    entries = Found.of_sites(probes[probes["kind"] == SiteKind.ENTRY], Family.PROBE).sleds
+    entries["xray_id"] += compiled.sleds["xray_id"].max(initial=0)
+    sleds, sites = (rows[~np.isin(rows["function"], entries["function"])] for rows in compiled)
+    sites = sites if len(compiled.sites) else _WATCHED[subject.elf.machine](subject)
+    sites = sites[(sites["form"] != Form.IMPORT) | ~np.isin(sites["target"], entries["function"])]
+    return _sorted(np.concatenate([sleds, entries]), np.concatenate([sites, probes]))
+
+
 def find_sleds(subject: Subject) -> Found:
     """Both sorted by address. The entries' extents are left to the caller."""
     machine = subject.elf.machine
@@ -47,4 +69,4 @@ def find_sleds(subject: Subject) -> Found:
     sleds, sites = found
     if len(sites):
         sites = np.concatenate([_WATCHED[machine](subject), sites])
-    return Found(*(rows[np.argsort(rows["address"], kind="stable")] for rows in (sleds, sites)))
+    return _sorted(sleds, sites)

@@ -11,6 +11,7 @@ from deepprof.binary.finding.subject import Subject
 from deepprof.binary.graph import aarch64, x86
 from deepprof.binary.image import Addresses, distinct
 from deepprof.binary.probes.x86_arrivals import switch_targets
+from deepprof.binary.sites import Leaving
 
 _SCANNERS = {"x86_64": x86.references, "aarch64": aarch64.references}
 # Libraries' ways to another stack, where calls go on that began before the root did.
@@ -48,7 +49,8 @@ def _fixed_pointers(subject: Subject) -> Iterator[Addresses]:
             yield offsets[offsets <= size] + starts[0]
 
 
-def _pointers(subject: Subject) -> Iterator[Addresses]:
+def held_pointers(subject: Subject) -> Iterator[Addresses]:
+    """Whatever the file's data, its exports or its constants may point to."""
     elf = subject.elf
     exported, _ = elf.symbols(SHT_DYNSYM)
     yield exported["address"].astype(np.int64)
@@ -61,8 +63,9 @@ def _pointers(subject: Subject) -> Iterator[Addresses]:
 
 def call_graph(subject: Subject, sites: Records) -> CallGraph | None:
     """None if the file does not say where its functions begin."""
-    image, functions = subject.image, distinct(sites["function"][sites["function"] != 0])
-    if not image.is_start(functions).all():
+    own = (sites["function"] != 0) & (sites["leaving"] != Leaving.LIBRARY)
+    image, functions = subject.image, distinct(sites["function"][own])
+    if not len(image.starts) or not image.is_start(functions).all():
         return None
     table = subject.elf.section(".got.plt") or subject.elf.section(".got")
     found = _SCANNERS[subject.elf.machine](image, table.address % 2**62 if table else 0)
@@ -79,7 +82,7 @@ def call_graph(subject: Subject, sites: Records) -> CallGraph | None:
     callers, callees = parts(found.branches), parts(found.targets.clip(0))
     pairs = (callers << 32 | callees) << 1 | (starts[callees] == found.targets)
     pairs = distinct(pairs[callers != callees])
-    pointers = np.concatenate([found.taken, *_pointers(subject)])
+    pointers = np.concatenate([found.taken, *held_pointers(subject)])
     pointers = pointers[(pointers >= starts[1]) & (pointers <= starts[-1])]
     return CallGraph(
         starts,

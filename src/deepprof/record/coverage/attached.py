@@ -8,16 +8,18 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 
+import numpy as np
 import psutil
 
 from deepprof.errors import DeepprofError
 from deepprof.model import atomic
 from deepprof.model.warnings import warning
 from deepprof.record.attach import DETACHED
-from deepprof.record.coverage.pausing import put_in_stopped
 from deepprof.record.coverage.scope import Scope
+from deepprof.record.coverage.server import Probed
 from deepprof.record.coverage.tally import Tally
 from deepprof.record.process.control import Control, GoneError, controlling
+from deepprof.record.process.pausing import PAUSED, WideProbes, put_in_stopped
 from deepprof.record.process.signals import STOPPING
 from deepprof.record.process.target import Target
 from deepprof.record.recording import Ending
@@ -34,6 +36,18 @@ def _children(pid: int) -> list[int]:
     with suppress(psutil.Error):
         return [child.pid for child in psutil.Process(pid).children() if child.pid != os.getpid()]
     return []
+
+
+def _wide_probes(probed: Probed) -> WideProbes:
+    numbers = sorted(probed.left_out)
+    rows = probed.design.assembled.probes[numbers]
+    return WideProbes(
+        rows["site"].astype(np.int64) + probed.shared.address - probed.module.first_address,
+        rows["stub"].astype(np.int64) + probed.shared.stubs_address,
+        rows["original"],
+        rows["checked"].astype(np.int64),
+        np.array([sum(1 << at for at in probed.design.probed[n].pauses) for n in numbers]),
+    )
 
 
 class _Attachments:
@@ -56,13 +70,20 @@ class _Attachments:
         self.controls.append(control)
         with suppress(GoneError):
             control.start()
+        waiting = [one for one in server.probed if one.left_out and one.shared.stubs_address]
+        wide = [_wide_probes(probed) for probed in waiting]
         try:
-            if any(probed.left_out for probed in server.probed):
-                self.longest_stop = max(self.longest_stop, put_in_stopped(target, server.probed))
+            if wide:
+                self.longest_stop = max(self.longest_stop, put_in_stopped(target, wide))
         except OSError as error:
             self._tally.notes.append(
                 warning("not_stopped", pid=target.pid, reason=str(error.strerror))
             )
+        for probed, probes in zip(waiting, wide, strict=True):
+            numbers = np.array(sorted(probed.left_out))
+            probed.left_out |= dict.fromkeys(numbers[probes.is_paused].tolist(), PAUSED)
+            for number in numbers[~probes.is_out].tolist():
+                del probed.left_out[number]
 
     def add_children(self, pid: int) -> None:
         for child in _children(pid):

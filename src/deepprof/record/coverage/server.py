@@ -72,7 +72,7 @@ class ProbeServer(ModuleServer):
         self.probed: list[Probed] = []
         self._designs = designs
 
-    def learn(self, module: Module) -> None:
+    def learn(self, module: Module, pid: int) -> None:
         self._designs.scope.add([module])
 
     def plan(self, index: int, module: Module, request: Any) -> bytes:

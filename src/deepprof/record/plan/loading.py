@@ -37,7 +37,7 @@ class ModuleServer(threading.Thread, abc.ABC):
         self._stopping = False
 
     @abc.abstractmethod
-    def learn(self, module: Module) -> None:
+    def learn(self, module: Module, pid: int) -> None:
         """Of each file that was not known at the start, before its plan is made."""
 
     @abc.abstractmethod
@@ -63,14 +63,19 @@ class ModuleServer(threading.Thread, abc.ABC):
         futex_wake(ffi.addressof(header[0], "doorbell"))
         self.join()
 
+    def publish(self, index: int) -> None:
+        module, request = self.modules[index], self._channel.header.modules[index]
+        if plan := self.plan(index, module, request):
+            request.plan_bytes = len(plan)
+            request.plan_at = self._channel.add(plan)
+            if not request.plan_at:
+                raise DeepprofError(f"there is no shared memory left for {module.path}")
+
     def _answer(self, index: int, request: Any) -> None:
         try:
             if module := self._module(request):
                 self.modules[index] = module
-                if plan := self.plan(index, module, request):
-                    request.plan_at, request.plan_bytes = self._channel.add(plan), len(plan)
-                    if not request.plan_at:
-                        raise DeepprofError(f"there is no shared memory left for {module.path}")
+                self.publish(index)
         except Exception as error:  # noqa: BLE001 - the program waits for the later answers
             self.problems.append(warning("module_unread", diagnosis=str(error)))
         finally:
@@ -86,17 +91,17 @@ class ModuleServer(threading.Thread, abc.ABC):
     def _module(self, request: Any) -> Module | None:
         if request.address:
             module = self._module_at(request.pid, request.address)
-            return module and (self._known.get(module.identity) or self._learn(module))
+            return module and (self._known.get(module.identity) or self._learn(module, request.pid))
         identity = FileIdentity(request.device, request.inode, request.size, request.modified_ns)
         if identity not in self._known:
             text = self._channel.read(request.path_at, _LONGEST_PATH).partition(b"\0")[0]
-            return self._learn(_open(os.fsdecode(text), request.pid, identity))
+            return self._learn(_open(os.fsdecode(text), request.pid, identity), request.pid)
         return self._known[identity]
 
-    def _learn(self, module: Module) -> Module:
+    def _learn(self, module: Module, pid: int) -> Module:
         self._known[module.identity] = module
         if module.path != RUNTIME_PATH:
-            self.learn(module)
+            self.learn(module, pid)
         return module
 
 

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from deepprof.binary.elf import Records
 from deepprof.binary.families import Ability
 from deepprof.binary.module import Module
-from deepprof.binary.sites import EVENTS, EXITS, NAMING, Form, SiteKind
+from deepprof.binary.sites import EVENTS, EXITS, NAMING, Form, Leaving, SiteKind
 from deepprof.binary.sleds import SledKind
 from deepprof.errors import DeepprofError
+from deepprof.record.plan import trampolines
 from deepprof.record.plan.needs import graph_of, needs
 from deepprof.record.shared.layout import ffi, runtime, struct
 
@@ -47,6 +48,7 @@ def _countable(sites: Records, root: NDArray[np.bool_]) -> NDArray[np.bool_]:
     that those jump to."""
     unknown = np.isin(sites["kind"], (SiteKind.TAIL, SiteKind.TAIL_BRANCH))
     unknown |= np.isin(sites["target"], sites["function"][root]) | (sites["form"] == Form.NAMED)
+    unknown |= sites["leaving"] == Leaving.JUMP
     unsafe = np.unique(sites["function"][unknown])
     while len(
         more := np.setdiff1d(
@@ -70,11 +72,17 @@ def _roles(module: Module, choices: Choices, root_alone: bool) -> NDArray[np.int
         np.isin(sites["function"], list(functions)) & ~np.isin(sites["kind"], EVENTS)
         for functions in (choices.roots, choices.excluded, choices.at_entry, choices.at_exit)
     )
-    point = (entry & at_entry) | (leave & at_exit)
+    # A function with a probe sees to its exit at its entry.
+    probe, detour = sites["form"] == Form.PROBE, sites["kind"] == SiteKind.DETOUR
+    point = np.where(probe, entry & (at_entry | at_exit), (entry & at_entry) | (leave & at_exit))
     logging = module.sleds["address"][module.sleds["kind"] == SledKind.ENTRY_WITH_ARGUMENTS]
     # An invocation timed at the root alone runs with the other sleds off, and must still be seen to
     # end: in a function that it jumps to, or by an exception.
-    always = root | point | ((sites["function"] == 0) & root.any() & root_alone)
+    always = root | point | ((sites["function"] == 0) & ~detour & root.any() & root_alone)
+    always |= detour & (at_entry | at_exit)
+    # One that has no site of its own can be come to through any trampoline.
+    jumps = module.design.jumps[sites["jump"][(root | point) & entry & probe]]
+    always |= probe & (jumps["head_bytes"] == 0).any()
     always |= np.isin(sites["kind"], NAMING) & (root & (sites["form"] == Form.NAMED)).any()
     countable = np.zeros(len(sites), np.bool_)
     if root_alone:
@@ -88,7 +96,9 @@ def _roles(module: Module, choices: Choices, root_alone: bool) -> NDArray[np.int
         | countable * runtime.DP_ROLE_COUNTABLE
         | point * runtime.DP_ROLE_POINT
         | np.isin(sites["address"], logging) * runtime.DP_ROLE_ARGUMENT
-        | np.isin(sites["function"], module.functions_without(Ability.TREES))
+        | np.isin(
+            sites["function"], [*module.functions_without(Ability.TREES), *module.design.refusals]
+        )
         * runtime.DP_ROLE_POINT_ONLY
     )
 
@@ -110,7 +120,8 @@ def planned_sleds(module: Module, choices: Choices, root_alone: bool) -> Records
         sites["lead"],
         sites["length"],
     )
-    sleds["skips_exit"] = module.by_clang
+    sleds["leaving"] = sites["leaving"]
+    sleds["leaving"][sites["form"] == Form.NAMED] = Leaving.EXCEPTION * module.by_clang
     sleds["role"] = _roles(module, choices, root_alone)
     sleds["ordinal"] = _looked_up(sites["function"], choices.first_points)
     in_plt = sites["function"] == 0
@@ -130,4 +141,8 @@ def as_plan(module: Module, sleds: Records, patch_all: bool) -> bytes:
     counts = (len(sleds), has_roots, len(firsts) - 1, len(needed))
     head = ffi.new("struct dp_plan *", [plan_base(module), *module.cold_parts, *counts])
     arrays = np.concatenate([firsts, needed, np.zeros(len(sleds) if graph else 0, np.int64)])
-    return bytes(ffi.buffer(head)) + sleds.tobytes() + arrays.astype("<u4").tobytes()
+    body = sleds.tobytes() + np.append(arrays, [0] * (len(arrays) % 2)).astype("<u4").tobytes()
+    if len(module.design.sites):
+        head.trampolines_at = ffi.sizeof(head[0]) + len(body)
+        body += trampolines.packed(module)
+    return bytes(ffi.buffer(head)) + body

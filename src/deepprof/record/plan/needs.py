@@ -10,7 +10,7 @@ from deepprof.binary.finding.subject import Subject
 from deepprof.binary.graph import CallGraph, call_graph
 from deepprof.binary.image import Addresses
 from deepprof.binary.module import Module
-from deepprof.binary.sites import Form, SiteKind
+from deepprof.binary.sites import Form, Leaving, SiteKind
 from deepprof.errors import DeepprofError
 from deepprof.record.shared.layout import runtime
 
@@ -30,17 +30,22 @@ def needs(module: Module, graph: CallGraph) -> tuple[Addresses, Addresses]:
     sites, starts, count = module.sites, graph.starts, len(module.sites)
     own = np.flatnonzero(sites["function"] != 0)
     own = own[~np.isin(sites["function"][own], module.functions_without(Ability.TREES))]
-    own = own[sites["form"][own] != Form.NAMED]
+    own = own[(sites["form"][own] != Form.NAMED) & (sites["leaving"][own] != Leaving.LIBRARY)]
+    imports = np.flatnonzero(sites["leaving"] == Leaving.LIBRARY)
     holders = np.searchsorted(starts, sites["function"][own])
     is_entry = sites["kind"][own] == SiteKind.ENTRY
     # A function with an entry sled has that sled's number. The runtime is told of its first call.
     number = count + np.arange(len(starts))
     number[holders[is_entry]] = own[is_entry]
     seen, anywhere = number < count, count + len(starts)
-    arriving = np.where(seen, number, count + number)
+    # A wide probe may turn out not to go in.
+    design = module.design
+    unsure = np.isin(starts, design.sites["function"][design.jumps["pauses"] != 0])
+    arriving = np.where(seen & ~unsure, number, count + number)
 
     symbols = module.symbols
     sized = np.isin(starts, symbols.addresses[symbols.sizes > 0])
+    sized |= np.isin(starts, design.sites["function"])
     at_start, callees = graph.at_start != 0, graph.callees
     # Only its own cold part jumps into a function. But one of unknown size may hold others.
     real = at_start | ~(seen & sized)[callees]
@@ -49,6 +54,10 @@ def needs(module: Module, graph: CallGraph) -> tuple[Addresses, Addresses]:
     # Code that nothing is seen to lead to must have some other way in.
     unexplained = np.setdiff1d(graph.callers, callees[at_start])
     unexplained = unexplained[~seen[unexplained]]
+    # The runtime notes in one byte that all the functions in a few bytes have been reached.
+    entries = own[is_entry]
+    cells = (sites["address"][entries] - sites["address"][0]) >> runtime.DP_ALLOWANCE_SHIFT
+    alike = np.flatnonzero(np.diff(cells) == 0)
     pairs: list[tuple[ArrayLike, ArrayLike]] = [
         (number[holders], own),
         (
@@ -57,6 +66,9 @@ def needs(module: Module, graph: CallGraph) -> tuple[Addresses, Addresses]:
         ),
         (number[graph.switching], runtime.DP_EVERY_SLED),
         (anywhere, np.flatnonzero(sites["function"] == 0)),
+        (anywhere, np.append(imports, count + imports)),
+        (entries[alike], count + entries[alike + 1]),
+        (entries[alike + 1], count + entries[alike]),
         (anywhere, arriving[graph.taken]),
         (anywhere, arriving[unexplained]),
         (anywhere, np.full(int(graph.imports_switch), runtime.DP_EVERY_SLED)),

@@ -9,6 +9,8 @@ from deepprof.binary.matching import Match, find
 from deepprof.binary.module import Module
 from deepprof.binary.patterns import Fit, Pattern
 from deepprof.errors import DeepprofError
+from deepprof.record.plan.probing import Probing, is_of_system
+from deepprof.record.shared.options import Options
 from deepprof.text import counted, listing
 
 
@@ -32,7 +34,9 @@ class Choice:
         except DeepprofError as error:
             self.refusal = error
             return []
-        new = [match for match in found if match.allows(Ability.TREES)]
+        new = [
+            match for match in found if match.allows(Ability.TREES) and match not in self.matches
+        ]
         self._fit = max(self._fit, fit if new else Fit.NONE)
         self.matches += new
         if fit > Fit.WILDCARD:
@@ -48,15 +52,43 @@ class Choice:
 
 
 class Selection:
-    def __init__(self, roots: Sequence[str], excludes: Sequence[str]) -> None:
+    def __init__(
+        self, roots: Sequence[str], excludes: Sequence[str], probing: Probing | None = None
+    ) -> None:
         self.roots = [Choice(text) for text in dict.fromkeys(roots)]
         self.excludes = [Choice(text) for text in dict.fromkeys(excludes)]
         self.modules: list[Module] = []
+        self.probing = probing or Probing()
 
-    def add(self, modules: Sequence[Module]) -> list[str]:
-        """Looks for every name in these modules, and says what it has found."""
-        self.modules += modules
+    @classmethod
+    def of(cls, options: Options) -> "Selection":
+        return cls(options.roots, options.excludes, Probing(options.modules, options.library_calls))
+
+    def _want_probes(self, choice: Choice, modules: Sequence[Module], may_turn_up: bool) -> None:
+        """For a root that no sled stands for. A wrapper's `main` is not the one that is meant."""
+        pattern = choice.pattern
         with_sleds = [module for module in modules if len(module.sites)]
+        if choice.matches or any(m.allows(Ability.TREES) for m in find(pattern, with_sleds)[1]):
+            return
+        if may_turn_up and pattern.text == "main":
+            modules = [module for module in modules if not is_of_system(module)]
+        if not pattern.bare_name:  # a wildcard fits something in most libraries
+            modules = [module for module in modules if self.probing.is_own(module)]
+        hosts = self.probing.hosts(modules, lambda m: bool(find(pattern, [m])[1]), may_turn_up)
+        self.probing.want(hosts)
+
+    def add(self, modules: Sequence[Module], may_turn_up: bool = False) -> list[str]:
+        """Looks for every name in these modules, and says what it has found. `may_turn_up` says
+        that the program can load or run other code."""
+        self.modules += modules
+        for choice in self.roots:
+            self._want_probes(choice, modules, may_turn_up)
+        return self.look_in(modules)
+
+    def look_in(self, modules: Sequence[Module]) -> list[str]:
+        """And in any that get probes now."""
+        changed = self.probing.apply(self.modules)
+        with_sleds = [module for module in dict.fromkeys([*modules, *changed]) if len(module.sites)]
         return [
             choice.describe(role, new)
             for role, choices in (("root", self.roots), ("excluding", self.excludes))

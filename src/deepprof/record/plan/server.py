@@ -1,18 +1,23 @@
 """Telling the runtime where a file's sleds are, and which are roots."""
 
+import contextlib
+import os
 import threading
 from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
-from deepprof.binary.elf import Records
+from deepprof.binary.elf import FileIdentity, Records
 from deepprof.binary.module import Module
 from deepprof.record.plan.loading import ModuleServer
 from deepprof.record.plan.module_plan import Choices, as_plan, planned_sleds
 from deepprof.record.plan.selection import Selection
+from deepprof.record.plan.trampolines import wide_probes
+from deepprof.record.process.pausing import PAUSED, put_in_stopped
+from deepprof.record.process.target import Target
 from deepprof.record.shared.channel import Channel
-from deepprof.record.shared.layout import struct
+from deepprof.record.shared.layout import ffi, struct
 from deepprof.record.shared.options import Options
 
 
@@ -59,9 +64,48 @@ class PlanServer(ModuleServer):
             return b""
         with self.lock:
             sleds = self._planned[index] = self._sleds(module)
+            self._selection.probing.planned.add(module)
         return as_plan(module, sleds, self._options.patch_all)
 
-    def learn(self, module: Module) -> None:
-        for message in self._selection.add([module]):
+    def learn(self, module: Module, pid: int) -> None:
+        """A root in this module may need probes in some that were loaded before it."""
+        selection, probing = self._selection, self._selection.probing
+        probing.executable, probing.running = None, set()
+        with contextlib.suppress(OSError):
+            executable = FileIdentity.of(os.stat(f"/proc/{pid}/exe"))
+            own = (known for known in (module, *selection.modules) if known.identity == executable)
+            probing.executable = next(own, None)
+            if len(os.listdir(f"/proc/{pid}/task")) > 1:
+                probing.running = set(selection.modules)
+        for message in selection.add([module], may_turn_up=True):
             self._say(message)
         self.on_module(module)
+        for index, earlier in list(self.modules.items()):
+            if index not in self._planned and len(earlier.sites):
+                self.publish(index)
+
+    def put_in_wide_probes(self, target: Target) -> None:
+        """In a process that was running as the plans were made."""
+        waiting = {
+            index: wide_probes(module, request.address, request.stubs_address)
+            for index, module in list(self.modules.items())
+            if (request := self._channel.header.modules[index]).running
+            and request.stubs_address
+            and module.design.jumps["pauses"].any()
+        }
+        reason = PAUSED
+        try:
+            if waiting:
+                put_in_stopped(target, list(waiting.values()))
+        except OSError as error:
+            reason = f"the process could not be stopped for a moment ({error.strerror})"
+        for index, probes in waiting.items():
+            module, request = self.modules[index], self._channel.header.modules[index]
+            if probes.is_out.any():
+                with self.lock:
+                    module.leave_out(
+                        np.flatnonzero(module.design.jumps["pauses"])[probes.is_out], reason
+                    )
+                    sleds = self._planned[index] = self._sleds(module)
+                at = request.plan_at + ffi.sizeof("struct dp_plan")
+                os.pwrite(self._channel.descriptor, sleds.tobytes(), at)

@@ -4,7 +4,7 @@ import contextlib
 import enum
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,9 +14,11 @@ from deepprof.binary.finding import x86_plt
 from deepprof.binary.finding.subject import Subject
 from deepprof.binary.module import Module
 from deepprof.binary.sites import Form
+from deepprof.binary.stock.design import CELL_BYTES
 from deepprof.binary.symbols import OFF_THE_CLOCK_SECTION, RUNTIME_SECTION
 from deepprof.errors import DeepprofError
 from deepprof.record.shared.layout import ffi, runtime
+from deepprof.record.shared.unwind_table import UnwindTable
 from deepprof.text import printable
 
 _CALL, _CALL_BY_GOT = 0xE8, b"\xff\x15"
@@ -66,7 +68,7 @@ class Code:
         self._spots: dict[int, Spot] = {}
         self._names: dict[int, str] = {}
         self._ours: list[tuple[range, Whose]] = []
-        self._table, self._shift = ffi.NULL, 0
+        self._table: UnwindTable | None = None
         with contextlib.suppress(DeepprofError, OSError), module.open() as elf:
             for name, whose in (
                 (OFF_THE_CLOCK_SECTION, Whose.OFF_THE_CLOCK),
@@ -76,14 +78,8 @@ class Code:
                     self._ours.append(
                         (range(section.address, section.address + section.size), whose)
                     )
-            index, frames = elf.section(".eh_frame_hdr"), elf.section(".eh_frame")
-            if index and frames and elf.identity == module.identity:
-                first, last = sorted((index, frames), key=lambda section: section.offset)
-                self._bytes = ffi.from_buffer(
-                    "uint8_t[]", elf.read(first.offset, last.offset + last.size - first.offset)
-                )
-                self._table = self._bytes + (index.offset - first.offset)
-                self._shift = int(ffi.cast("uintptr_t", self._table)) - index.address
+            if elf.identity == module.identity:
+                self._table = UnwindTable(elf)
 
     def _whose(self, address: int) -> Whose:
         for addresses, whose in self._ours:
@@ -91,7 +87,7 @@ class Code:
                 return whose
         if self._is_runtime:
             return Whose.HOOK
-        sites = self.module.sites
+        sites = self.module.compiled.sites
         at = int(np.searchsorted(self._site_addresses, address, "right")) - 1
         if at < 0 or sites["form"][at] in (Form.NAMED, Form.IMPORT):
             return Whose.PROGRAM
@@ -100,7 +96,7 @@ class Code:
 
     @cached_property
     def _site_addresses(self) -> Any:
-        return np.ascontiguousarray(self.module.sites["address"])
+        return np.ascontiguousarray(self.module.compiled.sites["address"])
 
     def _symbol_before(self, address: int) -> int:
         """The start of the symbol that holds the address, or 0."""
@@ -113,17 +109,38 @@ class Code:
 
     def spot(self, address: int) -> Spot:
         if address not in self._spots:
-            step, function = UNKNOWN, 0
-            if self._table:
-                step = runtime.deepprof_step(self._table, (address + self._shift) % 2**64)
-                function = step.function and (step.function - self._shift) % 2**64
-            function = function or self._symbol_before(address)
+            step = self._table.step(address) if self._table else UNKNOWN
+            function = step.function or self._symbol_before(address)
+            if not function and address in self._pads:
+                return replace(self.in_trampolines(self._pads[address]), whose=Whose.SLED)
             self._spots[address] = Spot.of(self, address, function, self._whose(address), step)
         return self._spots[address]
 
     @cached_property
-    def sledded(self) -> frozenset[int]:
-        return frozenset(self.module.sleds["function"].tolist())
+    def _pads(self) -> dict[int, int]:
+        return dict(self.module.design.jumps[["pad", "trampoline"]].tolist())
+
+    def in_trampolines(self, offset: int) -> Spot:
+        """The program's own instruction for one that was moved there."""
+        cell, into = divmod(offset, CELL_BYTES)
+        arrival, first, moved, last = self.module.design.origins[cell].tolist()
+        if into >= moved:
+            return self.spot(first + min(into - moved, last))
+        return replace(self.spot(arrival if arrival and not into else first), whose=Whose.HOOK)
+
+    @cached_property
+    def library_calls(self) -> dict[str, int]:
+        """The addresses that stand for the imports that are counted."""
+        return {name: address for address, name in self.module.design.library_calls.items()}
+
+    @property
+    def sledded(self) -> bool:
+        """Whether any of its functions are in trees."""
+        return len(self.module.sleds) > 0
+
+    def has_sled(self, function: int) -> bool:
+        """Or a probe."""
+        return self.sledded and self.module.family_of(function) is not None
 
     @cached_property
     def _imports(self) -> dict[int, str]:

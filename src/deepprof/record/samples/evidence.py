@@ -56,7 +56,7 @@ class Gatherer:
 
     def _inside(self, placed: Placed) -> tuple[int, int]:
         first = placed.under[0] if placed.under else None
-        if first and not (first.code and first.function in first.code.sledded):
+        if first and not (first.code and first.code.has_sled(first.function)):
             return InsideKind.LIBRARY, self._text(name_of(first))
         spot = placed.own.spot if placed.own and not first else None
         inlined = spot and self._reading.inlined_at(spot)

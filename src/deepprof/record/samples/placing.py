@@ -38,6 +38,10 @@ class Inside(NamedTuple):
     name: str
 
 
+def name_of_import(called: int | str | None) -> str:
+    return printable(demangle(called).short) if isinstance(called, str) else ""
+
+
 class Reading:
     """What is known of stacks, whatever the tree."""
 
@@ -79,9 +83,13 @@ class Reading:
         for spot in reversed(stack):
             if isinstance(called, int) and (calls[-1].code, called) != (spot.code, spot.function):
                 calls.append(Call(calls[-1].code, called))
+            caller = calls[-1].code if isinstance(called, str) else None
+            if caller and called in caller.library_calls:
+                calls.append(
+                    Call(caller, caller.library_calls[str(called)], name_of_import(called))
+                )
             if spot.whose == Whose.PROGRAM:
-                name = printable(demangle(called).short) if isinstance(called, str) else ""
-                calls.append(Call(spot.code, spot.function, name, spot))
+                calls.append(Call(spot.code, spot.function, name_of_import(called), spot))
             called = self._called.get(spot)
         if stack[0].whose != Whose.PROGRAM:
             while calls and not calls[-1].spot:

@@ -71,7 +71,7 @@ class AddressSpace:
                 self.loads, self._spots = loads, {}
 
     def _find(self, pc: int) -> Spot:
-        for start, end, bias, stubs, index in self.loads:
+        for start, end, bias, stubs, trampolines, index in self.loads:
             if start <= pc < end:
                 code = self._files.code(index)
                 if bias and bias == self._runtime_base:
@@ -79,6 +79,9 @@ class AddressSpace:
                 elif not code and end - start < _VDSO_BYTES:
                     code = self._files.vdso
                 return code.spot(pc - bias) if code else UNKNOWN
+            code = self._files.code(index) if trampolines else None
+            if code and 0 <= pc - trampolines < len(code.module.design.code):
+                return code.in_trampolines(pc - trampolines)
             if (
                 stubs
                 and 0 <= pc - stubs < _VDSO_BYTES

@@ -40,6 +40,9 @@ class Options:
     coverage: bool = False
     patch_all: bool = False
     """Otherwise only the sleds that the roots can reach are switched on."""
+    modules: list[str] = field(default_factory=list)
+    """Globs. These get probes, whether a root needs any or not."""
+    library_calls: bool = False
 
     @property
     def times_roots_alone(self) -> bool:

@@ -1,0 +1,10 @@
+/* The hooks of functions that have probes in place of sleds. */
+#pragma once
+
+#include "hooks/events.h"
+
+/* `kind` is EVENT_PROBE or one of the two after it. */
+void probed_entry(const struct registers *registers, enum event_kind kind, uint64_t function);
+
+/* A function has returned to its landing, and its real return address is back in place. */
+void probed_return(const struct registers *registers, uintptr_t entry);

@@ -1,0 +1,42 @@
+/* A function with a probe has no exit sled. Where its exit matters, its return address is swapped
+ * for a landing, which calls a hook and then goes where the function would have.
+ *
+ * A landing stands for one return address for good, whatever the thread. So nothing has to be undone
+ * after a longjmp, a change of stacks or the end of a recording. Each has unwind information. */
+#pragma once
+
+#include "arch.h"
+#include "arch/log_offsets.h"
+#include "base/system.h"
+
+struct diversion {
+  uintptr_t returns_to; /* may be another landing */
+  uintptr_t entry;      /* of the function, if it has points; else DIVERTED_ROOT */
+};
+
+#define DIVERTED_ROOT 1
+
+extern struct diversion diversions[LANDINGS];
+extern const uint8_t landings[LANDINGS][LANDING_BYTES];
+
+/* NULL for an address that is in no landing. */
+static inline const struct diversion *returns_diversion(uintptr_t address) {
+  uintptr_t number = (address - (uintptr_t)landings) / LANDING_BYTES;
+  return UNLIKELY(number < LANDINGS) ? &diversions[number] : NULL;
+}
+
+static inline uintptr_t returns_undiverted(uintptr_t address) {
+  for (const struct diversion *diversion = NULL; (diversion = returns_diversion(address));)
+    address = arch_unsigned(diversion->returns_to);
+  return address;
+}
+
+/* The call whose sled or probe has fired. */
+static inline struct cursor returns_cursor(const struct registers *registers) {
+  struct cursor cursor = arch_cursor(registers);
+  cursor.pc = returns_undiverted(cursor.pc);
+  return cursor;
+}
+
+/* At a function's entry. A chain of tail calls gets one landing for each `entry`. */
+void returns_divert(const struct registers *registers, uintptr_t entry);

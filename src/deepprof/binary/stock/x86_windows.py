@@ -1,0 +1,131 @@
+"""Choosing the bytes that a probe's jump replaces, on x86-64.
+
+A thread can be paused before any instruction. So a jump that replaces only one can go in and out
+at any time, and there are two such forms:
+
+    e9 <rel32>   over an instruction of five bytes or more, or one that only padding follows
+    eb <rel8>    over one of two bytes or more. It leads to a pad: a long jump in padding nearby.
+
+Failing those, a wide jump replaces several. It goes in once, while no thread can be among them.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from iced_x86 import Code, FlowControl, Instruction, Register
+
+from deepprof.binary.stock.x86_flow import ENDS, Room
+
+JUMP_BYTES, SHORT_BYTES = 5, 2
+_LINE, _SHORT_REACH = 64, 127
+_CALLS = (FlowControl.CALL, FlowControl.INDIRECT_CALL)
+_FLAGS = 0x3F  # those that arithmetic sets
+_UNDONE = (Code.PUSH_R64, Code.NOPD)
+
+
+class Window(NamedTuple):
+    instructions: Sequence[Instruction]
+    """Those that the trampoline runs. Any before `site` have run already, and are undone."""
+    site: int
+    """0 for a function that is left as it is, and whose callers are redirected."""
+    pad: int = 0
+    is_wide: bool = False
+
+
+def is_movable(one: Instruction) -> bool:
+    flow = one.flow_control
+    if flow == FlowControl.NEXT or flow == FlowControl.RETURN:
+        return one.memory_base != Register.EIP
+    if flow == FlowControl.INDIRECT_CALL:
+        return one.is_call_near_indirect and one.memory_base != Register.RSP
+    return bool(
+        one.is_jcc_short_or_near
+        or one.is_jmp_short_or_near
+        or one.is_call_near
+        or one.is_jmp_near_indirect
+    )
+
+
+def takes_flags(opening: Sequence[Instruction]) -> bool:
+    """Hand-written code can, and a hook does not keep them."""
+    for one in opening:
+        if one.rflags_read & _FLAGS and one.code != Code.SYSCALL:
+            return True
+        if one.rflags_modified or one.flow_control:
+            break
+    return False
+
+
+class Chooser:
+    """Each window that it gives is taken."""
+
+    def __init__(self, room: Room, may_be_wide: bool) -> None:
+        self._room, self._may_be_wide = room, may_be_wide
+
+    def _covers(self, last: Instruction, end: int) -> bool:
+        """Whether there is only padding from that instruction's end to there."""
+        return last.next_ip >= end or (
+            last.flow_control in ENDS and self._room.is_all(Room.SPARE, last.next_ip, end)
+        )
+
+    def _take(self, window: Window) -> Window:
+        jump = SHORT_BYTES if window.pad else JUMP_BYTES
+        end = max(window.site + jump, window.instructions[-1].next_ip)
+        self._room.use(window.instructions[0].ip, end)
+        self._room.use(window.pad, window.pad + JUMP_BYTES * bool(window.pad))
+        return window
+
+    def _pad_for(self, one: Instruction) -> int:
+        after = one.ip + SHORT_BYTES
+        if not self._covers(one, after):
+            return 0
+        return self._room.find_spare(
+            JUMP_BYTES, after - _SHORT_REACH, one.ip
+        ) or self._room.find_spare(JUMP_BYTES, after, after + _SHORT_REACH + JUMP_BYTES)
+
+    def narrow(self, run: Sequence[Instruction]) -> Window | None:
+        """Over the first of these, or over a later one if only pushes come before it."""
+        fit, straddling = [], None
+        for at, one in enumerate(run):
+            if at and (
+                run[at - 1].code not in _UNDONE or self._room.is_reached(one.ip, one.ip + 1)
+            ):
+                break
+            # One store can change only what lies in one cache line.
+            in_line = _LINE - one.ip % _LINE
+            if not is_movable(one) or self._room.is_reached(one.ip + 1, one.next_ip):
+                break
+            if self._covers(one, one.ip + JUMP_BYTES):
+                if in_line >= JUMP_BYTES or (in_line == 1 and one.is_jmp_near):
+                    return self._take(Window(run[: at + 1], one.ip))
+                straddling = Window(run[: at + 1], one.ip) if in_line >= SHORT_BYTES else None
+            if in_line >= SHORT_BYTES:
+                fit.append(at)
+        for at in fit:
+            if pad := self._pad_for(run[at]):
+                return self._take(Window(run[: at + 1], run[at].ip, pad))
+        return straddling and self._take(straddling)
+
+    def wide(self, run: Sequence[Instruction]) -> Window | None:
+        """Over as many of these as it takes."""
+        site = run[0].ip
+        end = site + JUMP_BYTES
+        for at, one in enumerate(run):
+            if not (self._may_be_wide and is_movable(one)):
+                break
+            if self._covers(one, end):
+                is_free = self._room.is_all(Room.LIVE, site, one.next_ip)
+                if not is_free or self._room.is_reached(site + 1, one.next_ip):
+                    break
+                in_line = _LINE - site % _LINE >= SHORT_BYTES
+                return self._take(Window(run[: at + 1], site, is_wide=True)) if in_line else None
+            if one.flow_control in ENDS or one.flow_control in _CALLS:
+                break
+        return None
+
+    def wide_up_to(self, run: Sequence[Instruction]) -> Window | None:
+        """Over the last of these, and the fewest before it."""
+        for first in reversed(range(len(run) - 1)):
+            if self._covers(run[-1], run[first].ip + JUMP_BYTES):
+                return self.wide(run[first:])
+        return None
