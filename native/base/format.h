@@ -76,10 +76,11 @@ enum dp_sled_form {
   DP_FORMS
 };
 
-/* How a function can end. From the third on it has a probe, and no exit is seen. */
+/* How a function can end. From the third on it has a probe, and is timed only as a root. */
 enum dp_leaving {
   DP_LEAVES_BY_EXIT,
   DP_LEAVES_BY_EXCEPTION, /* a named one, whose exit hook is not called then */
+  DP_LEAVES_BY_SEEN_RETURN, /* its returns have probes, as have those of all that it jumps straight to */
   DP_LEAVES_BY_RETURN,
   DP_LEAVES_BY_JUMP,    /* also by a tail call that has no probe */
   DP_LEAVES_BY_LIBRARY, /* it is an import, and goes on in another module */

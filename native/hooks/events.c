@@ -31,6 +31,7 @@ NOT_INLINED void event_fired(const struct registers *registers, enum event_kind 
     uintptr_t target = recording ? branch_target(in_sled, registers) : 0;
     if (!recording || !(event.argument = code_facts_tail(&event, target)))
       return;
+    probed_tail(&event);
   } else if (kind == EVENT_LONGJMP) {
     event.cursor = arch_longjmp_target(registers);
   }

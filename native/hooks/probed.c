@@ -4,10 +4,11 @@
 #include "hooks/roots.h"
 #include "tree/frames.h"
 
-/* Whether the call is the open invocation's root, or what that has jumped to. */
-static bool ends_with_invocation(struct cursor call) {
+/* The open invocation's root, if the call is that or what it has jumped to. */
+static const struct dp_node *root_at(struct cursor call) {
   const struct recorder *recorder = recording;
-  return recorder && !frames_empty(recorder) && recorder->frames[1].cfa == call.cfa;
+  bool is_root = recorder && !frames_empty(recorder) && recorder->frames[1].cfa == call.cfa;
+  return is_root ? recorder->frames[1].node : NULL;
 }
 
 FLATTENED static void enter_root(const struct event *event) { roots_enter(event); }
@@ -28,8 +29,15 @@ void probed_entry(const struct registers *registers, enum event_kind kind, uint6
     enter_root(&event);
   else
     event_dispatch(&event);
-  if (ends_with_invocation(event.cursor))
+  const struct dp_node *root = root_at(event.cursor);
+  if (root && root->leaving != DP_LEAVES_BY_SEEN_RETURN)
     returns_divert(registers, DIVERTED_ROOT);
+}
+
+void probed_tail(const struct event *event) {
+  const struct dp_node *root = root_at(event->cursor);
+  if (root && root->leaving == DP_LEAVES_BY_SEEN_RETURN)
+    returns_divert(event->registers, DIVERTED_ROOT);
 }
 
 void probed_return(const struct registers *registers, uintptr_t entry) {

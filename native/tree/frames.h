@@ -28,7 +28,7 @@ static inline bool frame_runs_at(const struct frame *frame, uintptr_t pc) {
 
 /* Such a call's end shows only in what comes next, unless it is an invocation's. */
 static inline bool node_is_probed(const struct dp_node *node) {
-  return node->leaving >= DP_LEAVES_BY_RETURN && node->parent;
+  return node->leaving >= DP_LEAVES_BY_SEEN_RETURN && node->parent;
 }
 
 static inline bool node_is_timed(const struct dp_node *node) {

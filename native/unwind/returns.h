@@ -1,5 +1,5 @@
-/* A function with a probe has no exit sled. Where its exit matters, its return address is swapped
- * for a landing, which calls a hook and then goes where the function would have.
+/* Where a function's exit matters and no probe can see it, its return address is swapped for a
+ * landing, which calls a hook and then goes where the function would have.
  *
  * A landing stands for one return address for good, whatever the thread. So nothing has to be undone
  * after a longjmp, a change of stacks or the end of a recording. Each has unwind information. */

@@ -15,6 +15,7 @@ from harness import TESTS
 
 CASES = sorted(path.stem for path in (TESTS / "cases").glob("*.cpp"))
 CLANG_ONLY = {"18_coroutines", "21_odd_conventions"}
+X86_OWN = {"13_avx", "21_odd_conventions", "25_tail_call_through_r11"}
 HELPER = re.compile(r"::|^__|\.__|\+0x")
 
 

@@ -102,12 +102,13 @@ class _JumpedError(Exception):
 
 
 class Program:
-    def __init__(self, seed):
-        chance = random.Random(seed)
-        sledded = [index < 2 or chance.random() < 0.7 for index in range(FUNCTIONS)]
+    def __init__(self, seed, is_stock=False):
+        """In a stock build every function is seen."""
+        chance, self.is_stock = random.Random(seed), is_stock
+        sledded = [index < 2 or is_stock or chance.random() < 0.7 for index in range(FUNCTIONS)]
         # A pointer that can lead both to a function without sleds and to one that jumps to it makes
         # two histories look the same (docs/limits.md), so a program has one or the other.
-        bare_pointers = chance.random() < 0.5
+        bare_pointers = not is_stock and chance.random() < 0.5
         self.table = [i if sledded[i] or bare_pointers else 0 for i in range(FUNCTIONS)]
         self.functions = []
         for index, has_sleds in enumerate(sledded):
@@ -188,8 +189,11 @@ class Program:
         elif kind in ("indirect", "tail indirect", "loop"):
             for _ in range(self._draw(4) if kind == "loop" else 1):
                 self._call(self.table[self._draw(FUNCTIONS)], fuel, path)
-        elif kind in ("catch", "sort"):
-            self._catching(self.table[callee] if kind == "sort" else callee, fuel, path)
+        elif kind == "catch":
+            self._catching(callee, fuel, path)
+        elif kind == "sort":
+            under = self._enter("compare", path) if self.is_stock else path
+            self._catching(self.table[callee], fuel, under)
         elif kind == "guard":
             try:
                 self._call(callee, fuel, path)

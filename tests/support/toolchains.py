@@ -30,6 +30,10 @@ def gcc(*link_words):
     return Toolchain("g++", flags("--compiler", "gcc"), link)
 
 
+def stock(compiler=None):
+    return Toolchain(compiler or clang(), [])
+
+
 def xray(*link_words, version=None):
     return Toolchain(clang(version), flags(), flags(*link_words) if link_words else [])
 
@@ -37,7 +41,10 @@ def xray(*link_words, version=None):
 class Emulated(Workbench):
     """It builds for the other architecture. A program is a script that runs it under qemu."""
 
-    def build(self, source, *options, name="program", version=19, sleds=SLEDS):
+    sleds = SLEDS
+
+    def build(self, source, *options, name="program", version=19, sleds=None):
+        sleds = self.sleds if sleds is None else sleds
         runtime = FOREIGN_BUILD / "libdeepprof.so"
         assert runtime.exists(), "run make foreign"
         # This machine's clang has no XRay runtime for it, and none is needed.

@@ -1,12 +1,11 @@
 """The other architecture, cross-built and run under qemu."""
 
 import pytest
-from case_checks import CASES, check_case, in_turn
+from case_checks import CASES, X86_OWN, check_case, in_turn
 from late_paths import check_late_paths
 from random_programs import Program
 from toolchains import FOREIGN, FOREIGN_BUILD, Emulated
 
-X86_OWN = {"13_avx", "21_odd_conventions", "25_tail_call_through_r11"}
 AARCH64 = FOREIGN == "aarch64"
 SUITED = [case for case in CASES if not (AARCH64 and case in X86_OWN)]
 PROTECTED = "-mbranch-protection=standard" if AARCH64 else "-fcf-protection"

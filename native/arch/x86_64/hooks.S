@@ -112,7 +112,8 @@ hooks_start:
         test    %rax, %rax
         jz      1f
         .endif
-        save    rax
+        pushq   8(%rsp) /* the program's rax */
+        .cfi_adjust_cfa_offset 8
         fire    \kind, (CALLED + 16)
         restore rax
 1:      popfq

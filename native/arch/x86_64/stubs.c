@@ -145,7 +145,9 @@ const uint8_t *stubs_for(const struct module *module, const struct dp_sled *sled
   bool root = sled->role & DP_ROLE_ROOT, argument = sled->role & DP_ROLE_ARGUMENT;
   bool is_short = sled->form == DP_FORM_SHORT;
   if (sled->form == DP_FORM_PROBE)
-    number = number != DP_SLED_ENTRY ? number : PROBE_STUBS + (sled->role & DP_ROLE_POINT ? 2U : root);
+    number = number == DP_SLED_ENTRY          ? PROBE_STUBS + (sled->role & DP_ROLE_POINT ? 2U : root)
+             : number == DP_SLED_EXIT && root ? ROOT_EXIT_STUB
+                                              : number;
   else if ((number != DP_SLED_EXIT || is_short) && ((sled->role & DP_ROLE_POINT) || (root && argument)))
     number += POINT_STUBS;
   else if (argument)

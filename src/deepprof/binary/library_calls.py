@@ -45,6 +45,8 @@ WATCHED = {
 LOADS_CODE = frozenset({"dlopen"})
 RUNS_PROGRAMS = re.compile(r"f?exec[lv]p?e?(at)?|posix_spawnp?|system|popen")
 
+# These look at their return address, to learn which module has called them.
+ASKS_FOR_CALLER = frozenset({"dlopen", "dlmopen", "dlsym", "dlvsym", "dl_iterate_phdr"})
 # What a compiler's instrumentation calls.
 _HOOKS = re.compile(r"__fentry__|_?mcount|__cyg_profile_func_\w+|__(xray|[amt]san|sanitizer)_\w+")
 

@@ -72,7 +72,9 @@ class Module:
         sites, design = self.sites, self.design
         out = np.isin(design.jumps["trampoline"], design.jumps["trampoline"][jumps])
         needed = np.isin(design.sites["kind"], (SiteKind.ENTRY, SiteKind.DETOUR))
-        design.refusals |= dict.fromkeys(design.sites["function"][out & needed].tolist(), reason)
+        served = np.where(design.sites["target"], design.sites["target"], design.sites["function"])
+        design.refusals |= dict.fromkeys(served[out & needed].tolist(), reason)
+        sites["leaving"][sites["leaving"] == Leaving.SEEN_RETURN] = Leaving.RETURN
         entries = (sites["kind"] == SiteKind.ENTRY) & (sites["leaving"] == Leaving.RETURN)
         entries &= np.isin(sites["function"], design.sites["function"][out])
         sites["leaving"][entries] = Leaving.JUMP

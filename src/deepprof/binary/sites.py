@@ -40,6 +40,7 @@ class Leaving(enum.IntEnum):
 
     EXIT = 0
     EXCEPTION = enum.auto()
+    SEEN_RETURN = enum.auto()
     RETURN = enum.auto()
     JUMP = enum.auto()
     LIBRARY = enum.auto()

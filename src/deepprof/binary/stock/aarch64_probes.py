@@ -16,7 +16,7 @@ from deepprof.binary.finding.aarch64_xray import SLED_BYTES
 from deepprof.binary.finding.subject import Subject
 from deepprof.binary.image import Addresses, Image
 from deepprof.binary.sites import Leaving, SiteKind
-from deepprof.binary.stock.assembly import Assembly, Entry, Way
+from deepprof.binary.stock.assembly import Assembly, Entry, Way, tail_closure
 from deepprof.binary.stock.design import Design, Scope
 from deepprof.binary.stock.parts import Frameless, Parts, in_plt
 
@@ -24,6 +24,7 @@ _WORD = struct.Struct("<I")
 _LANDING_PAD, _ANY_PAD = 0xD503241F, 0xC0
 _AUTHENTICATING = {0xD503233F: 0xD50323BF, 0xD503237F: 0xD50323FF}  # by the ones that sign
 _BRANCH_TO_REGISTER, _REGISTER = 0xD61F0000, 0x3E0
+_RETURN = 0xD65F0000  # also the forms that authenticate
 _ADR, _ADRP, _ADD = 0x10000000, 0x90000000, 0x91000000
 # Each with its mask, and the bits of its distance: b.cond, cbz and cbnz, tbz and tbnz.
 _CONDITIONAL = (
@@ -148,6 +149,11 @@ def _ways(
     return ways
 
 
+def _returns(image: Image, entry: Entry) -> list[int]:
+    at = np.arange(entry.address, entry.address + entry.extent, 4)
+    return list(at[image.words_at(at) & 0xFFFFF000 == _RETURN].tolist())
+
+
 def design(
     subject: Subject,
     parts: Parts,
@@ -173,6 +179,12 @@ def design(
             entries[start] = Entry(start, first, end - first, leaving)
 
     ways = _ways(subject, parts, entries, sledded, frameless)
+    for root in sorted(scope.roots):
+        functions = [entries.get(function) for function in tail_closure(root, ways.values())]
+        if all(one and one.leaving != Leaving.LIBRARY for one in functions):
+            for entry in filter(None, functions):
+                ways |= dict.fromkeys(_returns(image, entry), Way(SiteKind.EXIT, entry.function))
+            entries[root] = entries[root]._replace(leaving=Leaving.SEEN_RETURN)
     assembler = _Assembler(image, ways)
     for entry in entries.values():
         assembler.add(entry.address, entry)

@@ -1,5 +1,7 @@
 """Collecting a module's trampolines, on any architecture."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,16 +22,29 @@ class Entry(NamedTuple):
 
 
 class Way(NamedTuple):
-    """What a jump or a call is, beside what it does."""
+    """What a jump, a call or a return is, beside what it does."""
 
     kind: SiteKind
-    """Of a tail call; else DETOUR."""
+    """Of a tail call or a return; else DETOUR."""
     function: int
     """The one that needs it; 0 for all."""
     target: int = 0
     """The function that it leads to, if that is in trees; 0 for a loop back to its own entry."""
     is_redirected: bool = False
     """Whether it has to lead to the trampoline, since the target has no probe of its own."""
+
+
+def tail_closure(root: int, ways: Iterable[Way]) -> set[int]:
+    """The root, and all that it can come to by jumps straight to a function in trees."""
+    leading = defaultdict[int, set[int]](set)
+    for way in ways:
+        if way.kind == SiteKind.TAIL_SLEDDED:
+            leading[way.function].add(way.target)
+    found, new = set[int](), {root}
+    while new:
+        found |= new
+        new = set[int]().union(*(leading[function] for function in new)) - found
+    return found
 
 
 class Assembly:

@@ -31,6 +31,8 @@ class Scope(NamedTuple):
     """Whether a probe may replace several instructions."""
     probed_elsewhere: Collection[str] = ()
     """Imports that are counted in their own modules."""
+    roots: Collection[int] = ()
+    """These get probes on their returns too."""
 
     def counts(self, name: str) -> bool:
         """Whether the calls of this import are."""

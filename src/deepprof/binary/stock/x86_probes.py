@@ -19,24 +19,17 @@ from deepprof.binary.finding.x86_gcc import past_endbr
 from deepprof.binary.graph import held_pointers
 from deepprof.binary.image import Addresses
 from deepprof.binary.sites import Leaving, SiteKind
-from deepprof.binary.stock.assembly import Entry, Way
+from deepprof.binary.stock.assembly import Entry, Way, tail_closure
 from deepprof.binary.stock.design import Design, Scope
 from deepprof.binary.stock.parts import Frameless, Parts, in_plt
 from deepprof.binary.stock.x86_flow import ENDS, JUMPS, Room, decoded, sweep, taken_addresses
 from deepprof.binary.stock.x86_trampolines import Assembler
-from deepprof.binary.stock.x86_windows import Chooser, Window, is_movable, takes_flags
+from deepprof.binary.stock.x86_windows import Chooser, Window, is_movable, stack_taken, takes_flags
 
 _OPENING_INSTRUCTIONS, _OPENING_BYTES = 8, 48
-_SUBTRACTS = (Code.SUB_RM64_IMM8, Code.SUB_RM64_IMM32)
 _ADDS_TABLE = re.compile(rb"[\x48-\x4f]\x01[\xc0-\xff]")
 _BY_SLOT_BYTES, _IMPORT_SPACING = 6, 8
 _NO_ROOM = "there is no room for a jump at its start"
-
-
-def _makes_frame(one: Instruction) -> bool:
-    return one.code == Code.PUSH_R64 or (
-        one.code in _SUBTRACTS and one.op0_register == Register.RSP
-    )
 
 
 class _Placer:
@@ -84,11 +77,17 @@ class _Placer:
                 self.refusals[start] = excepted[start]
             elif takes_flags(run):
                 self.refusals[start] = "it takes the processor's flags from its caller"
-            elif run and (window := self._chooser.narrow(run) or self._chooser.wide(run)):
+            elif run and (window := self._chooser.narrow(run) or self._chooser.wide(run, is_entry=True)):
                 self.entries[start] = window, Entry(start, first, end - first)
                 self._note(window)
             else:
                 self.refusals[start] = _NO_ROOM
+
+    def _leading_to(self, index: int) -> list[Instruction]:
+        """It, and a few before it."""
+        start, end = self.parts.starts[self._holders[index]], self._flow.ends[index]
+        start = max(start, self._flow.addresses[index - 1] if index else 0)
+        return list(decoded(self._image, int(start), int(end)))[-_OPENING_INSTRUCTIONS:]
 
     def _place(self, index: int, way: Way) -> bool:
         one = self._flow.instructions[index]
@@ -102,11 +101,7 @@ class _Placer:
             self.calls.append(one)
             self._room.use(one.ip, one.next_ip)
         else:
-            window = self._chooser.narrow([one])
-            if not window:
-                start = int(self.parts.starts[self._holders[index]])
-                run = list(decoded(self._image, start, one.next_ip))[-_OPENING_INSTRUCTIONS:]
-                window = self._chooser.wide_up_to(run)
+            window = self._chooser.narrow([one]) or self._chooser.up_to(self._leading_to(index))
             if not window:
                 return False
             self.windows.append(window)
@@ -133,7 +128,7 @@ class _Placer:
         for index, function in self._of_probed(back):
             if function in self.entries:
                 window, entry = self.entries[function]
-                is_call = entry.address == function and _makes_frame(window.instructions[0])
+                is_call = entry.address == function and stack_taken(window.instructions[:1])
                 if not is_call and not self._place(index, Way(SiteKind.DETOUR, function)):
                     self._refuse(function, "it loops back to its first instruction")
 
@@ -245,6 +240,45 @@ class _Placer:
             else:
                 self._note_unseen(function)
 
+    def place_returns(self, root: int) -> None:
+        """With all of those seen, the root's return address can be left alone."""
+        functions = tail_closure(root, self.ways.values())
+        if not all(
+            f in self.entries and self.entries[f][1].leaving < Leaving.JUMP for f in functions
+        ):
+            return
+        own = np.isin(self._functions, list(functions))
+        if not self._flow.is_readable[self._holders[own]].all() or self._leaves_oddly(own):
+            return
+        for index, function in self._of_probed(own & (self._flow.kinds == FlowControl.RETURN)):
+            one = self._flow.instructions[index]
+            is_placed = one.ip in self.ways
+            if not is_placed and not (
+                one.code == Code.RETNQ and self._place(index, Way(SiteKind.EXIT, function))
+            ):
+                return
+        window, entry = self.entries[root]
+        self.entries[root] = window, entry._replace(leaving=Leaving.SEEN_RETURN)
+        # A tail call would divert the return address, by which these find their caller.
+        plt = {one.address: one.name for one in x86_plt.entries(self._subject)}
+        for index in np.flatnonzero(own & np.isin(self._flow.kinds, (*JUMPS, *ENDS))).tolist():
+            one = self._flow.instructions[index]
+            name = plt.get(one.near_branch_target) or self._subject.slots.get(
+                one.ip_rel_memory_address
+            )
+            if name in library_calls.ASKS_FOR_CALLER:
+                self.ways.pop(one.ip, None)
+
+    def _leaves_oddly(self, own: NDArray[np.bool_]) -> bool:
+        """By a jump into another function's body, or by running on into the next."""
+        flow, parts = self._flow, self.parts
+        held = np.unique(self._holders[own])
+        strays = own & self._is_jump & ~np.isin(parts.holding(flow.targets), held)
+        return not (
+            all(at in self.ways for at in flow.addresses[strays].tolist())
+            and np.isin(parts.ends[held], flow.ends[own]).all()
+        )
+
     def slots_used(self) -> dict[int, int]:
         """By the indices that call an import, or jump to one, with no PLT."""
         flow = self._flow
@@ -289,6 +323,9 @@ def design(
         placer.redirect_callers()
         placer.drop_needless()
         placer.place_tails(counted)
+        for root in sorted(scope.roots):
+            placer.place_returns(root)
+        placer.drop_needless()
     if scope.library_calls:
         placer.redirect_imports(counted)
 

@@ -1,26 +1,26 @@
 """The x86-64 code that probes jump to. arch/x86_64/probe_sleds.c aims its calls.
 
-        lea  8n(%rsp), %rsp       if n pushes have run
+        lea  n(%rsp), %rsp        if pushes before the site have run
         mov  %rax, -16(%rsp)
         mov  $function, %eax
         call stub                 so far only at an entry
     moved:
-        the pushes again, and the instructions that the jump has replaced
+        the instructions before the site again, and those that the jump has replaced
         jmp  the next instruction
 
-A tail call among those becomes `call stub; jmp`.
+A tail call among those becomes `call stub; jmp`, and a root's return `jmp stub`.
 """
 
 import struct
 from collections.abc import Mapping
 
-from iced_x86 import Code, FlowControl, Instruction
+from iced_x86 import FlowControl, Instruction
 
 from deepprof.binary.image import Image
 from deepprof.binary.sites import SiteKind
 from deepprof.binary.stock.assembly import Assembly, Entry, Way
 from deepprof.binary.stock.design import Design
-from deepprof.binary.stock.x86_windows import JUMP_BYTES, SHORT_BYTES, Window
+from deepprof.binary.stock.x86_windows import JUMP_BYTES, SHORT_BYTES, Window, stack_taken
 
 _JUMP, _CALL, _PREFIX = b"\xe9", b"\xe8", b"\x67"
 _CALL_STUB = _CALL + bytes(4)
@@ -68,6 +68,10 @@ class Assembler(Assembly):
 
     def _move(self, one: Instruction, own: bytes, start: int) -> None:
         flow = one.flow_control
+        if flow == FlowControl.RETURN and one.ip in self._ways:
+            self.add_way(one.ip, self._ways[one.ip], start, len(self.code))
+            self.code += _JUMP + bytes(4)
+            return
         if flow in (FlowControl.NEXT, FlowControl.RETURN):
             self._copy(one, own)
             return
@@ -91,7 +95,7 @@ class Assembler(Assembly):
         self._jump(one, own, way)
 
     def _enter(self, entry: Entry, start: int, undone: int) -> None:
-        self.code += (_UNDO + bytes([8 * undone]) if undone else b"") + _ENTER
+        self.code += (_UNDO + bytes([undone]) if undone else b"") + _ENTER
         self.add_entry(entry, start, len(self.code) - JUMP_BYTES)
 
     def add(
@@ -105,8 +109,8 @@ class Assembler(Assembly):
             last.is_call_near and site == last.ip and len(last) == JUMP_BYTES and not window.pad
         )
         if entry:
-            pushes = sum(one.code == Code.PUSH_R64 for one in run if one.ip < site)
-            self._enter(entry, start, pushes + by_call)
+            taken = stack_taken([one for one in run if one.ip < site])
+            self._enter(entry, start, taken + 8 * by_call)
         if entry and watched:
             self.add_way(first, Way(watched, 0, entry.function), start, len(self.code))
             self.code += _CALL_STUB
@@ -117,7 +121,7 @@ class Assembler(Assembly):
             self._aim(_JUMP, last.next_ip)
         if site:
             checked = min(SHORT_BYTES if window.pad else JUMP_BYTES, last.next_ip - site)
-            pauses = sum(1 << one.ip - site for one in run[1:]) if window.is_wide else 0
+            pauses = sum(1 << one.ip - site for one in run if one.ip > site) if window.is_wide else 0
             head = _CALL if by_call else _JUMP
             self.give_site(row + bool(watched), site, head, checked, window.pad, pauses)
         reach = (last.next_ip if last.flow_control == FlowControl.NEXT else last.ip) - first

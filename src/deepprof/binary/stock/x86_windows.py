@@ -12,7 +12,7 @@ Failing those, a wide jump replaces several. It goes in once, while no thread ca
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from iced_x86 import Code, FlowControl, Instruction, Register
+from iced_x86 import Code, FlowControl, Instruction, Mnemonic, OpKind, Register
 
 from deepprof.binary.stock.x86_flow import ENDS, Room
 
@@ -20,7 +20,8 @@ JUMP_BYTES, SHORT_BYTES = 5, 2
 _LINE, _SHORT_REACH = 64, 127
 _CALLS = (FlowControl.CALL, FlowControl.INDIRECT_CALL)
 _FLAGS = 0x3F  # those that arithmetic sets
-_UNDONE = (Code.PUSH_R64, Code.NOPD)
+_MOST_UNDONE = 112
+_SUBTRACTS = (Code.SUB_RM64_IMM8, Code.SUB_RM64_IMM32)
 
 
 class Window(NamedTuple):
@@ -44,6 +45,20 @@ def is_movable(one: Instruction) -> bool:
         or one.is_call_near
         or one.is_jmp_near_indirect
     )
+
+
+def stack_taken(run: Sequence[Instruction]) -> int:
+    return sum(
+        8 if one.code == Code.PUSH_R64 else one.immediate(1)
+        for one in run
+        if one.code == Code.PUSH_R64 or (one.code in _SUBTRACTS and one.op0_register == Register.RSP)
+    )
+
+
+def _can_be_undone(one: Instruction) -> bool:
+    compares = one.mnemonic in (Mnemonic.TEST, Mnemonic.CMP)
+    in_registers = OpKind.MEMORY not in (one.op0_kind, one.op1_kind)
+    return (compares and in_registers) or one.code == Code.NOPD or stack_taken([one]) > 0
 
 
 def takes_flags(opening: Sequence[Instruction]) -> bool:
@@ -83,14 +98,20 @@ class Chooser:
             JUMP_BYTES, after - _SHORT_REACH, one.ip
         ) or self._room.find_spare(JUMP_BYTES, after, after + _SHORT_REACH + JUMP_BYTES)
 
-    def narrow(self, run: Sequence[Instruction]) -> Window | None:
-        """Over the first of these, or over a later one if only pushes come before it."""
-        fit, straddling = [], None
-        for at, one in enumerate(run):
-            if at and (
-                run[at - 1].code not in _UNDONE or self._room.is_reached(one.ip, one.ip + 1)
-            ):
+    def _openings(self, run: Sequence[Instruction]) -> int:
+        """How many of these can be the site, as all before them can be undone and run again."""
+        count = 1
+        while count < len(run) and _can_be_undone(run[count - 1]):
+            at = run[count].ip
+            if self._room.is_reached(at, at + 1) or stack_taken(run[:count]) > _MOST_UNDONE:
                 break
+            count += 1
+        return count
+
+    def narrow(self, run: Sequence[Instruction]) -> Window | None:
+        """Over one of the first of these."""
+        fit, straddling = [], None
+        for at, one in enumerate(run[: self._openings(run)]):
             # One store can change only what lies in one cache line.
             in_line = _LINE - one.ip % _LINE
             if not is_movable(one) or self._room.is_reached(one.ip + 1, one.next_ip):
@@ -106,26 +127,38 @@ class Chooser:
                 return self._take(Window(run[: at + 1], run[at].ip, pad))
         return straddling and self._take(straddling)
 
-    def wide(self, run: Sequence[Instruction]) -> Window | None:
+    def wide(self, run: Sequence[Instruction], is_entry: bool = False) -> Window | None:
         """Over as many of these as it takes."""
-        site = run[0].ip
-        end = site + JUMP_BYTES
+        skipped = is_entry and run[0].ip % _LINE == _LINE - 1 and self._openings(run) > 1
+        site = run[skipped].ip
+        if not self._may_be_wide or site % _LINE == _LINE - 1:
+            return None
         for at, one in enumerate(run):
-            if not (self._may_be_wide and is_movable(one)):
+            if not is_movable(one):
                 break
-            if self._covers(one, end):
+            if self._covers(one, site + JUMP_BYTES):
                 is_free = self._room.is_all(Room.LIVE, site, one.next_ip)
                 if not is_free or self._room.is_reached(site + 1, one.next_ip):
                     break
-                in_line = _LINE - site % _LINE >= SHORT_BYTES
-                return self._take(Window(run[: at + 1], site, is_wide=True)) if in_line else None
+                return self._take(Window(run[: at + 1], site, is_wide=True))
             if one.flow_control in ENDS or one.flow_control in _CALLS:
                 break
         return None
 
-    def wide_up_to(self, run: Sequence[Instruction]) -> Window | None:
-        """Over the last of these, and the fewest before it."""
+    def up_to(self, run: Sequence[Instruction]) -> Window | None:
+        """For the last of these, with the fewest before it."""
+        for first in reversed(range(len(run))):
+            one, rest = run[first], run[first + 1 :]
+            is_free = self._room.is_all(Room.LIVE, one.ip, one.next_ip)
+            if not is_free or (rest and (one.flow_control or not is_movable(one))):
+                break
+            if window := self.narrow([one]):
+                return self._take(window._replace(instructions=run[first:]))
+            if self._room.is_reached(one.ip, one.next_ip):
+                break
         for first in reversed(range(len(run) - 1)):
-            if self._covers(run[-1], run[first].ip + JUMP_BYTES):
+            if run[-1].ip - run[first].ip < JUMP_BYTES and self._covers(
+                run[-1], run[first].ip + JUMP_BYTES
+            ):
                 return self.wide(run[first:])
         return None

@@ -87,7 +87,7 @@ def _roles(module: Module, choices: Choices, root_alone: bool) -> NDArray[np.int
     countable = np.zeros(len(sites), np.bool_)
     if root_alone:
         countable = _countable(sites, root) & entry
-        always |= _tail_callees(sites, root) & leave
+        always |= _tail_callees(sites, root) & (leave | probe)
     return np.asarray(
         root * runtime.DP_ROLE_ROOT
         | excluded * runtime.DP_ROLE_EXCLUDED

@@ -10,7 +10,9 @@ import numpy as np
 
 from deepprof.binary.families import Ability
 from deepprof.binary.finding.subject import Subject
+from deepprof.binary.matching import find
 from deepprof.binary.module import Module
+from deepprof.binary.patterns import Pattern
 from deepprof.binary.probes.entries import is_language_runtime
 from deepprof.binary.stock import design_probes
 from deepprof.binary.stock.design import Scope
@@ -78,8 +80,9 @@ class Probing:
         own = self.is_wanted and not is_of_system(module)
         return own or module in self._chosen or self._is_asked_for(module)
 
-    def _probe(self, module: Module, scope: Scope) -> None:
+    def _probe(self, module: Module, scope: Scope, roots: Sequence[Pattern]) -> None:
         module.fetch_names()
+        scope = scope._replace(roots={m.address for root in roots for m in find(root, [module])[1]})
         with module.open() as elf:
             if elf.identity != module.identity:
                 raise DeepprofError(f"{module.path} has been replaced since the program loaded it")
@@ -91,7 +94,7 @@ class Probing:
             design = design_probes(subject, scope, sledded, UnwindTable(elf).is_frameless)
             module.set_probes(subject, design)
 
-    def apply(self, modules: Sequence[Module]) -> list[Module]:
+    def apply(self, modules: Sequence[Module], roots: Sequence[Pattern]) -> list[Module]:
         """Gives those of the program's modules that have changed."""
         modules = [module for module in modules if not _NEVER.match(module.file_name)]
         probed = [module for module in modules if self._has_functions_probed(module)]
@@ -107,7 +110,7 @@ class Probing:
                 continue
             self._scopes[module] = scope
             try:
-                self._probe(module, scope)
+                self._probe(module, scope, roots)
                 changed.append(module)
             except DeepprofError as error:
                 self.problems.append(warning("module_unread", diagnosis=str(error)))

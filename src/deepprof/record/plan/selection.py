@@ -87,7 +87,7 @@ class Selection:
 
     def look_in(self, modules: Sequence[Module]) -> list[str]:
         """And in any that get probes now."""
-        changed = self.probing.apply(self.modules)
+        changed = self.probing.apply(self.modules, [choice.pattern for choice in self.roots])
         with_sleds = [module for module in dict.fromkeys([*modules, *changed]) if len(module.sites)]
         return [
             choice.describe(role, new)
