@@ -64,3 +64,5 @@
 /* See unwind/returns.h. */
 #define LANDINGS 4096
 #define LANDING_BYTES 16
+#define DIVERSION_BYTES 32
+#define DIVERSION_CALLER 16

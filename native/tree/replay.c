@@ -31,11 +31,23 @@ static void cause(const struct player *player, struct dp_node *node, enum effect
   note(player, node, kind, event);
 }
 
-static inline bool can_close(const struct recorder *recorder) { return !recorder->top->stack.id; }
+/* A run's first call ends on the careful path. But a signal handler with a probe returns unseen, and
+ * the code that it has interrupted goes on logging. */
+static inline bool ends_in_log(const struct frame *frame) {
+  return !frame->stack.id || (frame->stack.kind == STACK_SIGNAL && node_is_probed(frame->node));
+}
+
+static inline bool can_close(const struct recorder *recorder) { return ends_in_log(recorder->top); }
 
 static inline void close_top(const struct player *player, const struct dp_event *event) {
-  const struct frame *frame = player->recorder->top--;
+  struct frame *frame = player->recorder->top--;
   frames_note_change(player->recorder, frame);
+  if (UNLIKELY(frame->stack.id)) {
+    player->recorder->run = frame->outer_run;
+    frame->stack.id = 0;
+    if (player->outcome)
+      player->outcome->repeatable = false;
+  }
   if (frame->timed)
     cause(player, frame->node, event->head & EVENT_FLAG(TIMED) ? EFFECT_CLOSE : EFFECT_LOSE_TIME,
           event);
@@ -61,7 +73,7 @@ static void drop_ended(const struct player *player, const struct dp_event *event
                        uintptr_t pc) {
   const struct frame *frame = player->recorder->top;
   cfa = unwind_callers_cfa(cfa, pc);
-  while (frame->cfa < cfa && !frame->stack.id)
+  while (frame->cfa < cfa && ends_in_log(frame))
     frame--;
   if (frame->cfa == cfa)
     drop_below(player, event, cfa);
@@ -187,6 +199,16 @@ static void jump_away(const struct player *player, const struct dp_event *event)
   frames_note_change(recorder, recorder->top);
 }
 
+/* For one that had a stack of its own, above that of the hook that it has paused. */
+NOT_INLINED static void drop_handlers_above(const struct player *player, const struct dp_event *event) {
+  struct recorder *recorder = player->recorder;
+  for (const struct frame *first = recorder->frames + recorder->run;
+       ends_in_log(first) && place_of(cfa_of(event)) < first->floor;
+       first = recorder->frames + recorder->run)
+    while (recorder->top >= first)
+      drop_top(player, event);
+}
+
 const struct dp_event *replay(struct recorder *recorder, const struct dp_event *first,
                               const struct dp_event *stop, const struct dp_event *end,
                               struct outcome *outcome) {
@@ -195,6 +217,8 @@ const struct dp_event *replay(struct recorder *recorder, const struct dp_event *
   uint64_t doubts = recorder->unwritten + recorder->shared->guessed;
   for (; event < stop && LIKELY(!recorder->failed); event++) {
     uint64_t kind = event->head & DP_EVENT_KIND_MASK, length = log_record_length(event);
+    if (UNLIKELY(recorder->run > 1) && kind <= DP_EVENT_FAR_ENTRY && (event->head & PLACE_MASK))
+      drop_handlers_above(&player, event);
     if (kind == DP_EVENT_ENTRY) {
       enter(&player, event);
     } else if (kind == DP_EVENT_EXIT && LIKELY(event->head)) {

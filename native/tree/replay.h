@@ -1,7 +1,7 @@
 /* Playing a log's events on the shadow stack, one at a time.
  *
  * The machine's stack has moved on, so this goes by what the hooks saw of it. They log only what
- * lies inside the top run's first call, which is therefore never closed here. */
+ * lies inside the top run's first call, which is therefore not closed here. */
 #pragma once
 
 #include "tree/frames.h"

@@ -5,19 +5,20 @@
 
 #define MOST_TRIES 64
 
-_Static_assert(sizeof(struct diversion) == LANDING_BYTES, "the landings count on it");
+_Static_assert(sizeof(struct diversion) == DIVERSION_BYTES && offsetof(struct diversion, caller) == DIVERSION_CALLER, "the landings count on it");
 
 struct diversion diversions[LANDINGS];
 
-/* Relaxed: a thread uses only a place where it has seen both words, and they never change again. One
- * that another thread is filling in is passed over. */
+/* A place never changes once it is whole. One that another thread is filling in is passed over: the
+ * acquire of `entry` pairs with its release. */
 static bool holds(struct diversion *place, struct diversion wanted) {
   uintptr_t seen = __atomic_load_n(&place->returns_to, __ATOMIC_RELAXED);
   if (seen || !__atomic_compare_exchange_n(&place->returns_to, &seen, wanted.returns_to, false,
                                            __ATOMIC_RELAXED, __ATOMIC_RELAXED))
     return seen == wanted.returns_to &&
-           __atomic_load_n(&place->entry, __ATOMIC_RELAXED) == wanted.entry;
-  __atomic_store_n(&place->entry, wanted.entry, __ATOMIC_RELAXED);
+           __atomic_load_n(&place->entry, __ATOMIC_ACQUIRE) == wanted.entry;
+  place->caller = returns_undiverted(wanted.returns_to);
+  __atomic_store_n(&place->entry, wanted.entry, __ATOMIC_RELEASE);
   return true;
 }
 
@@ -30,7 +31,7 @@ void returns_divert(const struct registers *registers, uintptr_t entry) {
   uint64_t first = (*slot ^ entry << 1) * HASH_FACTOR >> 32;
   for (uint64_t i = 0; *slot && i < MOST_TRIES && !arch_checks_returns(); i++) {
     uint64_t number = (first + i) % LANDINGS;
-    if (holds(&diversions[number], (struct diversion){*slot, entry})) {
+    if (holds(&diversions[number], (struct diversion){.returns_to = *slot, .entry = entry})) {
       *slot = (uintptr_t)&landings[number][LANDING_START];
       return;
     }

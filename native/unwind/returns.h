@@ -12,6 +12,8 @@
 struct diversion {
   uintptr_t returns_to; /* may be another landing */
   uintptr_t entry;      /* of the function, if it has points; else DIVERTED_ROOT */
+  uintptr_t caller;     /* the real return address, which unwinders go straight to */
+  uintptr_t unused;
 };
 
 #define DIVERTED_ROOT 1
@@ -26,9 +28,8 @@ static inline const struct diversion *returns_diversion(uintptr_t address) {
 }
 
 static inline uintptr_t returns_undiverted(uintptr_t address) {
-  for (const struct diversion *diversion = NULL; (diversion = returns_diversion(address));)
-    address = arch_unsigned(diversion->returns_to);
-  return address;
+  const struct diversion *diversion = returns_diversion(address);
+  return diversion ? diversion->caller : address;
 }
 
 /* The call whose sled or probe has fired. */

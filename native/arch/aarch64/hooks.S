@@ -259,8 +259,8 @@ hooks_start:
         save_scratch
         ldr     w3, [x30, #4]
         add     x3, x3, x30
-        ldur    x4, [x3, #4]
-        ldur    x3, [x3, #12]
+        ldur    x4, [x3, #4 - DIVERSION_CALLER]
+        ldur    x3, [x3, #12 - DIVERSION_CALLER]
         str     x4, [sp, #SAVED + 8]
         mov     w1, #ASM_EVENT_RETURN
         mov     x2, #0

@@ -2,7 +2,7 @@
  *
  *   +0  nop
  *   +4  b hook_return      x30 still points here
- *   +8  the distance from here to its diversion */
+ *   +8  the distance from here to its diversion's `caller` */
 #include "arch/log_offsets.h"
 
 #define DW_CFA_EXPRESSION 0x10
@@ -27,7 +27,7 @@ landings:
         .rept   LANDINGS
         nop
         b       hook_return
-        .long   diversions + number * LANDING_BYTES - .
+        .long   diversions + number * DIVERSION_BYTES + DIVERSION_CALLER - .
         .long   0
         .set    number, number + 1
         .endr

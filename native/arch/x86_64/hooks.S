@@ -148,7 +148,7 @@ hooks_start:
         and     $-LANDING_BYTES, %rax
         save    rcx
         lea     diversions(%rip), %rcx
-        add     %rcx, %rax
+        lea     (%rcx, %rax, DIVERSION_BYTES / LANDING_BYTES), %rax
         mov     (%rax), %rcx
         mov     %rcx, 24(%rsp)
         restore rcx

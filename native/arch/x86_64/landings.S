@@ -2,7 +2,7 @@
  *
  *   +0  nop               an unwinder looks at the byte before a return address
  *   +1  call hook_return
- *   +8  the distance from here to its diversion */
+ *   +8  the distance from here to its diversion's `caller` */
 #include "offsets.h"
 
 #define DW_CFA_EXPRESSION 0x10
@@ -29,7 +29,7 @@ landings:
         call    hook_return
         int3
         int3
-        .long   diversions + number * LANDING_BYTES - .
+        .long   diversions + number * DIVERSION_BYTES + DIVERSION_CALLER - .
         .long   0xcccccccc
         .set    number, number + 1
         .endr

@@ -95,6 +95,8 @@ SENTENCES = SUMMED | {
     "alone\n  to see them, {advice}",
     "unprobed": "left out of trees: {functions:#function} of {module} that could not be probed\n"
     "{listing}",
+    "library_calls_missed": "some calls of these from {module} could not be probed, and are not "
+    "counted\n{listing}",
     "module_missing": "--module '{pattern}' fits none of the files that the program has loaded",
     "no_tags": "no invocation can match --tag, since the program does not include deepprof.h",
     # Names that came to less than they promised.

@@ -132,6 +132,9 @@ def about_probes(selection: Selection) -> Iterator[str]:
                 module=module.file_name,
                 listing="\n".join(listing("such as" * (len(refusals) > len(lines)), lines)),
             )
+        if missed := sorted(module.design.missed):
+            names = "\n".join(listing("", missed, _MOST_NAMED))
+            yield warning("library_calls_missed", module=module.file_name, listing=names)
     for glob in selection.probing.globs:
         if not any(selection.probing.fits(glob, module) for module in selection.modules):
             yield warning("module_missing", pattern=glob)

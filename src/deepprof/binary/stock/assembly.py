@@ -32,6 +32,8 @@ class Way(NamedTuple):
     """The function that it leads to, if that is in trees; 0 for a loop back to its own entry."""
     is_redirected: bool = False
     """Whether it has to lead to the trampoline, since the target has no probe of its own."""
+    held: tuple[tuple[int, int], ...] = ()
+    """The imports that its register may hold: each one's slot, and the address that stands for it."""
 
 
 def tail_closure(root: int, ways: Iterable[Way]) -> set[int]:

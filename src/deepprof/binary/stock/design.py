@@ -54,5 +54,7 @@ class Design:
     """Why each of these functions has no probe."""
     library_calls: dict[int, str] = field(default_factory=dict)
     """The imports that are counted, by the addresses that stand for them."""
+    missed: Collection[str] = ()
+    """Those of them that some call reaches unseen."""
     cold: tuple[int, int] = (0, 0)
     """The cold parts lie between these."""

@@ -1,6 +1,7 @@
 """Where control can go in x86-64 code, and which bytes it never gets to."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ JUMPS = (FlowControl.UNCONDITIONAL_BRANCH, FlowControl.CONDITIONAL_BRANCH)
 _PADDING = re.compile(
     rb"(?:[\x66\x2e]*(?:\x90|\x0f\x1f(?:\0|\x40\0|\x44\0\0|\x80\0{4}|\x84\0{5}))|\xcc)+"
 )
+_PERHAPS, _SURELY = 1, 2
+_LEA, _LOAD = 0x8D, 0x8B
 _PADDING_BEGINS = (0x0F, 0x66, 0x90, 0xCC)
 
 
@@ -56,15 +59,26 @@ def sweep(image: Image, parts: Parts) -> Flow:
     return Flow(found, addresses, ends, kinds, targets, readable)
 
 
-def taken_addresses(image: Image) -> Addresses:
-    """By any bytes that read as `lea` of an address near the code."""
+def _near_operands(image: Image, opcode: int) -> tuple[Addresses, Addresses]:
+    """Where any bytes read as this instruction, of 64 bits and an address near the code; and the
+    addresses."""
     found = [np.zeros(0, np.int64)]
     for start, data, _ in image.code:
         code = np.frombuffer(data + bytes(8), np.uint8)
-        at = np.flatnonzero(code[:-8] == 0x8D)
-        at = at[(code[at + 1] & 0xC7 == 5) & (code[at - 1] & 0xF8 == 0x48)] + start
-        found.append(at + 6 + image.words_at(at + 2))
-    return np.concatenate(found)
+        at = np.flatnonzero(code[:-8] == opcode)
+        found.append(at[(code[at + 1] & 0xC7 == 5) & (code[at - 1] & 0xF8 == 0x48)] + start - 1)
+    places = np.concatenate(found)
+    return places, places + 7 + image.words_at(places + 3)
+
+
+def taken_addresses(image: Image) -> Addresses:
+    return _near_operands(image, _LEA)[1]
+
+
+def loads_of(image: Image, slots: Addresses) -> Addresses:
+    """The instructions that put what one of these holds in a register."""
+    places, addresses = _near_operands(image, _LOAD)
+    return places[np.isin(addresses, slots)]
 
 
 class Room:
@@ -77,14 +91,10 @@ class Room:
         self.low = image.code[0].address
         size = image.code[-1].address + len(image.code[-1].data) - self.low + 32
         taken = taken_addresses(image)
-        arrivals = np.concatenate(
-            [
-                *(flow.targets, image.starts, image.pointers(), taken),
-                *switch_targets(image, taken),
-            ]
-        )
+        guessed = np.concatenate([image.pointers(), taken, *switch_targets(image, taken)])
         marks = np.zeros(size, np.uint8)
-        marks[arrivals[image.is_code(arrivals)] - self.low] = 1
+        for mark, arrivals in ((_PERHAPS, guessed), (_SURELY, np.append(flow.targets, image.starts))):
+            marks[arrivals[image.is_code(arrivals)] - self.low] = mark
         self._arrivals, self._states = marks.tobytes(), bytearray(size)
 
         holders = parts.holding(flow.addresses)
@@ -96,13 +106,21 @@ class Room:
         for start in after[np.isin(image.words_at(after) & 0xFF, _PADDING_BEGINS)].tolist():
             if padding := _PADDING.match(image.code_at(start, 64)):
                 at = start - self.low
-                end = self._arrivals.find(1, at, at + padding.end())
-                end = at + padding.end() if end < 0 else end
-                self._states[at:end] = bytes([self.SPARE]) * (end - at)
+                arrivals = self._arrivals[at : at + padding.end()]
+                count = len(arrivals) - len(arrivals.lstrip(b"\0"))
+                self._states[at : at + count] = bytes([self.SPARE]) * count
 
-    def is_reached(self, start: int, end: int) -> bool:
-        """Whether control can come to one of these bytes other than from the one before."""
-        return self._arrivals.find(1, start - self.low, end - self.low) >= 0
+    def is_reached(self, address: int) -> bool:
+        """Whether control can come to this instruction other than from the one before."""
+        return self._arrivals[address - self.low] > 0
+
+    def is_split(self, one: Instruction) -> bool:
+        """Whether a branch leads into it, as past a prefix. Data that seems to is something else."""
+        return self._arrivals.find(_SURELY, one.ip + 1 - self.low, one.next_ip - self.low) >= 0
+
+    def is_whole(self, run: Sequence[Instruction]) -> bool:
+        """Whether it can be entered only at its start."""
+        return not (any(map(self.is_split, run)) or any(self.is_reached(one.ip) for one in run[1:]))
 
     def is_all(self, state: int, start: int, end: int) -> bool:
         return self._states.count(state, start - self.low, end - self.low) >= end - start

@@ -5,8 +5,10 @@ Nothing else tells a tail call from a return and a new call, since the stack loo
 
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from iced_x86 import Code, FlowControl, Instruction, Register
@@ -22,9 +24,24 @@ from deepprof.binary.sites import Leaving, SiteKind
 from deepprof.binary.stock.assembly import Entry, Way, tail_closure
 from deepprof.binary.stock.design import Design, Scope
 from deepprof.binary.stock.parts import Frameless, Parts, in_plt
-from deepprof.binary.stock.x86_flow import ENDS, JUMPS, Room, decoded, sweep, taken_addresses
+from deepprof.binary.stock.x86_flow import (
+    ENDS,
+    JUMPS,
+    Room,
+    decoded,
+    loads_of,
+    sweep,
+    taken_addresses,
+)
 from deepprof.binary.stock.x86_trampolines import Assembler
-from deepprof.binary.stock.x86_windows import Chooser, Window, is_movable, stack_taken, takes_flags
+from deepprof.binary.stock.x86_windows import (
+    Chooser,
+    Window,
+    can_be_redirected,
+    is_movable,
+    stack_taken,
+    takes_flags,
+)
 
 _OPENING_INSTRUCTIONS, _OPENING_BYTES = 8, 48
 _ADDS_TABLE = re.compile(rb"[\x48-\x4f]\x01[\xc0-\xff]")
@@ -57,6 +74,7 @@ class _Placer:
         """Those of the ways that are in no entry's."""
         self.calls: list[Instruction] = []
         """Those that are redirected where they are."""
+        self.missed: set[str] = set()
         self._redirected: set[int] = set()
         self._placed: set[int] = set()
 
@@ -77,7 +95,9 @@ class _Placer:
                 self.refusals[start] = excepted[start]
             elif takes_flags(run):
                 self.refusals[start] = "it takes the processor's flags from its caller"
-            elif run and (window := self._chooser.narrow(run) or self._chooser.wide(run, is_entry=True)):
+            elif run and (
+                window := self._chooser.narrow(run) or self._chooser.wide(run, is_entry=True)
+            ):
                 self.entries[start] = window, Entry(start, first, end - first)
                 self._note(window)
             else:
@@ -86,26 +106,24 @@ class _Placer:
     def _leading_to(self, index: int) -> list[Instruction]:
         """It, and a few before it."""
         start, end = self.parts.starts[self._holders[index]], self._flow.ends[index]
-        start = max(start, self._flow.addresses[index - 1] if index else 0)
+        start = max(start, self._flow.addresses[index - 2] if index > 1 else 0)
         return list(decoded(self._image, int(start), int(end)))[-_OPENING_INSTRUCTIONS:]
 
     def _place(self, index: int, way: Way) -> bool:
         one = self._flow.instructions[index]
+        is_call = one.flow_control in (FlowControl.CALL, FlowControl.INDIRECT_CALL)
         if one.ip in self._placed:
             pass
         elif not self._flow.is_readable[self._holders[index]]:
             return False
-        elif one.flow_control in (FlowControl.CALL, FlowControl.INDIRECT_CALL):
-            if len(one) > _BY_SLOT_BYTES or (one.ip % 64 == 63 and len(one) == _BY_SLOT_BYTES):
-                return False
+        elif is_call and way.target and can_be_redirected(one):
             self.calls.append(one)
             self._room.use(one.ip, one.next_ip)
-        else:
-            window = self._chooser.narrow([one]) or self._chooser.up_to(self._leading_to(index))
-            if not window:
-                return False
+        elif window := self._chooser.narrow([one]) or self._chooser.up_to(self._leading_to(index)):
             self.windows.append(window)
             self._note(window)
+        else:
+            return False
         self.ways[one.ip] = way
         return True
 
@@ -135,7 +153,7 @@ class _Placer:
     def _copy_of(self, first: int, end: int) -> Window | None:
         """All of a tiny function, so that its tail call is in the trampoline too."""
         run = self._opening(first, end)
-        is_whole = run and run[-1].next_ip == end and not self._room.is_reached(first + 1, end)
+        is_whole = run and run[-1].next_ip == end and self._room.is_whole(run)
         if (
             not is_whole
             or any(one.flow_control for one in run[:-1])
@@ -235,7 +253,7 @@ class _Placer:
                 self._place_tail(index, Way(SiteKind.TAIL, function))
             elif self._is_switch(one) or (frameless := self._frameless(one.ip)) is False:
                 continue
-            elif frameless:
+            elif frameless or one.ip == self.entries[function][1].address:
                 self._place_tail(index, Way(SiteKind.TAIL_BRANCH, function))
             else:
                 self._note_unseen(function)
@@ -279,22 +297,44 @@ class _Placer:
             and np.isin(parts.ends[held], flow.ends[own]).all()
         )
 
-    def slots_used(self) -> dict[int, int]:
-        """By the indices that call an import, or jump to one, with no PLT."""
-        flow = self._flow
+    def _slot_of(self, one: Instruction) -> int:
+        slot = one.ip_rel_memory_address if one.is_ip_rel_memory_operand else 0
+        return slot if slot in self._subject.slots else 0
+
+    @cached_property
+    def slots_used(self) -> dict[int, list[int]]:
+        """By the indices that may call an import, or jump to one, with no PLT. A function that calls
+        one many times may keep its address in a register."""
+        flow, image = self._flow, self._image
+        loads = loads_of(image, np.array(list(self._subject.slots), np.int64))
+        held = defaultdict[tuple[int, int], list[int]](list)
+        for at, part in zip(loads.tolist(), self.parts.holding(loads).tolist(), strict=True):
+            load = next(iter(decoded(image, at, at + _OPENING_BYTES)))
+            held[part, load.op0_register].append(load.ip_rel_memory_address)
         indirect = np.isin(flow.kinds, (FlowControl.INDIRECT_CALL, FlowControl.INDIRECT_BRANCH))
-        chosen = np.flatnonzero(indirect & (flow.ends - flow.addresses == _BY_SLOT_BYTES))
-        return {
-            index: one.ip_rel_memory_address
-            for index in chosen.tolist()
-            if (one := flow.instructions[index]).is_ip_rel_memory_operand
-            and one.ip_rel_memory_address in self._subject.slots
-        }
+        indirect &= (self.parts.is_function | self.parts.is_cold)[self._holders]
+        used = {}
+        for index, part in zip(
+            np.flatnonzero(indirect).tolist(), self._holders[indirect].tolist(), strict=True
+        ):
+            one = flow.instructions[index]
+            slot = self._slot_of(one)
+            if slots := [slot] if slot else held.get((part, one.op0_register)):
+                used[index] = sorted(set(slots))
+        return used
 
     def redirect_imports(self, counted: Mapping[int, int]) -> None:
-        for index, slot in self.slots_used().items():
-            if slot in counted and self._flow.instructions[index].ip not in self.ways:
-                self._place(index, Way(SiteKind.DETOUR, 0, counted[slot], True))
+        for index, slots in self.slots_used.items():
+            one, slots = self._flow.instructions[index], [s for s in slots if s in counted]
+            if not slots or (one.ip in self.ways and self._slot_of(one)):
+                continue
+            if self._slot_of(one):
+                way = Way(SiteKind.DETOUR, 0, counted[slots[0]], True)
+            else:
+                way = self.ways.get(one.ip, Way(SiteKind.DETOUR, 0))
+                way = way._replace(held=tuple((slot, counted[slot]) for slot in slots))
+            if not self._place(index, way):
+                self.missed.update(self._subject.slots[slot] for slot in slots)
 
 
 def design(
@@ -310,7 +350,9 @@ def design(
     counted = {one.jump + _BY_SLOT_BYTES + one.displacement: one.address for one in plt}
     # Each of the others needs an address. No function lies among the file's headers.
     slots = (
-        sorted(set(placer.slots_used().values()) - counted.keys()) if scope.library_calls else []
+        sorted({*itertools.chain(*placer.slots_used.values())} - counted.keys())
+        if scope.library_calls
+        else []
     )
     spare = range(image.pieces[0].address + _IMPORT_SPACING, int(image.starts[0]), _IMPORT_SPACING)
     direct = dict(zip([s for s in slots if scope.counts(subject.slots[s])], spare, strict=False))
@@ -346,5 +388,9 @@ def design(
         assembler.redirect_call(call)
     made = assembler.design()
     return replace(
-        made, refusals=placer.refusals, library_calls=names, cold=placer.parts.cold_range
+        made,
+        refusals=placer.refusals,
+        library_calls=names,
+        missed=placer.missed,
+        cold=placer.parts.cold_range,
     )

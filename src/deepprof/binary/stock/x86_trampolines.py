@@ -14,7 +14,7 @@ A tail call among those becomes `call stub; jmp`, and a root's return `jmp stub`
 import struct
 from collections.abc import Mapping
 
-from iced_x86 import FlowControl, Instruction
+from iced_x86 import FlowControl, Instruction, Register
 
 from deepprof.binary.image import Image
 from deepprof.binary.sites import SiteKind
@@ -23,6 +23,7 @@ from deepprof.binary.stock.design import Design
 from deepprof.binary.stock.x86_windows import JUMP_BYTES, SHORT_BYTES, Window, stack_taken
 
 _JUMP, _CALL, _PREFIX = b"\xe9", b"\xe8", b"\x67"
+_COMPARE, _IF_EQUAL = 0x3B, b"\x0f\x84"
 _CALL_STUB = _CALL + bytes(4)
 _SAVE_RAX = b"\x48\x89\x44\x24\xf0"
 _ENTER = _SAVE_RAX + b"\xb8" + bytes(4) + _CALL_STUB
@@ -58,7 +59,12 @@ class Assembler(Assembly):
         self._aim(own[:field], target, own[field + 4 :])
 
     def _jump(self, one: Instruction, own: bytes, way: Way | None) -> None:
-        if way and (way.is_redirected or way.kind == SiteKind.DETOUR):
+        for slot, target in way.held if way else ():
+            number = one.op0_register - Register.RAX
+            self._aim(bytes([0x48 | number >> 3 << 2, _COMPARE, number % 8 << 3 | 5]), slot)
+            self._inner.append((len(self.code) + 2, Way(SiteKind.DETOUR, 0, target)))
+            self.code += _IF_EQUAL + bytes(4)
+        if way and not way.held and (way.is_redirected or way.kind == SiteKind.DETOUR):
             self._inner.append((len(self.code) + 1, way))
             self.code += _JUMP + bytes(4)
         elif one.near_branch_target:
@@ -105,9 +111,8 @@ class Assembler(Assembly):
         site, first, last = window.site, run[0].ip, run[-1]
         own = self.image.code_at(first, last.next_ip - first)
         # A call stays one, or the processor would predict every later return wrongly.
-        by_call = (
-            last.is_call_near and site == last.ip and len(last) == JUMP_BYTES and not window.pad
-        )
+        by_call = bool(entry) and last.is_call_near and len(last) == JUMP_BYTES
+        by_call = by_call and site == last.ip and not window.pad
         if entry:
             taken = stack_taken([one for one in run if one.ip < site])
             self._enter(entry, start, taken + 8 * by_call)
@@ -121,7 +126,11 @@ class Assembler(Assembly):
             self._aim(_JUMP, last.next_ip)
         if site:
             checked = min(SHORT_BYTES if window.pad else JUMP_BYTES, last.next_ip - site)
-            pauses = sum(1 << one.ip - site for one in run if one.ip > site) if window.is_wide else 0
+            pauses = (
+                sum(1 << one.ip - site for one in run if 0 < one.ip - site < JUMP_BYTES)
+                if window.is_wide
+                else 0
+            )
             head = _CALL if by_call else _JUMP
             self.give_site(row + bool(watched), site, head, checked, window.pad, pauses)
         reach = (last.next_ip if last.flow_control == FlowControl.NEXT else last.ip) - first

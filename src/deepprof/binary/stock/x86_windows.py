@@ -47,11 +47,17 @@ def is_movable(one: Instruction) -> bool:
     )
 
 
+def can_be_redirected(call: Instruction) -> bool:
+    """Whether it can become a direct call, of the same length."""
+    return len(call) == JUMP_BYTES or (len(call) == JUMP_BYTES + 1 and call.ip % _LINE < _LINE - 1)
+
+
 def stack_taken(run: Sequence[Instruction]) -> int:
     return sum(
         8 if one.code == Code.PUSH_R64 else one.immediate(1)
         for one in run
-        if one.code == Code.PUSH_R64 or (one.code in _SUBTRACTS and one.op0_register == Register.RSP)
+        if one.code == Code.PUSH_R64
+        or (one.code in _SUBTRACTS and one.op0_register == Register.RSP)
     )
 
 
@@ -103,7 +109,7 @@ class Chooser:
         count = 1
         while count < len(run) and _can_be_undone(run[count - 1]):
             at = run[count].ip
-            if self._room.is_reached(at, at + 1) or stack_taken(run[:count]) > _MOST_UNDONE:
+            if self._room.is_reached(at) or stack_taken(run[:count]) > _MOST_UNDONE:
                 break
             count += 1
         return count
@@ -114,7 +120,7 @@ class Chooser:
         for at, one in enumerate(run[: self._openings(run)]):
             # One store can change only what lies in one cache line.
             in_line = _LINE - one.ip % _LINE
-            if not is_movable(one) or self._room.is_reached(one.ip + 1, one.next_ip):
+            if not is_movable(one) or self._room.is_split(one):
                 break
             if self._covers(one, one.ip + JUMP_BYTES):
                 if in_line >= JUMP_BYTES or (in_line == 1 and one.is_jmp_near):
@@ -138,7 +144,7 @@ class Chooser:
                 break
             if self._covers(one, site + JUMP_BYTES):
                 is_free = self._room.is_all(Room.LIVE, site, one.next_ip)
-                if not is_free or self._room.is_reached(site + 1, one.next_ip):
+                if not is_free or not self._room.is_whole(run[skipped : at + 1]):
                     break
                 return self._take(Window(run[: at + 1], site, is_wide=True))
             if one.flow_control in ENDS or one.flow_control in _CALLS:
@@ -146,19 +152,19 @@ class Chooser:
         return None
 
     def up_to(self, run: Sequence[Instruction]) -> Window | None:
-        """For the last of these, with the fewest before it."""
+        """For the last of these. Its site may be any that control has to pass on the way there."""
+        endings = []
         for first in reversed(range(len(run))):
-            one, rest = run[first], run[first + 1 :]
+            one = run[first]
+            goes_on = one.flow_control in (FlowControl.NEXT, FlowControl.CONDITIONAL_BRANCH)
             is_free = self._room.is_all(Room.LIVE, one.ip, one.next_ip)
-            if not is_free or (rest and (one.flow_control or not is_movable(one))):
+            if not (is_free and is_movable(one) and (goes_on or one is run[-1])):
                 break
-            if window := self.narrow([one]):
-                return self._take(window._replace(instructions=run[first:]))
-            if self._room.is_reached(one.ip, one.next_ip):
+            endings.append(run[first:])
+            if self._room.is_reached(one.ip) or self._room.is_split(one):
                 break
-        for first in reversed(range(len(run) - 1)):
-            if run[-1].ip - run[first].ip < JUMP_BYTES and self._covers(
-                run[-1], run[first].ip + JUMP_BYTES
-            ):
-                return self.wide(run[first:])
+        for choose in (lambda ending: self.narrow(ending[:1]), self.wide):
+            for ending in endings:
+                if window := choose(ending):
+                    return self._take(window._replace(instructions=ending))
         return None
