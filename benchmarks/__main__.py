@@ -5,7 +5,7 @@ import compileall
 import shutil
 from pathlib import Path
 
-from benchmarks import overhead, production, results, scale, side_by_side, truth
+from benchmarks import overhead, production, results, scale, side_by_side, stock, truth
 from benchmarks.tools import Effort
 from benchmarks.workshop import CACHE, TOP
 
@@ -13,6 +13,7 @@ _PARTS = {
     "overhead": "what deepprof adds to programs and to single calls",
     "truth": "how true its times are",
     "production": "what bystanders pay, and what --max-overhead costs",
+    "stock": "programs without sleds",
     "peers": "what other profilers add",
     "scale": "very large programs and profiles",
 }
@@ -70,6 +71,8 @@ def main() -> None:
         results.publish("truth", truth.targets(effort))
     if "production" in chosen:
         results.publish("production", production.targets(effort))
+    if "stock" in chosen:
+        results.publish("stock", stock.targets(effort))
     if "peers" in chosen:
         side_by_side.publish(effort)
     if "scale" in chosen:

@@ -52,17 +52,19 @@ class Server:
     def ask(self, query: str) -> str:
         return run("mariadb", "--no-defaults", "-S", self.socket, "-Ne", query).stdout
 
-    def sysbench(self, step: str) -> str:
+    def load(self, *words: str) -> list[str]:
         options = [f"--mysql-socket={self.socket}", "--table-size=10000", "--threads=2"]
-        limits = [f"--events={_TRANSACTIONS}", "--time=0"]
-        return run("sysbench", "oltp_read_write", *options, *limits, step).stdout
+        return ["sysbench", "oltp_read_write", *options, *words]
 
     def prepare(self) -> None:
         self.ask("create database sbtest")
-        self.sysbench("prepare")
+        run(*self.load("prepare"))
 
-    def throughput(self) -> float:
-        return float(re.search(r"transactions:.*\(([\d.]+) per", self.sysbench("run"))[1])
+    def throughput(self, seconds: int = 0) -> float:
+        """Over so many seconds, or else over a few transactions."""
+        limits = (f"--events={_TRANSACTIONS * (not seconds)}", f"--time={seconds}")
+        said = run(*self.load(*limits, "run")).stdout
+        return float(re.search(r"transactions:.*\(([\d.]+) per", said)[1])
 
     def rows_inserted(self) -> int:
         return int(self.ask("show global status like 'Handler_write'").split()[1])

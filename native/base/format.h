@@ -79,8 +79,9 @@ enum dp_sled_form {
 /* How a function can end. From the third on it has a probe, and is timed only as a root. */
 enum dp_leaving {
   DP_LEAVES_BY_EXIT,
-  DP_LEAVES_BY_EXCEPTION, /* a named one, whose exit hook is not called then */
-  DP_LEAVES_BY_SEEN_RETURN, /* its returns have probes, as have those of all that it jumps straight to */
+  DP_LEAVES_BY_EXCEPTION,   /* a named one, whose exit hook is not called then */
+  DP_LEAVES_BY_SEEN_RETURN, /* its returns have probes, as have those of all that it jumps straight
+                               to */
   DP_LEAVES_BY_RETURN,
   DP_LEAVES_BY_JUMP,    /* also by a tail call that has no probe */
   DP_LEAVES_BY_LIBRARY, /* it is an import, and goes on in another module */
@@ -138,8 +139,9 @@ struct dp_plan {
   uint32_t trampolines_at; /* from the plan's start; 0 if it has no probes */
 };
 
-/* Followed by a dp_jump for each of the plan's sleds, a dp_origin for each cell of the code, the code,
- * and its fixups, which are as a dp_probe_plan's. Addresses here are as the ELF file has them. */
+/* Followed by a dp_jump for each of the plan's sleds, a dp_origin for each cell of the code, the
+ * code, and its fixups, which are as a dp_probe_plan's. Addresses here are as the ELF file has
+ * them. */
 #define DP_CELL_BYTES 32
 struct dp_trampolines {
   uint64_t digest; /* of the code, and of what leads to it */
@@ -156,7 +158,7 @@ struct dp_jump {
   uint8_t call;        /* where in the trampoline its hook is called */
   uint8_t pauses;      /* of a wide one: a bit for each byte where a replaced instruction begins */
   uint8_t original[6];
-  uint8_t checked;    /* how much of that is not padding, which an earlier recording may have used */
+  uint8_t checked; /* how much of that is not padding, which an earlier recording may have used */
   uint8_t head_bytes; /* 0 without a site */
   uint8_t head[4];    /* what comes before the jump's displacement */
 };

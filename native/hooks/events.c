@@ -41,8 +41,8 @@ NOT_INLINED void event_fired(const struct registers *registers, enum event_kind 
 /* A root's entry and exit come this way so often that they get code of their own. */
 FLATTENED static void enter_root(const struct registers *registers, uintptr_t in_sled,
                                  uint64_t function) {
-  roots_enter(&(struct event){EVENT_ROOT_ENTRY, false, false, returns_cursor(registers), in_sled, function,
-                              registers});
+  roots_enter(&(struct event){EVENT_ROOT_ENTRY, false, false, returns_cursor(registers), in_sled,
+                              function, registers});
 }
 
 FLATTENED static bool leave_root(const struct registers *registers) {

@@ -37,7 +37,7 @@ enum event_kind {
 
 struct event {
   enum event_kind kind;
-  bool named; /* see named.h; `entry` and `argument` are set at an exit too */
+  bool named;  /* see named.h; `entry` and `argument` are set at an exit too */
   bool probed; /* the entry of a function with a probe */
   struct cursor cursor;
   uintptr_t entry;   /* an entry's return address in its sled */

@@ -60,7 +60,8 @@ NOT_INLINED void named_fired(const struct registers *registers, bool at_exit) {
   /* The second argument is the function's return address. Its last call may have become a jump. */
   struct walk walk = walk_from(&recorder->own_stack, returns_cursor(registers));
   bool root = sled->role & DP_ROLE_ROOT;
-  if (walk.at.pc != returns_undiverted(arch_unsigned(arch_argument(registers, 1))) && !walk_step(&walk)) {
+  if (walk.at.pc != returns_undiverted(arch_unsigned(arch_argument(registers, 1))) &&
+      !walk_step(&walk)) {
     if (!at_exit)
       channel_fault(DP_FAULT_NO_UNWINDING, 0);
     return;

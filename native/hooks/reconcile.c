@@ -20,11 +20,13 @@ static bool is_same_call(struct recorder *recorder, const struct frame *frame,
                          const struct walk *walk) {
   if (frame->cfa != walk->at.cfa || frame->returns_to != walk->at.pc)
     return false;
-  if (!walk->inner_pc || !frame->node->extent || frame_runs_at(frame, walk->inner_pc + walk->inner_interrupted))
+  if (!walk->inner_pc || !frame->node->extent ||
+      frame_runs_at(frame, walk->inner_pc + walk->inner_interrupted))
     return true;
-  /* A hook stands in for the function whose sled has fired. A tail call's target may have yet to get
-   * there. */
-  return sleds_in_hook(walk->inner_pc) || (walk->inner_interrupted && frame->tail == TAIL_SLEDDED) ||
+  /* A hook stands in for the function whose sled has fired. A tail call's target may have yet to
+   * get there. */
+  return sleds_in_hook(walk->inner_pc) ||
+         (walk->inner_interrupted && frame->tail == TAIL_SLEDDED) ||
          (!frame->tail && module_has_cold_part_at(module_at(walk->inner_pc), walk->inner_pc - 1)) ||
          tails_led_to(recorder, frame, walk->inner_pc - !walk->inner_interrupted);
 }

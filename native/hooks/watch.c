@@ -86,8 +86,8 @@ uintptr_t watch_aim(struct recorder *recorder, uintptr_t doubt) {
     return 0;
   if (lowest_for_root(recorder))
     return lowest_for_root(recorder);
-  if (!top->node->excluded || node_is_probed(top->node) || top->tail || top[-1].cfa == top->cfa || top == first ||
-      recorder->watches_excluded || recorder->announced)
+  if (!top->node->excluded || node_is_probed(top->node) || top->tail || top[-1].cfa == top->cfa ||
+      top == first || recorder->watches_excluded || recorder->announced)
     return 0;
   log->ceiling = place_of(top->cfa);
   log->timed_from = log->timed_from < log->ceiling ? log->timed_from : log->ceiling;

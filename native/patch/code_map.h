@@ -7,7 +7,7 @@
 
 #include "base/format.h"
 
-#define CALLER_SHIFT 2    /* calls from two different frames end at least 4 bytes apart */
+#define CALLER_SHIFT 2 /* calls from two different frames end at least 4 bytes apart */
 #define ALLOWANCE_SHIFT DP_ALLOWANCE_SHIFT /* functions that share a byte are reached together */
 
 enum caller {

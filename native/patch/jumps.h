@@ -12,8 +12,8 @@ void jumps_start(void);
 /* Gives JUMP_BYTES bytes. */
 void jump_encode(uint8_t *bytes, uintptr_t site, uintptr_t target);
 
-/* Replaces a few bytes of writable code that other threads may be about to run. None may be past the
- * first of them. */
+/* Replaces a few bytes of writable code that other threads may be about to run. None may be past
+ * the first of them. */
 void jump_write(uintptr_t site, const uint8_t *bytes, size_t count);
 
 /* In a forked child: finishes a write that another thread had begun. */

@@ -135,12 +135,13 @@ void modules_describe_process(void) {
 
 /* A plugin that comes and goes at one address is told of once. */
 void modules_publish(const struct module *module) {
-  uint64_t digest = module->start * HASH_FACTOR + (uintptr_t)module->stubs +
-                    (uintptr_t)module->trampolines;
+  uint64_t digest =
+      module->start * HASH_FACTOR + (uintptr_t)module->stubs + (uintptr_t)module->trampolines;
   uint64_t *last = &published[module->index][module->stubs != NULL];
   if (*last != digest || module->index == DP_MAX_MODULES)
     channel_add_load((struct dp_load){module->start, module->end, module->bias,
-                                      (uintptr_t)module->stubs, (uintptr_t)module->trampolines, module->index});
+                                      (uintptr_t)module->stubs, (uintptr_t)module->trampolines,
+                                      module->index});
   *last = digest;
 }
 
@@ -246,7 +247,8 @@ static void take_plan(struct module *module, const struct dp_plan *plan) {
 /* Another thread could be among the instructions that a wide probe replaces. */
 static void add_late_plans(void) {
   for (struct module *module = modules; module < modules + slots_used; module++) {
-    const struct dp_plan *plan = module->end && !module->plan ? plan_come_late(module->index) : NULL;
+    const struct dp_plan *plan =
+        module->end && !module->plan ? plan_come_late(module->index) : NULL;
     if (!plan || !plan->trampolines_at ||
         (trampolines_planned(plan)->wide_count && !thread_is_alone()))
       continue;

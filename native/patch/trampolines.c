@@ -9,7 +9,9 @@ static const struct dp_origin *origins_of(const struct module *module) {
   return (const void *)trampolines_jump(module, module_sleds(module) + module->plan->sled_count);
 }
 
-static uint64_t mapped_bytes(uint64_t code_bytes) { return code_bytes + sizeof(struct trampolines); }
+static uint64_t mapped_bytes(uint64_t code_bytes) {
+  return code_bytes + sizeof(struct trampolines);
+}
 
 static struct trampolines *copy(struct module *module) {
   const struct dp_trampolines *planned = trampolines_planned(module->plan);
@@ -91,7 +93,10 @@ uintptr_t trampolines_origin(uintptr_t pc) {
     intptr_t into = (intptr_t)(offset % DP_CELL_BYTES) - origin->moved;
     if (offset % DP_CELL_BYTES == 0 && origin->arrival)
       return module->bias + origin->arrival;
-    return module->bias + origin->first + (into < 0 ? 0 : into < origin->last ? (size_t)into : origin->last);
+    return module->bias + origin->first +
+           (into < 0              ? 0
+            : into < origin->last ? (size_t)into
+                                  : origin->last);
   }
   return 0;
 }

@@ -31,8 +31,8 @@ static void cause(const struct player *player, struct dp_node *node, enum effect
   note(player, node, kind, event);
 }
 
-/* A run's first call ends on the careful path. But a signal handler with a probe returns unseen, and
- * the code that it has interrupted goes on logging. */
+/* A run's first call ends on the careful path. But a signal handler with a probe returns unseen,
+ * and the code that it has interrupted goes on logging. */
 static inline bool ends_in_log(const struct frame *frame) {
   return !frame->stack.id || (frame->stack.kind == STACK_SIGNAL && node_is_probed(frame->node));
 }
@@ -200,7 +200,8 @@ static void jump_away(const struct player *player, const struct dp_event *event)
 }
 
 /* For one that had a stack of its own, above that of the hook that it has paused. */
-NOT_INLINED static void drop_handlers_above(const struct player *player, const struct dp_event *event) {
+NOT_INLINED static void drop_handlers_above(const struct player *player,
+                                            const struct dp_event *event) {
   struct recorder *recorder = player->recorder;
   for (const struct frame *first = recorder->frames + recorder->run;
        ends_in_log(first) && place_of(cfa_of(event)) < first->floor;

@@ -102,7 +102,8 @@ bool tails_continue_into(struct recorder *recorder, const struct arrival *entry)
   if (top->returns_to != site)
     return false;
   if (top->tail == TAIL_NONE)
-    return UNLIKELY(top->node->leaving >= DP_LEAVES_BY_JUMP) && continues_unseen(recorder, top, sled);
+    return UNLIKELY(top->node->leaving >= DP_LEAVES_BY_JUMP) &&
+           continues_unseen(recorder, top, sled);
   bool at_once = target == sled || top->tail == TAIL_SLEDDED || top->tail == TAIL_UNKNOWN;
   enum way onward = at_once ? WAY_DIRECT : way_to(target, sled, &at_once);
   if (at_once)

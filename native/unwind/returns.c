@@ -5,7 +5,9 @@
 
 #define MOST_TRIES 64
 
-_Static_assert(sizeof(struct diversion) == DIVERSION_BYTES && offsetof(struct diversion, caller) == DIVERSION_CALLER, "the landings count on it");
+_Static_assert(sizeof(struct diversion) == DIVERSION_BYTES &&
+                   offsetof(struct diversion, caller) == DIVERSION_CALLER,
+               "the landings count on it");
 
 struct diversion diversions[LANDINGS];
 

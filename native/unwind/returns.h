@@ -1,8 +1,9 @@
 /* Where a function's exit matters and no probe can see it, its return address is swapped for a
  * landing, which calls a hook and then goes where the function would have.
  *
- * A landing stands for one return address for good, whatever the thread. So nothing has to be undone
- * after a longjmp, a change of stacks or the end of a recording. Each has unwind information. */
+ * A landing stands for one return address for good, whatever the thread. So nothing has to be
+ * undone after a longjmp, a change of stacks or the end of a recording. Each has unwind
+ * information. */
 #pragma once
 
 #include "arch.h"

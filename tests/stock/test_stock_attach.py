@@ -1,13 +1,14 @@
 """Attaching to a process without sleds whose threads never rest, and points in one."""
 
 import signal
+from collections import Counter
 from pathlib import Path
 
 import pytest
-from harness import DEEPPROF, eventually
+from harness import DEEPPROF, PROFILE, eventually
 from toolchains import on_x86, stock
 
-import deepprof
+from deepprof.model.file import load
 from deepprof.record.shared.layout import RUNTIME_PATH
 
 pytestmark = on_x86
@@ -141,9 +142,8 @@ def test_points_at_entries_and_exits(bench, compiler, roots):
     options = [word for statement in statements for word in ("--instrument", statement)]
     report = bench.profile(bench.build(POINTS), roots=roots, options=options)
     assert report.paths == ({"root": 1, "root;outer": 4, "root;outer;inner": 4} if roots else {})
-    query = """SELECT function_name, entry_type, count(*), min(duration_nanoseconds) >= 2e6
-        FROM system.trace_log GROUP BY ALL ORDER BY ALL"""
-    assert deepprof.load(bench.folder / "profile.deepprof").sql(query).fetchall() == [
-        *[("inner", "Entry", 5, None), ("inner", "Exit", 4, None)],
-        *[("outer", "Entry", 5, None), ("outer", "Exit", 4, True)],
-    ]
+    hits = load(str(bench.folder / PROFILE)).instrumentation.hits
+    assert Counter((hit.point, hit.at_exit) for hit in hits) == {
+        **{(0, False): 5, (0, True): 4, (1, False): 5, (2, True): 4}
+    }
+    assert all(hit.duration_ns >= 2e6 for hit in hits if hit.point == 0 and hit.at_exit)

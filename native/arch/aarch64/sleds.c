@@ -151,8 +151,8 @@ static uint32_t *probe_body(const struct module *module, const struct dp_sled *s
 static bool probe_is_off(const struct module *module, const struct dp_sled *sled) {
   const struct dp_jump *jump = trampolines_jump(module, sled);
   const uint32_t *at = probe_site(module, jump);
-  return !jump->head_bytes ||
-         (module_has_code(module, (uintptr_t)at, sizeof *at) && *at == *(const uint32_t *)jump->original);
+  return !jump->head_bytes || (module_has_code(module, (uintptr_t)at, sizeof *at) &&
+                               *at == *(const uint32_t *)jump->original);
 }
 
 void probe_aim(const struct module *module, const struct dp_sled *sled) {
@@ -163,8 +163,10 @@ void probe_aim(const struct module *module, const struct dp_sled *sled) {
 }
 
 static bool probe_retarget(const struct module *module, const struct dp_sled *sled) {
-  uintptr_t start = (uintptr_t)probe_body(module, sled), end = start + SLED_WORDS * sizeof(uint32_t);
-  if (sled->kind == DP_SLED_ENTRY && patcher_protect(start, end, PROT_READ | PROT_WRITE | PROT_EXEC)) {
+  uintptr_t start = (uintptr_t)probe_body(module, sled),
+            end = start + SLED_WORDS * sizeof(uint32_t);
+  if (sled->kind == DP_SLED_ENTRY &&
+      patcher_protect(start, end, PROT_READ | PROT_WRITE | PROT_EXEC)) {
     put_data(probe_body(module, sled), module, sled);
     patcher_protect(start, end, PROT_READ | PROT_EXEC);
   }

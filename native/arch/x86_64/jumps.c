@@ -1,8 +1,8 @@
 /* Off: the function's first instructions   On: e9 <rel32>
  *
  * Inside one cache line that is one store. Across two, the site first becomes `eb fe`, a jump to
- * itself, which holds other threads while the rest is written. Where even its first two bytes lie in
- * different lines, deepprof picks only a site that is such a jump already. */
+ * itself, which holds other threads while the rest is written. Where even its first two bytes lie
+ * in different lines, deepprof picks only a site whose first byte stays as it is. */
 #include "patch/jumps.h"
 
 #include <dlfcn.h>

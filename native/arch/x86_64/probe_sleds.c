@@ -3,14 +3,15 @@
  *   Off: an instruction   On: e9 <rel32>, or e8 in place of a call
  *   Off: an instruction   On: eb <rel8>, which leads to a pad: e9 <rel32>, in padding
  *
- * No thread can be inside one instruction, so these go in and out while others run. A pad is written
- * while nothing leads to it, and stays: a thread may be paused on it. */
+ * No thread can be inside one instruction, so these go in and out while others run. A pad is
+ * written while nothing leads to it, and stays: a thread may be paused on it. */
 #include "patch/jumps.h"
 #include "patch/patcher.h"
 #include "patch/trampolines.h"
 #include "stubs.h"
 
 #define LONGEST_JUMP 6
+#define BY_SLOT 0xff
 
 static uint8_t *site_of(const struct module *module, const struct dp_jump *jump) {
   return (uint8_t *)module->bias + jump->site;
@@ -24,7 +25,8 @@ static size_t encode(const struct module *module, const struct dp_jump *jump, ui
     return 2;
   }
   put(put_code(bytes, (const char *)jump->head, jump->head_bytes),
-      displacement(site_of(module, jump) + jump->head_bytes, module->trampolines + jump->trampoline),
+      displacement(site_of(module, jump) + jump->head_bytes,
+                   module->trampolines + jump->trampoline),
       4);
   return jump->head_bytes + 4U;
 }
@@ -87,6 +89,8 @@ void probe_turn_wide(const struct module *module, const struct dp_sled *sled, en
 void probe_aim(const struct module *module, const struct dp_sled *sled) {
   const struct dp_jump *jump = trampolines_jump(module, sled);
   uint8_t *call = module->trampolines + jump->trampoline + jump->call;
+  if (jump->head[0] == BY_SLOT) /* it holds the address after it */
+    *(volatile uintptr_t *)call = (uintptr_t)call + sizeof(uintptr_t);
   if (sled->kind == DP_SLED_ENTRY)
     *(volatile loose_u32 *)(call - 4) = sled->offset;
   if (sled->kind != DP_SLED_DETOUR)
@@ -105,7 +109,7 @@ static bool retarget(const struct module *module, const struct dp_sled *sled) {
 
 uintptr_t probe_pad_leads_to(const struct module *module, uintptr_t pc) {
   bool is_jump = module_has_code(module, pc, JUMP_BYTES) && *(const uint8_t *)pc == JUMP;
-  return is_jump ? pc + JUMP_BYTES + (uintptr_t)(intptr_t) * (const loose_i32 *)(pc + 1) : 0;
+  return is_jump ? pc + JUMP_BYTES + (uintptr_t)(intptr_t)*(const loose_i32 *)(pc + 1) : 0;
 }
 
 const struct sled_form probe_form = {

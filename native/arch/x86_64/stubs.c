@@ -58,7 +58,7 @@ static const struct recipe {
 
 const struct sled_form *const sled_forms[DP_FORMS] = {
     [DP_FORM_XRAY] = &xray_form, [DP_FORM_IMPORT] = &import_form, [DP_FORM_SHORT] = &short_form,
-    [DP_FORM_NOPS] = &nops_form, [DP_FORM_NAMED] = &named_form, [DP_FORM_PROBE] = &probe_form,
+    [DP_FORM_NOPS] = &nops_form, [DP_FORM_NAMED] = &named_form,   [DP_FORM_PROBE] = &probe_form,
 };
 
 bool arch_has_xsave;
@@ -145,10 +145,11 @@ const uint8_t *stubs_for(const struct module *module, const struct dp_sled *sled
   bool root = sled->role & DP_ROLE_ROOT, argument = sled->role & DP_ROLE_ARGUMENT;
   bool is_short = sled->form == DP_FORM_SHORT;
   if (sled->form == DP_FORM_PROBE)
-    number = number == DP_SLED_ENTRY          ? PROBE_STUBS + (sled->role & DP_ROLE_POINT ? 2U : root)
+    number = number == DP_SLED_ENTRY ? PROBE_STUBS + (sled->role & DP_ROLE_POINT ? 2U : root)
              : number == DP_SLED_EXIT && root ? ROOT_EXIT_STUB
                                               : number;
-  else if ((number != DP_SLED_EXIT || is_short) && ((sled->role & DP_ROLE_POINT) || (root && argument)))
+  else if ((number != DP_SLED_EXIT || is_short) &&
+           ((sled->role & DP_ROLE_POINT) || (root && argument)))
     number += POINT_STUBS;
   else if (argument)
     number = ARGUMENT_STUB;

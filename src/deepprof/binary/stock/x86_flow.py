@@ -93,7 +93,10 @@ class Room:
         taken = taken_addresses(image)
         guessed = np.concatenate([image.pointers(), taken, *switch_targets(image, taken)])
         marks = np.zeros(size, np.uint8)
-        for mark, arrivals in ((_PERHAPS, guessed), (_SURELY, np.append(flow.targets, image.starts))):
+        for mark, arrivals in (
+            (_PERHAPS, guessed),
+            (_SURELY, np.append(flow.targets, image.starts)),
+        ):
             marks[arrivals[image.is_code(arrivals)] - self.low] = mark
         self._arrivals, self._states = marks.tobytes(), bytearray(size)
 

@@ -37,7 +37,6 @@ from deepprof.binary.stock.x86_trampolines import Assembler
 from deepprof.binary.stock.x86_windows import (
     Chooser,
     Window,
-    can_be_redirected,
     is_movable,
     stack_taken,
     takes_flags,
@@ -116,7 +115,7 @@ class _Placer:
             pass
         elif not self._flow.is_readable[self._holders[index]]:
             return False
-        elif is_call and way.target and can_be_redirected(one):
+        elif is_call and way.target and len(one) <= _BY_SLOT_BYTES:
             self.calls.append(one)
             self._room.use(one.ip, one.next_ip)
         elif window := self._chooser.narrow([one]) or self._chooser.up_to(self._leading_to(index)):
@@ -371,15 +370,14 @@ def design(
     if scope.library_calls:
         placer.redirect_imports(counted)
 
-    assembler = Assembler(image, placer.ways)
+    assembler = Assembler(image, placer.ways, int(parts.starts[parts.is_function][0]))
     firsts = past_endbr(subject, np.array([one.address for one in plt], np.int64)).tolist()
     for one, first in zip(plt, firsts, strict=True):
         jump = next(iter(decoded(image, first, one.jump + _BY_SLOT_BYTES)))
         entry = Entry(one.address, first, len(jump), Leaving.LIBRARY)
         assembler.add(Window([jump], first), entry, library_calls.WATCHED.get(one.name))
     for slot, address in direct.items():
-        like = int(placer.parts.starts[placer.parts.is_function][0])
-        assembler.add_import(Entry(address, address, 1, Leaving.LIBRARY), slot, like)
+        assembler.add_import(Entry(address, address, 1, Leaving.LIBRARY), slot)
     for window, entry in placer.entries.values():
         assembler.add(window, entry)
     for window in placer.windows:

@@ -19,11 +19,12 @@ from iced_x86 import FlowControl, Instruction, Register
 from deepprof.binary.image import Image
 from deepprof.binary.sites import SiteKind
 from deepprof.binary.stock.assembly import Assembly, Entry, Way
-from deepprof.binary.stock.design import Design
-from deepprof.binary.stock.x86_windows import JUMP_BYTES, SHORT_BYTES, Window, stack_taken
+from deepprof.binary.stock.design import CELL_BYTES, Design
+from deepprof.binary.stock.x86_windows import JUMP_BYTES, LINE, SHORT_BYTES, Window, stack_taken
 
 _JUMP, _CALL, _PREFIX = b"\xe9", b"\xe8", b"\x67"
 _COMPARE, _IF_EQUAL = 0x3B, b"\x0f\x84"
+_CALL_BY_SLOT = b"\xff\x15"
 _CALL_STUB = _CALL + bytes(4)
 _SAVE_RAX = b"\x48\x89\x44\x24\xf0"
 _ENTER = _SAVE_RAX + b"\xb8" + bytes(4) + _CALL_STUB
@@ -35,9 +36,10 @@ _DISTANCE = struct.Struct("<I")
 
 
 class Assembler(Assembly):
-    def __init__(self, image: Image, ways: Mapping[int, Way]) -> None:
+    def __init__(self, image: Image, ways: Mapping[int, Way], like: int) -> None:
+        """`like` is the start of any function."""
         super().__init__(image)
-        self._ways = ways
+        self._ways, self._like = ways, like
         self._inner: list[tuple[int, Way]] = []
         """The displacements that lead into another trampoline."""
 
@@ -136,16 +138,23 @@ class Assembler(Assembly):
         reach = (last.next_ip if last.flow_control == FlowControl.NEXT else last.ip) - first
         self.finish(start, last.near_branch_target if by_call else site, first, moved, reach)
 
-    def add_import(self, entry: Entry, slot: int, like: int) -> None:
-        """For one without a PLT entry. `like` is the start of any function."""
+    def add_import(self, entry: Entry, slot: int) -> None:
+        """For one without a PLT entry."""
         self._enter(entry, start := len(self.code), 0)
         self._aim(b"\xff\x25", slot)
-        self.finish(start, like, like, len(self.code), 0)
+        self.finish(start, 0, self._like, len(self.code), 0)
 
     def redirect_call(self, call: Instruction) -> None:
         """To its target's trampoline, which has to be there."""
         way, head = self._ways[call.ip], _PREFIX * (len(call) - JUMP_BYTES) + _CALL
-        self.add_way(call.ip, way, self.entered[way.target][0], 0)
+        start = self.entered[way.target][0]
+        if len(head) > 1 and call.ip % LINE == LINE - 1:
+            # Its first byte cannot change with the others. So it goes through a slot of its own.
+            head, start = _CALL_BY_SLOT, len(self.code)
+            self.code += bytes(8)
+            self._jump(call, b"", way)
+            self.finish(start, 0, self._like, CELL_BYTES, 0)
+        self.add_way(call.ip, way, start, 0)
         self.give_site(-1, call.ip, head, len(call))
 
     def design(self) -> Design:

@@ -17,7 +17,7 @@ from iced_x86 import Code, FlowControl, Instruction, Mnemonic, OpKind, Register
 from deepprof.binary.stock.x86_flow import ENDS, Room
 
 JUMP_BYTES, SHORT_BYTES = 5, 2
-_LINE, _SHORT_REACH = 64, 127
+LINE, _SHORT_REACH = 64, 127
 _CALLS = (FlowControl.CALL, FlowControl.INDIRECT_CALL)
 _FLAGS = 0x3F  # those that arithmetic sets
 _MOST_UNDONE = 112
@@ -45,11 +45,6 @@ def is_movable(one: Instruction) -> bool:
         or one.is_call_near
         or one.is_jmp_near_indirect
     )
-
-
-def can_be_redirected(call: Instruction) -> bool:
-    """Whether it can become a direct call, of the same length."""
-    return len(call) == JUMP_BYTES or (len(call) == JUMP_BYTES + 1 and call.ip % _LINE < _LINE - 1)
 
 
 def stack_taken(run: Sequence[Instruction]) -> int:
@@ -119,7 +114,7 @@ class Chooser:
         fit, straddling = [], None
         for at, one in enumerate(run[: self._openings(run)]):
             # One store can change only what lies in one cache line.
-            in_line = _LINE - one.ip % _LINE
+            in_line = LINE - one.ip % LINE
             if not is_movable(one) or self._room.is_split(one):
                 break
             if self._covers(one, one.ip + JUMP_BYTES):
@@ -135,9 +130,9 @@ class Chooser:
 
     def wide(self, run: Sequence[Instruction], is_entry: bool = False) -> Window | None:
         """Over as many of these as it takes."""
-        skipped = is_entry and run[0].ip % _LINE == _LINE - 1 and self._openings(run) > 1
+        skipped = is_entry and run[0].ip % LINE == LINE - 1 and self._openings(run) > 1
         site = run[skipped].ip
-        if not self._may_be_wide or site % _LINE == _LINE - 1:
+        if not self._may_be_wide or site % LINE == LINE - 1:
             return None
         for at, one in enumerate(run):
             if not is_movable(one):
