@@ -117,7 +117,7 @@ def _mariadb(folder: Path, effort: Effort) -> Iterator[Target]:
 
 
 def _redis(folder: Path, effort: Effort) -> Iterator[Target]:
-    """Debian's server is the same file as one of its tools, and goes by the name that it is run as."""
+    """Debian's server is the same file as one of its tools, under another name."""
     for name, tool in (("redis-server", "redis-check-rdb"), ("redis-benchmark",) * 2):
         (folder / name).symlink_to(shutil.which(tool))
     with ExitStack() as held:

@@ -149,8 +149,11 @@ def test_a_call_that_has_returned_is_no_parent(bench, compiler, flags):
 @COMPILERS
 def test_a_tail_call_is_told_from_the_next_call(bench, compiler):
     bench.toolchain = stock(compiler)
-    program = bench.build("""
-        LEAF(leaf)
+    program = bench.build(
+        """
+        LEAF(leaf) LEAF(other)
+        void (*table[])() = {leaf, other};
+        FN void by_table(long n) { table[n](); }
         void (*volatile next)();
         FN void passes_on() { if (auto to = next) to(); }
         FN bool odd(int);
@@ -159,13 +162,17 @@ def test_a_tail_call_is_told_from_the_next_call(bench, compiler):
         FN void root() {
           static void (*volatile both[])() = {passes_on, leaf};
           for (volatile int i = 0; i < 400; i = i + 1) next = i % 4 ? 0 : leaf, both[i % 2]();
-          for (volatile int i = 0; i < 3; i = i + 1) even(2);
+          for (volatile int i = 0; i < 3; i = i + 1) even(2), by_table(i % 2);
         }
-        int main() { root(); }""")
+        int main() { root(); }""",
+        "-fno-pie",
+        "-no-pie",
+    )
     report = bench.profile(program)
     assert report.paths == {
         **{"root": 1, "root;passes_on": 200, "root;passes_on;leaf": 100, "root;leaf": 200},
         **{"root;even": 3, "root;even;odd": 3, "root;even;odd;even": 3},
+        **{"root;by_table": 3, "root;by_table;leaf": 2, "root;by_table;other": 1},
     }
     assert not report["warnings"]
 
@@ -213,15 +220,19 @@ def test_signals_that_strike_anywhere(bench, compiler):
     assert (report.calls["handler"], report.calls["in_handler"]) == (signals, signals)
 
 
+@on_x86
 def test_what_the_root_cannot_reach_is_left_as_it_is(bench):
     program = bench.build("""
         FN long called(long n) { GO_ON; return n * 1234567891011; }
         FN long elsewhere(long n) { return n * 1234567891012; }
-        #define FIRST(f) ({ long bytes; asm volatile("mov " #f "(%%rip), %0" : "=r"(bytes)); bytes; })
+        #define FIRST(f) ({ long n; asm volatile("mov " #f "(%%rip), %0" : "=r"(n)); n; })
         long before[2];
         FN void root() {
           called(1);
           printf("%d%d", FIRST(called) != before[0], FIRST(elsewhere) != before[1]);
         }
-        int main() { before[0] = FIRST(called), before[1] = FIRST(elsewhere); root(); return !elsewhere(1); }""")
+        int main() {
+          before[0] = FIRST(called), before[1] = FIRST(elsewhere);
+          return root(), !elsewhere(1);
+        }""")
     assert bench.profile(program, same_output=False).process.stdout == "10"

@@ -63,7 +63,8 @@ def test_a_root_in_a_plugin_has_the_modules_before_it_probed(bench, threaded):
         FN void helper() {{ usleep(1); GO_ON; }}
         int main() {{
           pthread_t thread;
-          if ({threaded:d}) pthread_create(&thread, 0, [](void *) -> void * {{ pause(); return 0; }}, 0);
+          if ({threaded:d})
+            pthread_create(&thread, 0, [](void *) -> void * {{ pause(); return 0; }}, 0);
           ((void (*)())dlsym(dlopen("./plugin.so", RTLD_NOW), "root"))();
         }}""",
         "-rdynamic",

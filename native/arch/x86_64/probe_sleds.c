@@ -1,4 +1,4 @@
-/* Probes on x86-64. binary/stock/x86_windows.py chooses their forms.
+/* Probes on x86-64. binary/stock/x86/windows.py chooses their forms.
  *
  *   Off: an instruction   On: e9 <rel32>, or e8 in place of a call
  *   Off: an instruction   On: eb <rel8>, which leads to a pad: e9 <rel32>, in padding

@@ -185,7 +185,7 @@ def no_such_function(pattern: Pattern, modules: Sequence[Module]) -> DeepprofErr
             *near,
             "use a build that is not stripped, or put its debug file beside it (.gnu_debuglink),",
             f"under /usr/lib/debug, or in a folder named by {DEBUG_FOLDERS_VARIABLE};",
-            "or set DEBUGINFOD_URLS, with debuginfod-find installed; or give its address, as 0x1a2b",
+            "or set DEBUGINFOD_URLS, and install debuginfod-find; or give its address, as 0x1a2b",
         )
     unsure = not near
     return DeepprofError(

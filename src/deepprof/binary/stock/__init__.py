@@ -4,7 +4,7 @@ import numpy as np
 
 from deepprof.binary.finding.subject import Subject
 from deepprof.binary.image import Addresses
-from deepprof.binary.stock import aarch64_probes
+from deepprof.binary.stock import aarch64
 from deepprof.binary.stock.design import Design, Scope
 from deepprof.binary.stock.parts import Frameless, parts_of
 
@@ -34,7 +34,7 @@ def design_probes(
         if symbols.names[index].startswith(_V8_BUILTIN)
     }
     if subject.elf.machine == "aarch64":
-        return aarch64_probes.design(subject, parts, scope, sledded, frameless, excepted)
-    from deepprof.binary.stock import x86_probes  # its decoder is installed only there
+        return aarch64.design(subject, parts, scope, sledded, frameless, excepted)
+    from deepprof.binary.stock import x86  # its decoder is installed only there
 
-    return x86_probes.design(subject, parts, scope, sledded, frameless, excepted)
+    return x86.design(subject, parts, scope, sledded, frameless, excepted)

@@ -33,7 +33,7 @@ class Way(NamedTuple):
     is_redirected: bool = False
     """Whether it has to lead to the trampoline, since the target has no probe of its own."""
     held: tuple[tuple[int, int], ...] = ()
-    """The imports that its register may hold: each one's slot, and the address that stands for it."""
+    """The imports that its register may hold: each one's slot, and what stands for it."""
 
 
 def tail_closure(root: int, ways: Iterable[Way]) -> set[int]:

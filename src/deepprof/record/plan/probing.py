@@ -22,6 +22,7 @@ from deepprof.model.warnings import warning
 from deepprof.record.shared.unwind_table import UnwindTable
 
 _SYSTEM = re.compile(r"(/usr)?/(lib\w*|s?bin)/")
+_MOST_ROOTS_WITH_RETURNS = 64
 _NEVER = re.compile(r"ld(-|64\.|\.so)|libdeepprof")
 
 
@@ -82,7 +83,8 @@ class Probing:
 
     def _probe(self, module: Module, scope: Scope, roots: Sequence[Pattern]) -> None:
         module.fetch_names()
-        scope = scope._replace(roots={m.address for root in roots for m in find(root, [module])[1]})
+        found = {match.address for root in roots for match in find(root, [module])[1]}
+        scope = scope._replace(roots=sorted(found)[:_MOST_ROOTS_WITH_RETURNS])
         with module.open() as elf:
             if elf.identity != module.identity:
                 raise DeepprofError(f"{module.path} has been replaced since the program loaded it")

@@ -28,6 +28,12 @@ def decoded(image: Image, start: int, end: int) -> Decoder:
     return Decoder(64, image.code_at(start, end - start), ip=start)
 
 
+def slot_of(subject: Subject, one: Instruction) -> int:
+    """Of the GOT, if that is its operand; else 0."""
+    slot = one.ip_rel_memory_address if one.is_ip_rel_memory_operand else 0
+    return slot if slot in subject.slots else 0
+
+
 class Flow(NamedTuple):
     """The instructions that do more than go on to the next, in order."""
 
@@ -109,8 +115,7 @@ class Room:
         for start in after[np.isin(image.words_at(after) & 0xFF, _PADDING_BEGINS)].tolist():
             if padding := _PADDING.match(image.code_at(start, 64)):
                 at = start - self.low
-                arrivals = self._arrivals[at : at + padding.end()]
-                count = len(arrivals) - len(arrivals.lstrip(b"\0"))
+                count = padding.end() - len(self._arrivals[at : at + padding.end()].lstrip(b"\0"))
                 self._states[at : at + count] = bytes([self.SPARE]) * count
 
     def is_reached(self, address: int) -> bool:
@@ -118,7 +123,7 @@ class Room:
         return self._arrivals[address - self.low] > 0
 
     def is_split(self, one: Instruction) -> bool:
-        """Whether a branch leads into it, as past a prefix. Data that seems to is something else."""
+        """Whether a branch leads into it, as past a prefix. Data never does."""
         return self._arrivals.find(_SURELY, one.ip + 1 - self.low, one.next_ip - self.low) >= 0
 
     def is_whole(self, run: Sequence[Instruction]) -> bool:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from iced_x86 import Code, FlowControl, Instruction, Mnemonic, OpKind, Register
 
-from deepprof.binary.stock.x86_flow import ENDS, Room
+from deepprof.binary.stock.x86.flow import ENDS, Room
 
 JUMP_BYTES, SHORT_BYTES = 5, 2
 LINE, _SHORT_REACH = 64, 127
@@ -47,19 +47,17 @@ def is_movable(one: Instruction) -> bool:
     )
 
 
-def stack_taken(run: Sequence[Instruction]) -> int:
-    return sum(
-        8 if one.code == Code.PUSH_R64 else one.immediate(1)
-        for one in run
-        if one.code == Code.PUSH_R64
-        or (one.code in _SUBTRACTS and one.op0_register == Register.RSP)
-    )
+def stack_taken(one: Instruction) -> int:
+    """The bytes that it takes, as it makes a function's frame."""
+    if (code := one.code) == Code.PUSH_R64:
+        return 8
+    return one.immediate(1) if code in _SUBTRACTS and one.op0_register == Register.RSP else 0
 
 
-def _can_be_undone(one: Instruction) -> bool:
-    compares = one.mnemonic in (Mnemonic.TEST, Mnemonic.CMP)
-    in_registers = OpKind.MEMORY not in (one.op0_kind, one.op1_kind)
-    return (compares and in_registers) or one.code == Code.NOPD or stack_taken([one]) > 0
+def _can_run_twice(one: Instruction) -> bool:
+    if one.mnemonic in (Mnemonic.TEST, Mnemonic.CMP):
+        return OpKind.MEMORY not in (one.op0_kind, one.op1_kind)
+    return one.code == Code.NOPD
 
 
 def takes_flags(opening: Sequence[Instruction]) -> bool:
@@ -101,10 +99,12 @@ class Chooser:
 
     def _openings(self, run: Sequence[Instruction]) -> int:
         """How many of these can be the site, as all before them can be undone and run again."""
-        count = 1
-        while count < len(run) and _can_be_undone(run[count - 1]):
-            at = run[count].ip
-            if self._room.is_reached(at) or stack_taken(run[:count]) > _MOST_UNDONE:
+        count, undone = 1, 0
+        while count < len(run):
+            undone += (taken := stack_taken(run[count - 1]))
+            if not (taken or _can_run_twice(run[count - 1])) or undone > _MOST_UNDONE:
+                break
+            if self._room.is_reached(run[count].ip):
                 break
             count += 1
         return count

@@ -1,7 +1,7 @@
 """Probes on AArch64: a branch over one instruction, at each entry and each jump that leaves.
 
-A trampoline has the body of a sled, which arch/aarch64/sleds.c fills in; then the instruction, and a
-branch back.
+A trampoline has the body of a sled, which arch/aarch64/sleds.c fills in; then the instruction, and
+a branch back.
 """
 
 import struct
@@ -179,7 +179,7 @@ def design(
             entries[start] = Entry(start, first, end - first, leaving)
 
     ways = _ways(subject, parts, entries, sledded, frameless)
-    for root in sorted(scope.roots):
+    for root in scope.roots:
         functions = [entries.get(function) for function in tail_closure(root, ways.values())]
         if all(one and one.leaving != Leaving.LIBRARY for one in functions):
             for entry in filter(None, functions):

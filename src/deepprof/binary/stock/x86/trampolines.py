@@ -20,7 +20,7 @@ from deepprof.binary.image import Image
 from deepprof.binary.sites import SiteKind
 from deepprof.binary.stock.assembly import Assembly, Entry, Way
 from deepprof.binary.stock.design import CELL_BYTES, Design
-from deepprof.binary.stock.x86_windows import JUMP_BYTES, LINE, SHORT_BYTES, Window, stack_taken
+from deepprof.binary.stock.x86.windows import JUMP_BYTES, LINE, SHORT_BYTES, Window, stack_taken
 
 _JUMP, _CALL, _PREFIX = b"\xe9", b"\xe8", b"\x67"
 _COMPARE, _IF_EQUAL = 0x3B, b"\x0f\x84"
@@ -116,7 +116,7 @@ class Assembler(Assembly):
         by_call = bool(entry) and last.is_call_near and len(last) == JUMP_BYTES
         by_call = by_call and site == last.ip and not window.pad
         if entry:
-            taken = stack_taken([one for one in run if one.ip < site])
+            taken = sum([stack_taken(one) for one in run if one.ip < site])
             self._enter(entry, start, taken + 8 * by_call)
         if entry and watched:
             self.add_way(first, Way(watched, 0, entry.function), start, len(self.code))
