@@ -42,8 +42,11 @@ void *be_trapped(void *) {
   signal(SIGSEGV, [](int) { for (trapped = true;;) pause(); });
   return (void *)faults(0);
 }
+extern "C" const volatile char __executable_start[], etext[];
 INLINE unsigned long digest() {
   unsigned long sum = 0;
+  if (getenv("ALL_CODE"))
+    for (auto at = __executable_start; at < etext; at++) sum = sum * 31 + *at;
   for (auto at : {(volatile long *)busy, (volatile long *)faults, (volatile long *)root})
     sum = sum * 31 + (*at & 0xffffffffff);
   return sum;
@@ -83,7 +86,7 @@ def mapped_bytes(server):
 
 
 def test_the_tree_is_exact_and_the_probes_come_out(bench):
-    server, sizes = start(bench), []
+    server, sizes = start(bench, "env", "ALL_CODE=1"), []
     for _ in range(3):
         report = attach(bench, server)
         assert report.paths == {"root": 5000, "root;busy": 5000, "root;leaf": 5000}

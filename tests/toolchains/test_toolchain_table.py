@@ -40,7 +40,10 @@ TOOLCHAINS = {
     "UBSan": lambda: Toolchain(clang(), [*flags(), "-fsanitize=undefined"], flags("--link")),
     "TSan": lambda: Toolchain(clang(), [*flags(), "-fsanitize=thread"], flags("--link")),
     "no flags": lambda: Toolchain("g++", []),
+    "static, no sleds": lambda: Toolchain("g++", [], ["-static", flags("--link", "--static")[-1]]),
+    "ASan, no sleds": lambda: Toolchain(clang(), ["-fsanitize=address"]),
     "AArch64, clang": lambda: None,
+    "AArch64, no flags": lambda: None,
 }
 
 
@@ -52,13 +55,13 @@ def cells():
         (row[0], feature)
         for row in rows
         for feature, cell in zip(heading, row, strict=True)
-        if cell.startswith("yes") and (FOREIGN == "aarch64" or row[0] == "AArch64, clang")
+        if cell.startswith("yes") and (FOREIGN == "aarch64" or row[0].startswith("AArch64"))
     ]
 
 
 def build(bench, row):
     if "Rust" not in row:
-        bench.toolchain = TOOLCHAINS[row]()
+        bench.toolchain = TOOLCHAINS[row]() or bench.toolchain
         return bench.build(CXX)
     (bench.folder / "program.rs").write_text(RUST)
     words = [installed("rustc"), "-O", *flags("--compiler", "rustc"), "program.rs"]
@@ -123,6 +126,9 @@ CHECKS = {
 def test_yes(tmp_path, row, feature):
     emulated = row.startswith("AArch64") and FOREIGN == "aarch64"
     with (Emulated if emulated else Workbench)(tmp_path) as bench:
+        if row == "AArch64, no flags":
+            bench.sleds = ()
+            bench.toolchain = None if emulated else Toolchain("g++", [])
         if feature == "attach":
             attach(bench, build(bench, row), (row, "trees") in cells())
         else:

@@ -1,15 +1,12 @@
 """Why a program or a root cannot be profiled, and what to do about it."""
 
-import contextlib
 import platform
 import re
 import shlex
 from collections.abc import Sequence
 
 from deepprof.binary.families import Family
-from deepprof.binary.finding.x86_named import ENTER
 from deepprof.binary.flags import COMPILE_FLAGS, GCC_FLAGS, RUST_FLAGS
-from deepprof.binary.image import PATCHABLE_SECTION
 from deepprof.binary.inlining import inlined_into
 from deepprof.binary.matching import Match, every_match, find, other_forms, suggest
 from deepprof.binary.module import Module
@@ -77,22 +74,6 @@ def inlined_too(pattern: Pattern, modules: Sequence[Module]) -> str | None:
 
 
 def no_sleds(module: Module) -> DeepprofError:
-    with contextlib.suppress(DeepprofError):
-        if module.machine == "x86_64" and (
-            ENTER in module.imports or ENTER in module.symbols.names
-        ):
-            return DeepprofError(
-                f"{module.path} has no sleds, and its -finstrument-functions calls use no PLT",
-                f"build it without -fno-plt, -static and its own {ENTER}, or else",
-                REBUILD,
-            )
-        with module.open() as elf:
-            if module.machine == "x86_64" and elf.section(PATCHABLE_SECTION):
-                return DeepprofError(
-                    f"{module.path} has no sleds: -fpatchable-function-entry=N,M needs N - M >= 5",
-                    f"that allows only {Family.ENTRY_ONLY.allows}; for more,",
-                    REBUILD,
-                )
     return DeepprofError(f"{module.path} has no sleds", REBUILD)
 
 

@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 
-from deepprof.cli.arguments import NAME_HELP, say
+from deepprof.cli.arguments import NAME_HELP
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +22,6 @@ def binary_path(name: str) -> str:
 def execute(arguments: argparse.Namespace) -> int:
     import orjson
 
-    from deepprof.binary.diagnosis import no_sleds
     from deepprof.binary.patterns import Pattern
     from deepprof.binary.program import Program
     from deepprof.report.screen import Screen
@@ -34,6 +33,4 @@ def execute(arguments: argparse.Namespace) -> int:
         sys.stdout.buffer.write(orjson.dumps(rows, option=orjson.OPT_APPEND_NEWLINE))
     elif rows:
         show_symbols(Screen(sys.stdout), rows)
-    if not program.with_sleds:
-        say(str(no_sleds(program.executable)))
     return 0

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TextIO
 
+from deepprof.binary.families import Ability
 from deepprof.binary.module import Module
 from deepprof.errors import DeepprofError
 from deepprof.instrument import queries
@@ -64,7 +65,8 @@ class Session:
     def check(self, selection: Selection, may_turn_up: bool) -> list[str]:
         self._selection, self._may_turn_up = selection, may_turn_up
         adds = [statement for statement in self.first if isinstance(statement, Add)]
-        if not (adds or may_turn_up or any(len(module.sites) for module in selection.modules)):
+        families = {family for module in selection.modules for family in module.families}
+        if not (adds or may_turn_up or any(Ability.TREES in one.abilities for one in families)):
             selection.probing.want(selection.modules[:1])  # for whatever is typed
         messages = self._probe_for(adds, selection.modules)
         for module in selection.modules:

@@ -83,7 +83,7 @@ SENTENCES = SUMMED | {
     "untimed_callees": "most of the time is the self time of a function whose callees were timed "
     "on a sample, and may really be a few slow calls of those: --timing all would tell",
     "no_samples": "no samples could be taken, so the time of calls that were too short to time is "
-    "in their callers': allow perf_event_open, or use --timing all",
+    "in their callers': allow perf_event_open, or use sleds and --timing all",
     "over_budget": "--max-overhead was probably exceeded: recording cost about {share:.2%} and not "
     "{budget:.2%}; record for longer, or choose a root that is called less often",
     # Modules.

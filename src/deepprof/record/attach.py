@@ -87,6 +87,8 @@ class Attachment:
         ending = Ending(self._wind_down(), self._clock.ticks(), 0)
         try:
             self._control.stop()
+            if ending.words == DETACHED:
+                self.recording.plans.take_out_pads(self.target)
         except DeepprofError as error:
             self._say(str(error))
         self._running.close()

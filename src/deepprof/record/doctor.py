@@ -14,6 +14,7 @@ from deepprof.binary.module import Module
 from deepprof.binary.program import Program
 from deepprof.binary.symbols import START_UP
 from deepprof.errors import DeepprofError
+from deepprof.record import caveats
 from deepprof.record.kernel.perf_rings import NO_PERF
 from deepprof.record.kernel.switches import Switches
 from deepprof.record.plan.selection import Choice, Selection
@@ -24,6 +25,7 @@ from deepprof.record.shared.options import Options
 from deepprof.text import counted
 
 _GOOD_SHARE = 0.8
+_FOR_TIMELINES = f"for the time of each call, and timelines, {diagnosis.REBUILD}"
 
 
 class Finding(NamedTuple):
@@ -75,7 +77,7 @@ def _check_module(module: Module) -> Iterator[Finding]:
         if Ability.TREES in family.abilities:
             yield Finding("ok", text)
         else:
-            yield Finding("note", f"{text}\n  for trees, {diagnosis.REBUILD}")
+            yield Finding("note", f"{text}; for more it gets probes\n  {_FOR_TIMELINES}")
     sledded = len(np.unique(module.sleds["function"]))
     if module.symbols.stripped:
         yield Finding(
@@ -127,15 +129,15 @@ def check_program(path: str, roots: Sequence[str]) -> Iterator[Finding]:
         raise DeepprofError(str(error), "`run` follows a script, but doctor cannot") from error
     if obstacle := diagnosis.obstacle(program):
         yield Finding("problem", str(obstacle))
-    if not program.with_sleds:
-        yield Finding("problem", str(diagnosis.no_sleds(program.executable)))
-        return
     if program.is_static and program.executable.holds_runtime:
         yield Finding("ok", f"{path} is static, and holds the runtime")
     if not len(program.executable.sleds):
-        yield Finding("note", f"{path} itself has no sleds")
+        yield Finding("note", f"{path} has no sleds, so it gets probes\n  {_FOR_TIMELINES}")
     for module in program.with_sleds:
         yield from _check_module(module)
+    selection.probing.executable = program.executable
     selection.add(program.modules)
+    for text in caveats.about_probes(selection):
+        yield Finding("note", text)
     for choice in selection.roots:
         yield from _check_root(choice, selection)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from deepprof.binary.elf import Records
 from deepprof.binary.library_calls import is_counted
@@ -50,6 +51,8 @@ class Design:
     """Where its displacements into the module are."""
     origins: Records = field(default_factory=lambda: np.zeros(0, ORIGIN))
     """One for each cell of the code."""
+    padding: NDArray[np.uint8] = field(default_factory=lambda: np.zeros((0, 5), np.uint8))
+    """What each pad replaces."""
     refusals: dict[int, str] = field(default_factory=dict)
     """Why each of these functions has no probe."""
     library_calls: dict[int, str] = field(default_factory=dict)

@@ -78,7 +78,9 @@ def _roles(module: Module, choices: Choices, root_alone: bool) -> NDArray[np.int
     logging = module.sleds["address"][module.sleds["kind"] == SledKind.ENTRY_WITH_ARGUMENTS]
     # An invocation timed at the root alone runs with the other sleds off, and must still be seen to
     # end: in a function that it jumps to, or by an exception.
-    always = root | point | ((sites["function"] == 0) & ~detour & root.any() & root_alone)
+    watches = (sites["function"] == 0) & ~detour
+    watches |= detour & np.isin(sites["target"], sites["target"][watches & probe])
+    always = root | point | (watches & root.any() & root_alone)
     always |= detour & (at_entry | at_exit)
     # One that has no site of its own can be come to through any trampoline.
     jumps = module.design.jumps[sites["jump"][(root | point) & entry & probe]]

@@ -10,11 +10,12 @@ import numpy as np
 
 from deepprof.binary.elf import FileIdentity, Records
 from deepprof.binary.module import Module
+from deepprof.errors import DeepprofError
 from deepprof.record.plan.loading import ModuleServer
 from deepprof.record.plan.module_plan import Choices, as_plan, planned_sleds
 from deepprof.record.plan.selection import Selection
-from deepprof.record.plan.trampolines import wide_probes
-from deepprof.record.process.pausing import PAUSED, put_in_stopped
+from deepprof.record.plan.trampolines import pads_of, wide_probes
+from deepprof.record.process.pausing import PAUSED, put_in_stopped, take_out_pads
 from deepprof.record.process.target import Target
 from deepprof.record.shared.channel import Channel
 from deepprof.record.shared.layout import ffi, struct
@@ -109,3 +110,15 @@ class PlanServer(ModuleServer):
                     sleds = self._planned[index] = self._sleds(module)
                 at = request.plan_at + ffi.sizeof("struct dp_plan")
                 os.pwrite(self._channel.descriptor, sleds.tobytes(), at)
+
+    def take_out_pads(self, target: Target) -> None:
+        """After the recording. Without ptrace they stay, in bytes that never run."""
+        found = [
+            pads_of(module, request.address, request.stubs_address)
+            for index, module in self.modules.items()
+            if (request := self._channel.header.modules[index]).stubs_address
+            and len(module.design.padding)
+        ]
+        if found:
+            with contextlib.suppress(OSError, DeepprofError):
+                take_out_pads(target, *map(np.concatenate, zip(*found, strict=True)))

@@ -4,9 +4,10 @@ import hashlib
 
 import numpy as np
 
+from deepprof.binary.image import Addresses
 from deepprof.binary.module import Module
 from deepprof.binary.sites import Form
-from deepprof.record.process.pausing import WideProbes
+from deepprof.record.process.pausing import Bytes, WideProbes
 from deepprof.record.shared.layout import ffi, struct
 
 
@@ -37,3 +38,10 @@ def wide_probes(module: Module, address: int, trampolines: int) -> WideProbes:
         rows["checked"].astype(np.int64),
         rows["pauses"].astype(np.int64),
     )
+
+
+def pads_of(module: Module, address: int, trampolines: int) -> tuple[Addresses, Addresses, Bytes]:
+    """The same for its pads: where they are, where they lead, and what they have replaced."""
+    rows = module.design.jumps[module.design.jumps["pad"] != 0]
+    pads = rows["pad"] + address - module.first_address
+    return pads, rows["trampoline"] + trampolines, module.design.padding

@@ -1,13 +1,15 @@
-"""Putting in the probes that replace several instructions of a running process.
+"""Changing the bytes of a running process that a thread may be among: those of a probe that
+replaces several instructions, and of a pad.
 
-A thread could be between two of them, or return there from a signal handler. So all threads are
-stopped, and a probe goes in only if no register and no word of a stack leads under it.
+A thread could be there, or return there from a signal handler. So all threads are stopped, and
+bytes change only if no register and no word of a stack leads to them.
 """
 
 import bisect
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +24,37 @@ _TRIES, _MOST_TRIES = 2, 30
 _DEEPEST_STACK = 8 << 20
 _JUMP, _JUMP_BYTES = 0xE9, 5
 _BYTES = np.arange(_JUMP_BYTES)
-# Probes this close together are written at once.
-_NEAR = 4096
+# Probes this close together are read at once.
+_NEAR, _PAGE = 1 << 16, 4096
+
+Bytes = NDArray[np.uint8]
+"""Those of a jump in each row."""
+
+
+def _jumps(sites: Addresses, targets: Addresses) -> Bytes:
+    jumps = np.full((len(sites), _JUMP_BYTES), _JUMP, np.uint8)
+    jumps[:, 1:] = (targets - sites - _JUMP_BYTES).astype("<i4").view(np.uint8).reshape(-1, 4)
+    return jumps
+
+
+def _replace(
+    memory: int, sites: Addresses, old: Bytes, new: Bytes, unknown: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
+    """At the sites that hold the old bytes, which it gives."""
+    changed, order = np.zeros(len(sites), np.bool_), np.argsort(sites)
+    for run in np.split(order, np.flatnonzero(np.diff(sites[order]) > _NEAR) + 1):
+        if not len(run):
+            continue
+        start, end = int(sites[run[0]]), int(sites[run[-1]]) + _JUMP_BYTES
+        code = np.frombuffer(bytearray(os.pread(memory, end - start, start)), np.uint8)
+        places = (sites[run] - start)[:, None] + _BYTES
+        changed[run] = fit = ((code[places] == old[run]) | unknown[run]).all(axis=1)
+        code[places[fit]] = new[run[fit]]
+        # Writing to a page copies it, so only those that change are written.
+        for page in np.unique((places[fit] + start) // _PAGE).tolist():
+            low, high = max(page * _PAGE, start), min(page * _PAGE + _PAGE, end)
+            os.pwrite(memory, code[low - start : high - start].tobytes(), low)
+    return changed
 
 
 class WideProbes:
@@ -42,9 +73,7 @@ class WideProbes:
         self.is_paused = np.zeros(len(sites), np.bool_)
         self._sites, self._targets, self._originals = sites, targets, originals[:, :_JUMP_BYTES]
         self._unknown = checked[:, None] <= _BYTES
-        self._jumps = np.full((len(sites), _JUMP_BYTES), _JUMP, np.uint8)
-        distances = (targets - sites - _JUMP_BYTES).astype("<i4")
-        self._jumps[:, 1:] = distances.view(np.uint8).reshape(-1, 4)
+        self._jumps = _jumps(sites, targets)
         self._owners, offsets = np.nonzero(pauses[:, None] >> _BYTES & 1)
         self._pauses = sites[self._owners] + offsets
 
@@ -61,17 +90,10 @@ class WideProbes:
         self.is_paused[self._owners[np.isin(self._pauses, words)]] = True
         self.is_paused &= self.is_out
         free = np.flatnonzero(self.is_out & ~self.is_paused)
-        free = free[np.argsort(self._sites[free])]
-        for run in np.split(free, np.flatnonzero(np.diff(self._sites[free]) > _NEAR) + 1):
-            if not len(run):
-                continue
-            start, end = int(self._sites[run[0]]), int(self._sites[run[-1]]) + _JUMP_BYTES
-            code = np.frombuffer(bytearray(os.pread(memory, end - start, start)), np.uint8)
-            places = (self._sites[run] - start)[:, None] + _BYTES
-            fit = ((code[places] == self._originals[run]) | self._unknown[run]).all(axis=1)
-            code[places[fit]] = self._jumps[run[fit]]
-            os.pwrite(memory, code.tobytes(), start)
-            self.is_out[run[fit]] = False
+        changed = _replace(
+            memory, self._sites[free], self._originals[free], self._jumps[free], self._unknown[free]
+        )
+        self.is_out[free[changed]] = False
 
 
 def _stack_words(target: Target, memory: int, threads: Sequence[ptrace.Stopped]) -> bytes:
@@ -84,27 +106,42 @@ def _stack_words(target: Target, memory: int, threads: Sequence[ptrace.Stopped])
     return b"".join(parts)
 
 
-def put_in_stopped(target: Target, waiting: Sequence[WideProbes]) -> float:
-    """Gives the longest stop, in seconds. Raises OSError if the process cannot be stopped."""
+@contextmanager
+def _stopped(target: Target, memory: int) -> Iterator[tuple[Addresses, Addresses]]:
+    """Gives the addresses that the threads are at, and all that any may go on at."""
 
     def living() -> list[int]:
         return [t for t in target.threads() if target.status(t).get("State", "Z")[0] not in "ZX"]
 
-    memory, longest = os.open(target.folder / "mem", os.O_RDWR), 0.0
-    try:
+    with ptrace.all_stopped(living) as threads:
+        words = np.frombuffer(_stack_words(target, memory, threads), np.int64)
+        here = np.array([at for thread in threads for at in thread.goes_on_at], np.int64)
+        yield here, np.concatenate([words, here])
+
+
+def put_in_stopped(target: Target, waiting: Sequence[WideProbes]) -> float:
+    """Gives the longest stop, in seconds. Raises OSError if the process cannot be stopped."""
+    longest = 0.0
+    with open(target.folder / "mem", "r+b", buffering=0) as memory:
         for attempt in range(_MOST_TRIES):
             time.sleep(0.005 * attempt)
             began = time.monotonic()
-            with ptrace.all_stopped(living) as threads:
-                words = np.frombuffer(_stack_words(target, memory, threads), np.int64)
-                here = np.array([at for thread in threads for at in thread.goes_on_at], np.int64)
+            with _stopped(target, memory.fileno()) as (here, words):
                 for probes in waiting:
-                    probes.write(memory, np.concatenate([words, here]))
+                    probes.write(memory.fileno(), words)
             longest = max(longest, time.monotonic() - began)
             waiting = [probes for probes in waiting if probes.is_paused.any()]
             # What a stack holds may stay there, but a thread moves on.
             if not waiting or (attempt >= _TRIES and not any(one.holds(here) for one in waiting)):
                 break
-    finally:
-        os.close(memory)
     return longest
+
+
+def take_out_pads(target: Target, pads: Addresses, targets: Addresses, padding: Bytes) -> None:
+    """Once nothing leads to them. One that a thread is paused on stays. Raises OSError."""
+    with open(target.folder / "mem", "r+b", buffering=0) as memory:
+        with _stopped(target, memory.fileno()) as (_, words):
+            pass
+        free = ~np.isin(pads, words)
+        jumps = _jumps(pads[free], targets[free])
+        _replace(memory.fileno(), pads[free], jumps, padding[free], np.zeros(jumps.shape, np.bool_))

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from deepprof.binary.finding.subject import Subject
 from deepprof.binary.image import Addresses
+from deepprof.binary.library_calls import WATCHED
 from deepprof.binary.stock.design import Design, Scope
 from deepprof.binary.stock.parts import Frameless, Parts
 from deepprof.binary.stock.x86.entries import place_entries
@@ -12,6 +13,7 @@ from deepprof.binary.stock.x86.exits import place_returns, place_tails
 from deepprof.binary.stock.x86.imports import Imports
 from deepprof.binary.stock.x86.placer import Placer
 from deepprof.binary.stock.x86.trampolines import Assembler
+from deepprof.binary.stock.x86.windows import JUMP_BYTES
 
 
 def design(
@@ -33,14 +35,18 @@ def design(
 
     assembler = Assembler(subject.image, placer.ways, int(parts.starts[parts.is_function][0]))
     imports.assemble(assembler)
+    named = zip(subject.symbols.addresses.tolist(), subject.symbols.names, strict=True)
+    watched = {address: WATCHED[name] for address, name in named if name in WATCHED}
     for window, entry in placer.entries.values():
-        assembler.add(window, entry)
+        assembler.add(window, entry, watched.get(entry.function))
     for window in placer.windows:
         assembler.add(window)
     for call in placer.calls:
         assembler.redirect_call(call)
+    made = assembler.design()
     return replace(
-        assembler.design(),
+        made,
+        padding=subject.elf.code_at(made.jumps["pad"][made.jumps["pad"] != 0], JUMP_BYTES),
         refusals=placer.refusals,
         library_calls=imports.names,
         missed=missed,

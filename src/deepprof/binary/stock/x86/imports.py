@@ -1,5 +1,6 @@
 """Counting an x86-64 module's calls into others. Each import is a function with a probe: its PLT
-entry, or else a trampoline that its calls are redirected to."""
+entry, or else a trampoline that its calls are redirected to. Those that leave frames without a
+return are watched in that way even if they are not counted."""
 
 import itertools
 from collections import defaultdict
@@ -44,16 +45,18 @@ class Imports:
     def __init__(self, placer: Placer, scope: Scope) -> None:
         self._placer, subject, image = placer, placer.subject, placer.image
         self._plt = [one for one in x86_plt.entries(subject) if scope.counts(one.name)]
-        self._used = _slots_used(placer) if scope.library_calls else {}
+        self._used = _slots_used(placer)
         by_slot = {one.jump + BY_SLOT_BYTES + one.displacement: one.address for one in self._plt}
         others = sorted({*itertools.chain(*self._used.values())} - by_slot.keys())
+        watched = {slot for slot in others if subject.slots[slot] in library_calls.WATCHED}
+        others = [slot for slot in others if slot in watched or scope.counts(subject.slots[slot])]
         # Each of those needs an address too. No function lies among the file's headers.
         spare = range(image.pieces[0].address + _SPACING, int(image.starts[0]), _SPACING)
-        others = [slot for slot in others if scope.counts(subject.slots[slot])]
         self._without_plt = dict(zip(others, spare, strict=False))
-        by_slot |= self._without_plt
-        self.names = {address: subject.slots[slot] for slot, address in by_slot.items()}
-        self.counted = by_slot | {one.address: one.address for one in self._plt}
+        self._standing = by_slot | self._without_plt
+        counted = {s: at for s, at in self._standing.items() if scope.counts(subject.slots[s])}
+        self.names = {address: subject.slots[slot] for slot, address in counted.items()}
+        self.counted = counted | {one.address: one.address for one in self._plt}
         """What stands for each, by its slot and by its PLT entry."""
 
     def redirect(self) -> set[str]:
@@ -61,15 +64,16 @@ class Imports:
         placer, missed = self._placer, set[str]()
         for index, slots in self._used.items():
             one = placer.flow.instructions[index]
-            held = tuple((slot, self.counted[slot]) for slot in slots if slot in self.counted)
-            if not held or (one.ip in placer.ways and not one.op0_register):
+            held = tuple((slot, self._standing[slot]) for slot in slots if slot in self._standing)
+            if not held:
                 continue
             if one.op0_register:
                 way = placer.ways.get(one.ip, Way(SiteKind.DETOUR, 0))._replace(held=held)
             else:
-                way = Way(SiteKind.DETOUR, 0, held[0][1], is_redirected=True)
+                way = placer.ways.get(one.ip, Way(SiteKind.DETOUR, 0))
+                way = way._replace(target=held[0][1], is_redirected=True)
             if not placer.add_way(index, way):
-                missed.update(self.names[address] for _, address in held)
+                missed.update(self.names[at] for _, at in held if at in self.names)
         return missed
 
     def assemble(self, assembler: Assembler) -> None:
@@ -80,4 +84,5 @@ class Imports:
             entry = Entry(one.address, first, len(jump), Leaving.LIBRARY)
             assembler.add(Window([jump], first), entry, library_calls.WATCHED.get(one.name))
         for slot, address in self._without_plt.items():
-            assembler.add_import(Entry(address, address, 1, Leaving.LIBRARY), slot)
+            watched = library_calls.WATCHED.get(self._placer.subject.slots[slot])
+            assembler.add_import(address, slot, address in self.names, watched)

@@ -17,7 +17,7 @@ from collections.abc import Mapping
 from iced_x86 import FlowControl, Instruction, Register
 
 from deepprof.binary.image import Image
-from deepprof.binary.sites import SiteKind
+from deepprof.binary.sites import Leaving, SiteKind
 from deepprof.binary.stock.assembly import Assembly, Entry, Way
 from deepprof.binary.stock.design import CELL_BYTES, Design
 from deepprof.binary.stock.x86.windows import JUMP_BYTES, LINE, SHORT_BYTES, Window, stack_taken
@@ -106,6 +106,10 @@ class Assembler(Assembly):
         self.code += (_UNDO + bytes([undone]) if undone else b"") + _ENTER
         self.add_entry(entry, start, len(self.code) - JUMP_BYTES)
 
+    def _watch(self, address: int, way: Way, start: int) -> None:
+        self.add_way(address, way, start, len(self.code))
+        self.code += _CALL_STUB
+
     def add(
         self, window: Window, entry: Entry | None = None, watched: SiteKind | None = None
     ) -> None:
@@ -119,8 +123,7 @@ class Assembler(Assembly):
             taken = sum([stack_taken(one) for one in run if one.ip < site])
             self._enter(entry, start, taken + 8 * by_call)
         if entry and watched:
-            self.add_way(first, Way(watched, 0, entry.function), start, len(self.code))
-            self.code += _CALL_STUB
+            self._watch(first, Way(watched, 0, entry.function), start)
         moved = len(self.code)
         for one in run:
             self._move(one, own[one.ip - first : one.next_ip - first], start)
@@ -138,9 +141,16 @@ class Assembler(Assembly):
         reach = (last.next_ip if last.flow_control == FlowControl.NEXT else last.ip) - first
         self.finish(start, last.near_branch_target if by_call else site, first, moved, reach)
 
-    def add_import(self, entry: Entry, slot: int) -> None:
-        """For one without a PLT entry."""
-        self._enter(entry, start := len(self.code), 0)
+    def add_import(
+        self, address: int, slot: int, is_counted: bool, watched: SiteKind | None
+    ) -> None:
+        """For one without a PLT entry, that `address` stands for."""
+        start = len(self.code)
+        self.entered[address] = start, start
+        if is_counted:
+            self._enter(Entry(address, address, 1, Leaving.LIBRARY), start, 0)
+        if watched:
+            self._watch(address, Way(watched, 0, address), start)
         self._aim(b"\xff\x25", slot)
         self.finish(start, 0, self._like, len(self.code), 0)
 
