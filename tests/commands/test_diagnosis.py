@@ -4,10 +4,9 @@ import json
 import shutil
 
 import pytest
-from harness import PROFILE, SLEDS
+from harness import PROFILE
 
 NAMES = "programs/names.cpp"
-FLAGS = " ".join(SLEDS)
 
 
 @pytest.fixture(scope="module")
@@ -29,14 +28,12 @@ def programs(shared_bench):
         ("program", "close", ["2 different functions", "db::File::close", "db::Foo::close"]),
         ("program", "Foo::bar(long)", ["no overload", "db::Foo::bar(int) const"]),
         ("program", "re:[[:alpha:]]", ["not a valid regular expression"]),
-        ("program", "bare", ["has no sled", FLAGS]),
-        ("program", "puts", ["libc.so.6, which has no sleds"]),
         ("program", "folded", ["was inlined", "inlined into  main", "noinline"]),
         ("dwarf4", "folded", ["was inlined", "inlined into  main"]),
         ("program", "re:(", ["not a valid regular expression"]),
         ("program", "", ["name is empty"]),
-        ("plain", "Foo::bar", ["./plain has no sleds", FLAGS]),
-        ("threshold", "Foo::bar", ["no sled", FLAGS]),
+        ("plain", "Foo::Bar", ["no function matches", "did you mean  db::Foo::bar"]),
+        ("plain", "frame_dummy", ["the compiler's own"]),
         ("stripped", "Foo::bar", ["is stripped", "debug file"]),
         ("static", "Foo::bar", ["statically linked", "without -static"]),
     ],
@@ -52,8 +49,7 @@ def test_refusals_before_launch(programs, program, root, words):
     [
         ("program", "Foo::Bar", "did you mean  db::Foo::bar"),
         ("program", "close", "2 different functions"),
-        ("program", "bare", "has no sled"),
-        ("plain", "Foo::bar", "which has no sleds"),
+        ("program", "puts", "add --module libc.so.6"),
         ("stripped", "Foo::bar", "is stripped"),
         ("static", "Foo::bar", "if it is static"),
     ],
@@ -62,6 +58,14 @@ def test_behind_a_wrapper_the_reason_comes_afterwards(programs, program, root, w
     done = programs.deepprof("run", "--root", root, "-o", "never", "--", "env", f"./{program}")
     assert (done.returncode, done.stdout) == (125, "folded\nhalf\n")
     assert words in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("program", "root"),
+    [("program", "bare"), ("program", "puts"), ("plain", "barrier"), ("threshold", "barrier")],
+)
+def test_a_root_without_a_sled_is_probed(programs, program, root):
+    assert programs.profile(f"./{program}", roots=[root]).root["invocations"]
 
 
 @pytest.mark.parametrize(
@@ -164,8 +168,8 @@ def test_symbols(programs):
         ([], 0, "code can be patched"),
         (["program", "--root", "barrier"], 0, "21 of 22 functions have sleds (95%)"),
         (["program", "--root", "half_folded"], 0, "is also inlined"),
-        (["program", "--root", "bare"], 1, "has no sled"),
-        (["plain"], 1, "has no sleds"),
+        (["program", "--root", "bare"], 0, "root bare"),
+        (["plain"], 0, "has no sleds, so it gets probes"),
         (["static"], 1, "statically linked"),
         (["stripped"], 0, "is stripped"),
     ],

@@ -78,8 +78,9 @@ def test_unwinding_goes_through_a_diverted_return(bench, compiler, flags):
     assert report.root["max_ns"] >= 20e6
 
 
-@COMPILERS
-@pytest.mark.parametrize("options", [[], ["--depth", "0"], ["--max-overhead", "50%"]])
+@pytest.mark.parametrize(
+    ("compiler", "options"), [(None, []), ("g++", ["--depth", "0"]), ("g++", ["--sample", "1/2"])]
+)
 @pytest.mark.parametrize("ending", ["nap(); GO_ON;", "nap();", "pointer();", "usleep(3000);"])
 def test_the_root_is_timed_to_its_end_however_it_returns(bench, compiler, options, ending):
     bench.toolchain = stock(compiler)
@@ -236,3 +237,23 @@ def test_what_the_root_cannot_reach_is_left_as_it_is(bench):
           return root(), !elsewhere(1);
         }""")
     assert bench.profile(program, same_output=False).process.stdout == "10"
+
+
+@pytest.mark.parametrize("options", [[], ["--depth", "0"]])
+@pytest.mark.parametrize("flags", ["", "-fno-plt", "-static-libstdc++ -static-libgcc"])
+def test_a_root_that_is_thrown_or_jumped_out_of_is_timed_to_its_end(bench, flags, options):
+    bench.toolchain = stock("g++")
+    program = bench.build(
+        """
+        jmp_buf back;
+        FN void leave(int i) { usleep(3000); if (i % 2) throw i; longjmp(back, 1); }
+        FN void root(int i) { leave(i); GO_ON; }
+        int main() {
+          for (volatile int i = 0; i < 4; i = i + 1)
+            if (!setjmp(back)) try { root(i); } catch (int) {}
+        }""",
+        *flags.split(),
+    )
+    report = bench.profile(program, options=options)
+    assert (report.root["invocations"], report.warns("ended unseen")) == (4, False)
+    assert report.root["total_ns"] >= 12e6

@@ -9,6 +9,7 @@ pytestmark = on_x86
 
 # Inlined calls are seen too. A coroutine's parts all give one name.
 UNSUITED = {"18_coroutines", "21_odd_conventions"}
+TREE = {"root": 1, "root;leaf": 1}
 SIMPLE = """LEAF(leaf)
 INLINE void folded() { leaf(); }
 FN void root() { folded(); }
@@ -75,9 +76,9 @@ def test_a_point_comes_while_threads_are_paused_among_the_nops(bench, options):
     assert (server.communicate(timeout=60)[0], server.returncode) == ("12345", 0)
 
 
-def test_instrumented_functions_without_a_plt_are_refused(bench):
+def test_instrumented_functions_without_a_plt_get_probes(bench):
     bench.toolchain = Toolchain("g++", ["-finstrument-functions", "-fno-plt"])
-    assert "use no PLT" in bench.refusal("run", "--root", "root", "--", bench.build(SIMPLE))
+    assert bench.profile(bench.build(SIMPLE)).paths == TREE
 
 
 @pytest.mark.parametrize(
@@ -97,16 +98,10 @@ def test_entry_sleds_alone(bench, name, options):
     logged = bench.deepprof("sql", "select count(*) from trace_log where handler = 'log'").stdout
     assert "1" in logged.split()
     assert bench.coverage(program, options=["--counts"])["leaf"].calls == 1
-    for wanted in (
-        ("--root", "root"),
-        (POINT, "ADD 'leaf' LOG EXIT 'x'"),
-        (POINT, "ADD 'leaf' PROFILE"),
-    ):
-        said = bench.refusal("run", *wanted, "--", program)
-        assert "allow only ENTRY points" in said
-        assert " ".join(gcc().sleds) in said
+    report = bench.profile(program, options=[POINT, "ADD 'leaf' LOG EXIT 'out'"])
+    assert (report.paths, report.process.stderr.count("LOG out")) == (TREE, 1)
 
 
 def test_too_few_nops_are_no_sled(bench):
     bench.toolchain = Toolchain("g++", ["-fpatchable-function-entry=6,2"])
-    assert "N - M >= 5" in bench.refusal("run", "--root", "root", "--", bench.build(SIMPLE))
+    assert bench.profile(bench.build(SIMPLE)).paths == TREE

@@ -40,7 +40,7 @@ TOOLCHAINS = {
     "UBSan": lambda: Toolchain(clang(), [*flags(), "-fsanitize=undefined"], flags("--link")),
     "TSan": lambda: Toolchain(clang(), [*flags(), "-fsanitize=thread"], flags("--link")),
     "no flags": lambda: Toolchain("g++", []),
-    "static, no sleds": lambda: Toolchain("g++", [], ["-static", flags("--link", "--static")[-1]]),
+    "static, no sleds": lambda: Toolchain("g++", [], flags("--link", "--static")[-3:]),
     "ASan, no sleds": lambda: Toolchain(clang(), ["-fsanitize=address"]),
     "AArch64, clang": lambda: None,
     "AArch64, no flags": lambda: None,
@@ -95,11 +95,11 @@ def coverage(bench, program):
     assert (covered["root"].calls, covered["leaf"].calls) == (3, 6)
 
 
-def attach(bench, program, has_trees):
+def attach(bench, program, has_coverage):
     """Twice, and then for counts: a second recording finds what the first has left."""
     server = bench.start(program, "forever")
     assert server.stdout.readline() == "ready\n"
-    for _ in range(2 * has_trees):
+    for _ in range(2):
         done = bench.deepprof("attach", "-p", server.pid, "--root", "root", "--count", 5)
         assert done.returncode == 0, done.stderr
         assert bench.report().paths == {"root": 5, "root;leaf": 10}
@@ -110,7 +110,8 @@ def attach(bench, program, has_trees):
         assert (done.returncode, bench.covered()["leaf"].reason) == (0, ""), done.stderr
         return bench.covered()["leaf"].calls
 
-    eventually(counts_calls, "a call is counted")
+    if has_coverage:
+        eventually(counts_calls, "a call is counted")
     assert server.poll() is None
 
 
@@ -130,6 +131,6 @@ def test_yes(tmp_path, row, feature):
             bench.sleds = ()
             bench.toolchain = None if emulated else Toolchain("g++", [])
         if feature == "attach":
-            attach(bench, build(bench, row), (row, "trees") in cells())
+            attach(bench, build(bench, row), (row, "coverage, counts") in cells())
         else:
             CHECKS[feature](bench, build(bench, row))

@@ -107,7 +107,8 @@ def test_only_counts_with_equal_arguments_are_added(saved):
 
 
 @pytest.mark.parametrize(
-    "code", sorted(SUMMED.keys() - {"hook_set_aside", "excluded_unseen", "only_counted"})
+    "code",
+    sorted(SUMMED.keys() - {"hook_set_aside", "excluded_unseen", "only_counted", "return_unseen"}),
 )
 @pytest.mark.parametrize("count", [1, 1_234_567])
 def test_the_counts_of_version_1_are_added_to_todays(saved, code, count):

@@ -6,19 +6,19 @@ import resource
 import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
 from deepprof.errors import DeepprofError
 from deepprof.model import atomic
-from deepprof.record.autosave import Autosave
+from deepprof.record.driving import Driver
 from deepprof.record.instrumenter import Instrumenter
 from deepprof.record.plan.selection import Selection
-from deepprof.record.process.control import Control, GoneError, controlling
+from deepprof.record.process.control import Control, controlling
 from deepprof.record.process.signals import STOPPING
 from deepprof.record.process.target import Target
 from deepprof.record.recording import Ending, Recording
-from deepprof.record.run import Outcome
+from deepprof.record.run import Outcome, keep_up
 from deepprof.record.shared.channel import open_channel
 from deepprof.record.shared.clock import Clock
 from deepprof.record.shared.options import Options
@@ -120,7 +120,7 @@ def attached(
         control, memory = held.enter_context(controlling(target))
         channel = held.enter_context(open_channel(options, clock, memory))
         recording = Recording(command, options, selection, channel, clock, say)
-        recording.plans.module_at, recording.collector.only_pid = target.module_at, target.pid
+        recording.collector.only_pid = target.pid
         nested = target.local_tid(target.pid) != target.pid
         recording.observe(target.threads(), target.local_tid if nested else None)
         held.callback(recording.close)
@@ -129,13 +129,9 @@ def attached(
         clock.start_run()
         if instrumenter:
             instrumenter.join(recording, control.repatch)
-            running.enter_context(instrumenter.reading())
-        for thread in (recording.plans, Autosave(recording, say, progress)):
-            thread.start()
-            running.callback(thread.stop)
-        with suppress(GoneError), recording.admitting_none():
-            control.start()
-            recording.plans.put_in_wide_probes(target)
+        keep_up(recording, instrumenter, running, say, progress)
+        with recording.admitting_none():
+            Driver(channel, clock, recording.plans).join(target, control, running)
         yield Attachment(target, recording, control, clock, running, say)
 
 

@@ -1,6 +1,5 @@
 """`deepprof run`, from checking the command to the saved profile."""
 
-import signal
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -10,12 +9,10 @@ from deepprof.model.profile import Profile
 from deepprof.model.warnings import warning
 from deepprof.record import preflight
 from deepprof.record.autosave import Autosave
-from deepprof.record.awaiting import AWAITED, await_descendants, await_program, ending_words
+from deepprof.record.driving import Command, Driver
 from deepprof.record.instrumenter import Instrumenter
 from deepprof.record.plan.selection import Selection
-from deepprof.record.process.launch import allowing_asan, launch
-from deepprof.record.process.signals import Relay
-from deepprof.record.recording import Ending, Recording
+from deepprof.record.recording import Recording
 from deepprof.record.shared.channel import open_channel
 from deepprof.record.shared.clock import Clock
 from deepprof.record.shared.options import Options
@@ -41,6 +38,21 @@ def _nothing_to_record(selection: Selection, options: Options, unmet: list[str])
     return reasons or ["the statements left no point"]
 
 
+def keep_up(
+    recording: Recording,
+    instrumenter: Instrumenter | None,
+    running: ExitStack,
+    say: Callable[[str], None],
+    progress: Callable[[float, int], None] | None,
+) -> None:
+    """Starts the threads that read what the program writes."""
+    if instrumenter:
+        running.enter_context(instrumenter.reading())
+    autosave = Autosave(recording, say, progress)
+    autosave.start()
+    running.callback(autosave.stop)
+
+
 def run(
     command: Sequence[str],
     options: Options,
@@ -49,8 +61,7 @@ def run(
     progress: Callable[[float, int], None] | None = None,
     instrumenter: Instrumenter | None = None,
 ) -> Outcome:
-    """Call it on the main thread. It leaves the signals that it forwards blocked, so that a late
-    Ctrl-C cannot cut short what the caller has to say."""
+    """Call it on the main thread. It leaves the signals that it forwards blocked."""
     selection = Selection.of(options)
     path = preflight.find_executable(command[0], environment)
     preflight.check_output(options.output, path)
@@ -63,29 +74,16 @@ def run(
         if instrumenter:
             instrumenter.join(recording, None)
             instrumenter.execute_first()
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, AWAITED)
-        clock.start_run()
-        program = launch(
-            path, command, allowing_asan(environment, selection.modules), channel, mask
-        )
-        recording.observe([program.pid])
         observed.callback(recording.close)
-        with ExitStack() as running:
-            # The program waits for its plans, so it cannot set a handler before the relay is ready.
-            relay = Relay()
-            running.callback(relay.close)
-            if instrumenter:
-                running.enter_context(instrumenter.reading())
-            for thread in (recording.plans, Autosave(recording, say, progress)):
-                thread.start()
-                running.callback(thread.stop)
-            status, cpu_ns, told_to_stop = await_program(program, relay)
-            ending = Ending(ending_words(status), clock.ticks(), cpu_ns)
-            with recording.lock:
-                recording.collector.note_exit(program.pid, ending.ticks)
-            if options.follow_children and not told_to_stop:
-                await_descendants(recording.collector, recording.lock, channel, clock, say)
 
+        def started(pid: int, running: ExitStack) -> None:
+            recording.observe([pid])
+            keep_up(recording, instrumenter, running, say, progress)
+
+        status, ending = Driver(channel, clock, recording.plans).run(
+            Command(path, command, environment, selection.modules),
+            *(recording.collector, recording.lock, options.follow_children, say, started),
+        )
         unmet = instrumenter.unmet() if instrumenter else []
         has_points = instrumenter and recording.instrumentation().points
         if not (has_points or any(choice.matches for choice in selection.roots)):

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 
-import numpy as np
 import psutil
 
 from deepprof.errors import DeepprofError
@@ -16,10 +15,9 @@ from deepprof.model import atomic
 from deepprof.model.warnings import warning
 from deepprof.record.attach import DETACHED
 from deepprof.record.coverage.scope import Scope
-from deepprof.record.coverage.server import Probed
 from deepprof.record.coverage.tally import Tally
-from deepprof.record.process.control import Control, GoneError, controlling
-from deepprof.record.process.pausing import PAUSED, WideProbes, put_in_stopped
+from deepprof.record.driving import Driver
+from deepprof.record.process.control import Control, controlling
 from deepprof.record.process.signals import STOPPING
 from deepprof.record.process.target import Target
 from deepprof.record.recording import Ending
@@ -38,18 +36,6 @@ def _children(pid: int) -> list[int]:
     return []
 
 
-def _wide_probes(probed: Probed) -> WideProbes:
-    numbers = sorted(probed.left_out)
-    rows = probed.design.assembled.probes[numbers]
-    return WideProbes(
-        rows["site"].astype(np.int64) + probed.shared.address - probed.module.first_address,
-        rows["stub"].astype(np.int64) + probed.shared.stubs_address,
-        rows["original"],
-        rows["checked"].astype(np.int64),
-        np.array([sum(1 << at for at in probed.design.probed[n].pauses) for n in numbers]),
-    )
-
-
 class _Attachments:
     """To a process and the descendants that it has already. Later ones inherit the probes."""
 
@@ -62,28 +48,11 @@ class _Attachments:
         control, memory = self._held.enter_context(controlling(target))
         channel = self._held.enter_context(open_channel(self._options, self._clock, memory))
         server = self._tally.serve(channel)
-        server.module_at = target.module_at
         # In a pid namespace of its own, it knows its children by other numbers.
         server.own_pid = target.pid * (target.local_tid(target.pid) == target.pid)
-        server.start()
-        self._held.callback(server.stop)
         self.controls.append(control)
-        with suppress(GoneError):
-            control.start()
-        waiting = [one for one in server.probed if one.left_out and one.shared.stubs_address]
-        wide = [_wide_probes(probed) for probed in waiting]
-        try:
-            if wide:
-                self.longest_stop = max(self.longest_stop, put_in_stopped(target, wide))
-        except OSError as error:
-            self._tally.notes.append(
-                warning("not_stopped", pid=target.pid, reason=str(error.strerror))
-            )
-        for probed, probes in zip(waiting, wide, strict=True):
-            numbers = np.array(sorted(probed.left_out))
-            probed.left_out |= dict.fromkeys(numbers[probes.is_paused].tolist(), PAUSED)
-            for number in numbers[~probes.is_out].tolist():
-                del probed.left_out[number]
+        Driver(channel, self._clock, server).join(target, control, self._held)
+        self.longest_stop = max(self.longest_stop, server.longest_stop)
 
     def add_children(self, pid: int) -> None:
         for child in _children(pid):

@@ -1,7 +1,6 @@
 """`deepprof coverage -- COMMAND`."""
 
 import platform
-import signal
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -12,14 +11,11 @@ from deepprof.binary.program import Program
 from deepprof.errors import DeepprofError
 from deepprof.model.warnings import warning
 from deepprof.record import preflight
-from deepprof.record.awaiting import AWAITED, await_descendants, await_program, ending_words
 from deepprof.record.collect.collector import Collector
 from deepprof.record.coverage.executions import Executions
 from deepprof.record.coverage.scope import Scope
 from deepprof.record.coverage.tally import Tally
-from deepprof.record.process.launch import allowing_asan, launch
-from deepprof.record.process.signals import Relay
-from deepprof.record.recording import Ending
+from deepprof.record.driving import Command, Driver
 from deepprof.record.run import Outcome
 from deepprof.record.shared.channel import open_channel
 from deepprof.record.shared.clock import Clock
@@ -68,29 +64,25 @@ def cover_command(
         server = tally.serve(channel)
         processes = Collector(channel, options, clock, server.modules)
 
+        executions = list[Executions]()
+
         def free_ended() -> None:
             with lock:
-                executions.drain()
+                executions[0].drain()
                 processes.survey()
                 processes.harvest_ended()
 
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, AWAITED)
-        clock.start_run()
-        program = launch(path, command, allowing_asan(environment, scope.modules), channel, mask)
-        executions = held.enter_context(closing(Executions(program.pid, clock)))
-        with ExitStack() as running:
-            relay = Relay()
-            running.callback(relay.close)
-            server.start()
-            running.callback(server.stop)
+        def started(pid: int, running: ExitStack) -> None:
+            executions.append(held.enter_context(closing(Executions(pid, clock))))
             running.enter_context(tally.saving(free_ended))
-            status, cpu_ns, told_to_stop = await_program(program, relay)
-            ending = Ending(ending_words(status), clock.ticks(), cpu_ns)
-            if options.follow_children and not told_to_stop:
-                await_descendants(processes, lock, channel, clock, say)
+
+        status, ending = Driver(channel, clock, server).run(
+            Command(path, command, environment, scope.modules),
+            *(processes, lock, options.follow_children, say, started),
+        )
         free_ended()
         if options.follow_children:
-            tally.note_unfollowed(executions.unfollowed(processes.starts))
+            tally.note_unfollowed(executions[0].unfollowed(processes.starts))
         if not processes.any_process or scope.is_empty:
             reason = str(scope.why_empty()) if processes.any_process else warning("never_started")
             error = DeepprofError(reason, *tally.problems(), "no profile was written")

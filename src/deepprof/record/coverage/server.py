@@ -4,15 +4,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from deepprof.binary.elf import FileIdentity
 from deepprof.binary.module import Module
 from deepprof.binary.probes.machines import MACHINES
 from deepprof.binary.probes.placement import Placement, Wanted
 from deepprof.binary.probes.survey import survey
 from deepprof.errors import DeepprofError
+from deepprof.model.warnings import warning
 from deepprof.record.coverage.assembling import Assembled, assemble
 from deepprof.record.coverage.scope import Scope
 from deepprof.record.plan.loading import ModuleServer
+from deepprof.record.process.pausing import PAUSED, WideProbes, put_in_stopped
+from deepprof.record.process.target import Target
 from deepprof.record.shared.channel import Channel
 
 _GAP = "some process ran without its module's probes"
@@ -66,10 +71,23 @@ class Probed:
     """The probes that have yet to be put in by stopping the process, and why."""
 
 
+def _wide_probes(probed: Probed) -> WideProbes:
+    numbers = sorted(probed.left_out)
+    rows = probed.design.assembled.probes[numbers]
+    return WideProbes(
+        rows["site"].astype(np.int64) + probed.shared.address - probed.module.first_address,
+        rows["stub"].astype(np.int64) + probed.shared.stubs_address,
+        rows["original"],
+        rows["checked"].astype(np.int64),
+        np.array([sum(1 << at for at in probed.design.probed[n].pauses) for n in numbers]),
+    )
+
+
 class ProbeServer(ModuleServer):
     def __init__(self, channel: Channel, designs: Designs) -> None:
         super().__init__(channel, designs.scope.modules)
         self.probed: list[Probed] = []
+        self.longest_stop = 0.0
         self._designs = designs
 
     def learn(self, module: Module, pid: int) -> None:
@@ -86,6 +104,19 @@ class ProbeServer(ModuleServer):
         left_out = dict.fromkeys(waiting, "the process could not be stopped to put its probe in")
         self.probed.append(Probed(module, design, request, at, left_out))
         return design.assembled.as_plan(at) if design.probed else b""
+
+    def put_in_wide_probes(self, target: Target) -> None:
+        waiting = [one for one in self.probed if one.left_out and one.shared.stubs_address]
+        wide = [_wide_probes(probed) for probed in waiting]
+        try:
+            self.longest_stop = put_in_stopped(target, wide) if wide else 0.0
+        except OSError as error:
+            self.problems.append(warning("not_stopped", pid=target.pid, reason=str(error.strerror)))
+        for probed, probes in zip(waiting, wide, strict=True):
+            numbers = np.array(sorted(probed.left_out))
+            probed.left_out |= dict.fromkeys(numbers[probes.is_paused].tolist(), PAUSED)
+            for number in numbers[~probes.is_out].tolist():
+                del probed.left_out[number]
 
     def _readings(self, probed: Probed) -> Iterator[Reading]:
         assembled, shared = probed.design.assembled, probed.shared

@@ -44,6 +44,10 @@ class ModuleServer(threading.Thread, abc.ABC):
     def plan(self, index: int, module: Module, request: Any) -> bytes:
         """Nothing if it has nothing to patch. `request` is its dp_module."""
 
+    @abc.abstractmethod
+    def put_in_wide_probes(self, target: Target) -> None:
+        """In a process that was running as the plans were made."""
+
     def run(self) -> None:
         header = self._channel.header
         while not self._stopping:

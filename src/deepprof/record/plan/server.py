@@ -86,7 +86,6 @@ class PlanServer(ModuleServer):
                 self.publish(index)
 
     def put_in_wide_probes(self, target: Target) -> None:
-        """In a process that was running as the plans were made."""
         waiting = {
             index: wide_probes(module, request.address, request.stubs_address)
             for index, module in list(self.modules.items())
