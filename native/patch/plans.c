@@ -147,7 +147,7 @@ const struct dp_sled *plan_sled_before(const struct dp_plan *plan, uint64_t offs
 
 const struct dp_sled *plans_entry(uint32_t index, uint32_t offset) {
   const struct dp_sled *sled = plan_sled_before(mapped[index], offset);
-  /* A function with a probe can begin with its tail call. */
+  /* A function with a probe can begin with its tail call, or be watched. */
   const struct dp_sled *first =
       sled ? (const void *)((const struct dp_plan *)mapped[index] + 1) : NULL;
   while (sled > first && sled->kind != DP_SLED_ENTRY && sled[-1].offset == offset)

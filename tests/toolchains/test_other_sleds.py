@@ -3,7 +3,7 @@
 import pytest
 from case_checks import CASES, check_case, in_turn, without_helpers
 from harness import clang
-from toolchains import Toolchain, gcc, on_x86
+from toolchains import Toolchain, on_x86
 
 pytestmark = on_x86
 

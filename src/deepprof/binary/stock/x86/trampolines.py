@@ -102,13 +102,21 @@ class Assembler(Assembly):
         self.code += _CALL_STUB if is_tail else b""
         self._jump(one, own, way)
 
-    def _enter(self, entry: Entry, start: int, undone: int) -> None:
-        self.code += (_UNDO + bytes([undone]) if undone else b"") + _ENTER
-        self.add_entry(entry, start, len(self.code) - JUMP_BYTES)
-
-    def _watch(self, address: int, way: Way, start: int) -> None:
-        self.add_way(address, way, start, len(self.code))
-        self.code += _CALL_STUB
+    def _call_hooks(
+        self, address: int, entry: Entry | None, watched: SiteKind | None, start: int
+    ) -> int:
+        """Gives the row of the watcher, or else of the entry. A catch ends the calls that it has
+        to before it is one itself, and a throw is a call before it announces their end."""
+        row = self.rows
+        for is_watcher in (True, False) if watched == SiteKind.CATCH else (False, True):
+            if watched and is_watcher:
+                row, way = self.rows, Way(watched, 0, entry.function if entry else address)
+                self.add_way(address, way, start, len(self.code))
+                self.code += _CALL_STUB
+            elif entry and not is_watcher:
+                self.code += _ENTER
+                self.add_entry(entry, start, len(self.code) - JUMP_BYTES)
+        return row
 
     def add(
         self, window: Window, entry: Entry | None = None, watched: SiteKind | None = None
@@ -120,10 +128,9 @@ class Assembler(Assembly):
         by_call = bool(entry) and last.is_call_near and len(last) == JUMP_BYTES
         by_call = by_call and site == last.ip and not window.pad
         if entry:
-            taken = sum([stack_taken(one) for one in run if one.ip < site])
-            self._enter(entry, start, taken + 8 * by_call)
-        if entry and watched:
-            self._watch(first, Way(watched, 0, entry.function), start)
+            if undone := sum([stack_taken(one) for one in run if one.ip < site]) + 8 * by_call:
+                self.code += _UNDO + bytes([undone])
+            row = self._call_hooks(first, entry, watched, start)
         moved = len(self.code)
         for one in run:
             self._move(one, own[one.ip - first : one.next_ip - first], start)
@@ -131,13 +138,9 @@ class Assembler(Assembly):
             self._aim(_JUMP, last.next_ip)
         if site:
             checked = min(SHORT_BYTES if window.pad else JUMP_BYTES, last.next_ip - site)
-            pauses = (
-                sum(1 << one.ip - site for one in run if 0 < one.ip - site < JUMP_BYTES)
-                if window.is_wide
-                else 0
-            )
-            head = _CALL if by_call else _JUMP
-            self.give_site(row + bool(watched), site, head, checked, window.pad, pauses)
+            covered = [one.ip - site for one in run] if window.is_wide else []
+            pauses = sum([1 << at for at in covered if 0 < at < JUMP_BYTES])
+            self.give_site(row, site, _CALL if by_call else _JUMP, checked, window.pad, pauses)
         reach = (last.next_ip if last.flow_control == FlowControl.NEXT else last.ip) - first
         self.finish(start, last.near_branch_target if by_call else site, first, moved, reach)
 
@@ -147,10 +150,8 @@ class Assembler(Assembly):
         """For one without a PLT entry, that `address` stands for."""
         start = len(self.code)
         self.entered[address] = start, start
-        if is_counted:
-            self._enter(Entry(address, address, 1, Leaving.LIBRARY), start, 0)
-        if watched:
-            self._watch(address, Way(watched, 0, address), start)
+        entry = Entry(address, address, 1, Leaving.LIBRARY) if is_counted else None
+        self._call_hooks(address, entry, watched, start)
         self._aim(b"\xff\x25", slot)
         self.finish(start, 0, self._like, len(self.code), 0)
 
