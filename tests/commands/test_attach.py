@@ -483,7 +483,7 @@ def test_refusals_come_before_the_process_is_touched(bench, server):
         (server.pid, ("--root", "rooot"), "did you mean"),
         (server.pid, ("--root", "root", "-o", "/nowhere/file"), "cannot write"),
         (server.pid, ("--root", "root", "--count", "0"), "more than 0"),
-        (plain.pid, ("--root", "root"), "has no sleds"),
+        (plain.pid, ("--root", "rooot"), "did you mean"),
         (ended.pid, ("--root", "root"), "there is no process"),
         ("no such program", ("--root", "root"), "no process is called"),
     ]:

@@ -52,7 +52,7 @@ def test_the_table(programs):
     ("words", "said"),
     [
         (["--", "./program"], "ended with status 1"),
-        (["--", "./plain", "x"], "has no sleds"),
+        (["--root", "rooot", "--", "./plain", "x"], "did you mean"),
         (["--baseline", "./missing", "--", "./program", "x"], "cannot run ./missing"),
         (["--runs", "1", "--", "./program"], "at least 2"),
     ],

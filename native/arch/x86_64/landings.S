@@ -28,7 +28,7 @@ landings:
         nop
         call    hook_return
         int3
-        int3
+        .byte   0x3d /* so that a disassembler takes the distance for an operand */
         .long   diversions + number * DIVERSION_BYTES + DIVERSION_CALLER - .
         .long   0xcccccccc
         .set    number, number + 1

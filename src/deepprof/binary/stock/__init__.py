@@ -1,5 +1,9 @@
 """Probes for code without sleds: where they go, and the trampolines that they lead to."""
 
+import contextlib
+import gc
+from collections.abc import Iterator
+
 import numpy as np
 
 from deepprof.binary.finding.subject import Subject
@@ -10,6 +14,18 @@ from deepprof.binary.stock.parts import Frameless, parts_of
 
 _V8_BUILTIN = "Builtins_"
 _MOST_CODE = 1 << 30
+
+
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """Looking for cycles among a large program's tuples takes a sixth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def design_probes(
@@ -37,4 +53,5 @@ def design_probes(
         return aarch64.design(subject, parts, scope, sledded, frameless, excepted)
     from deepprof.binary.stock import x86  # its decoder is installed only there
 
-    return x86.design(subject, parts, scope, sledded, frameless, excepted)
+    with _uncollected():
+        return x86.design(subject, parts, scope, sledded, frameless, excepted)

@@ -44,8 +44,14 @@ def _slots_used(placer: Placer) -> dict[int, list[int]]:
 class Imports:
     def __init__(self, placer: Placer, scope: Scope) -> None:
         self._placer, subject, image = placer, placer.subject, placer.image
-        self._plt = [one for one in x86_plt.entries(subject) if scope.counts(one.name)]
-        self._used = _slots_used(placer)
+        plt = x86_plt.entries(subject)
+        self._plt = [one for one in plt if scope.counts(one.name)]
+        bare = set(subject.slots.values()) - {one.name for one in plt}
+        self._used = (
+            _slots_used(placer)
+            if scope.library_calls or bare & library_calls.WATCHED.keys()
+            else {}
+        )
         by_slot = {one.jump + BY_SLOT_BYTES + one.displacement: one.address for one in self._plt}
         others = sorted({*itertools.chain(*self._used.values())} - by_slot.keys())
         watched = {slot for slot in others if subject.slots[slot] in library_calls.WATCHED}
