@@ -23,6 +23,7 @@ _REGISTER_ONLY = re.compile(
     re.VERBOSE,
 )
 
+_ON_STREAMS = re.compile(r"f(read|write|flush|close|gets|putc|puts)")  # which may have cookies
 _STANDARD_CXX = re.compile(r"_ZN?K?S[tasiod]")
 _SCALAR = re.compile(r"[^()]*[*&]|(unsigned |signed )?(bool|char|short|int|long|long long)|double|")
 # Of six registers, `this` and the place for a result may take two.
@@ -49,6 +50,10 @@ RUNS_PROGRAMS = re.compile(r"f?exec[lv]p?e?(at)?|posix_spawnp?|system|popen")
 ASKS_FOR_CALLER = frozenset({"dlopen", "dlmopen", "dlsym", "dlvsym", "dl_iterate_phdr"})
 # What a compiler's instrumentation calls.
 _HOOKS = re.compile(r"__fentry__|_?mcount|__cyg_profile_func_\w+|__(xray|[amt]san|sanitizer)_\w+")
+
+
+def never_calls_back(symbol: str) -> bool:
+    return bool(_REGISTER_ONLY.fullmatch(symbol)) and not _ON_STREAMS.fullmatch(symbol)
 
 
 def is_counted(symbol: str) -> bool:

@@ -43,6 +43,7 @@ class Probing:
         self.is_wanted = False
         """Whether a name has needed a probe."""
         self._chosen: set[Module] = set()
+        self._exports: dict[tuple[Module, bool], set[str]] = {}
         self._scopes: dict[Module, Scope] = {}
 
     def fits(self, glob: str, module: Module) -> bool:
@@ -96,14 +97,21 @@ class Probing:
             design = design_probes(subject, scope, sledded, UnwindTable(elf).is_frameless)
             module.set_probes(subject, design)
 
+    def _exports_in_trees(self, module: Module, is_probed: bool) -> set[str]:
+        if (module, is_probed) not in self._exports:
+            self._exports[module, is_probed] = set()
+            with contextlib.suppress(DeepprofError), module.open() as elf:
+                among = None if is_probed else module.sleds["function"]
+                self._exports[module, is_probed] = read_exports(elf, among)
+        return self._exports[module, is_probed]
+
     def apply(self, modules: Sequence[Module], roots: Sequence[Pattern]) -> list[Module]:
         """Gives those of the program's modules that have changed."""
         modules = [module for module in modules if not _NEVER.match(module.file_name)]
         probed = [module for module in modules if self._has_functions_probed(module)]
         counted = set[str]()
-        for module in modules if self._library_calls else ():
-            with contextlib.suppress(DeepprofError), module.open() as elf:
-                counted |= read_exports(elf, None if module in probed else module.sleds["function"])
+        for module in modules if probed or self._library_calls else ():
+            counted |= self._exports_in_trees(module, module in probed)
         changed = []
         for module in modules:
             calls = self._library_calls and (module in probed or len(module.sleds) > 0)

@@ -28,7 +28,7 @@ def design(
     imports = Imports(placer, scope)
     if scope.functions:
         place_entries(placer, excepted)
-        place_tails(placer, imports.counted, frameless)
+        place_tails(placer, scope, imports.counted, frameless)
         for root in scope.roots:
             place_returns(placer, root)
     missed = imports.redirect()

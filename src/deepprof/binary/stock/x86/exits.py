@@ -14,6 +14,7 @@ from deepprof.binary import library_calls
 from deepprof.binary.finding import x86_plt
 from deepprof.binary.sites import Leaving, SiteKind
 from deepprof.binary.stock.assembly import Way, tail_closure
+from deepprof.binary.stock.design import Scope
 from deepprof.binary.stock.parts import Frameless, in_plt
 from deepprof.binary.stock.x86.flow import decoded, slot_of
 from deepprof.binary.stock.x86.placer import Placer
@@ -30,6 +31,13 @@ def _is_switch(placer: Placer, index: int) -> bool:
         return False
     case = image.words_at(np.array([one.memory_displacement % 2**32]))
     return bool(image.is_code(case)[0] and not image.is_start(case)[0])
+
+
+def _has_labels(placer: Placer, index: int) -> bool:
+    """Whether data may point into its function, as for a computed goto."""
+    own, parts = placer.owners[index], placer.parts
+    is_split = own != placer.holders[index]
+    return is_split or placer.room.is_pointed_into(int(parts.starts[own]), int(parts.ends[own]))
 
 
 def _uses_red_zone(placer: Placer, index: int) -> bool:
@@ -52,12 +60,26 @@ def _place_tail(placer: Placer, index: int, way: Way) -> None:
         _set_leaving(placer, way.function, Leaving.JUMP)
 
 
-def place_tails(placer: Placer, counted: Mapping[int, int], frameless: Frameless) -> None:
+def _dead_ends(placer: Placer, scope: Scope) -> set[int]:
+    """The PLT entries of functions that never call back, so that a jump to them changes no tree."""
+    if "malloc" in scope.probed_elsewhere:
+        return set()
+    return {
+        one.address
+        for one in x86_plt.entries(placer.subject)
+        if one.name not in scope.probed_elsewhere and library_calls.never_calls_back(one.name)
+    }
+
+
+def place_tails(
+    placer: Placer, scope: Scope, counted: Mapping[int, int], frameless: Frameless
+) -> None:
     """`counted` gives the import behind a PLT entry or a slot of the GOT, if it is in trees. A jump
     that may stay in its function, or go to odd code, is a TAIL_BRANCH, which keeps the flags."""
     flow, parts = placer.flow, placer.parts
     to_plt = in_plt(placer.subject, flow.targets)
     leaves = np.isin(flow.targets, parts.starts[parts.is_function]) | to_plt
+    leaves &= ~np.isin(flow.targets, list(_dead_ends(placer, scope) - counted.keys()))
     in_trees = {*placer.entries, *placer.sledded.tolist(), *counted}
     for index, function in placer.of_probed(placer.is_jump & leaves):
         one = flow.instructions[index]
@@ -76,6 +98,8 @@ def place_tails(placer: Placer, counted: Mapping[int, int], frameless: Frameless
             _place_tail(placer, index, Way(SiteKind.TAIL, function))
         elif (has_no_frame := frameless(one.ip)) is False or _is_switch(placer, index):
             continue
+        elif has_no_frame and not _has_labels(placer, index):
+            _place_tail(placer, index, Way(SiteKind.TAIL, function))
         elif has_no_frame or one.ip == placer.entries[function][1].address:
             _place_tail(placer, index, Way(SiteKind.TAIL_BRANCH, function))
         else:
@@ -101,6 +125,11 @@ def place_returns(placer: Placer, root: int) -> None:
     own = np.isin(placer.functions, list(functions))
     if not all(one and one[1].leaving < Leaving.JUMP for one in entries):
         return
+    for index, function in placer.of_probed(
+        own & placer.is_jump & in_plt(placer.subject, flow.targets)
+    ):
+        if flow.instructions[index].ip not in placer.ways:
+            placer.add_way(index, Way(SiteKind.TAIL, function))
     if _leaves_oddly(placer, own):
         return
     for index, function in placer.of_probed(own & (flow.kinds == FlowControl.RETURN)):

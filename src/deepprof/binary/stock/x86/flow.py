@@ -9,7 +9,7 @@ from iced_x86 import Decoder, FlowControl, Instruction
 from numpy.typing import NDArray
 
 from deepprof.binary.finding.subject import Subject
-from deepprof.binary.image import Addresses, Image
+from deepprof.binary.image import Addresses, Image, distinct
 from deepprof.binary.probes.x86_arrivals import switch_targets
 from deepprof.binary.stock.parts import Parts
 
@@ -99,11 +99,10 @@ class Room:
         taken = taken_addresses(image)
         guessed = np.concatenate([image.pointers(), taken, *switch_targets(image, taken)])
         marks = np.zeros(size, np.uint8)
-        for mark, arrivals in (
-            (_PERHAPS, guessed),
-            (_SURELY, np.append(flow.targets, image.starts)),
-        ):
-            marks[arrivals[image.is_code(arrivals)] - self.low] = mark
+        self._guessed = distinct(guessed[image.is_code(guessed)])
+        sure = np.append(flow.targets, image.starts)
+        marks[self._guessed - self.low] = _PERHAPS
+        marks[sure[image.is_code(sure)] - self.low] = _SURELY
         self._arrivals, self._states = marks.tobytes(), bytearray(size)
 
         holders = parts.holding(flow.addresses)
@@ -121,6 +120,11 @@ class Room:
     def is_reached(self, address: int) -> bool:
         """Whether control can come to this instruction other than from the one before."""
         return self._arrivals[address - self.low] > 0
+
+    def is_pointed_into(self, start: int, end: int) -> bool:
+        """Whether an address after the first may be held in data, or taken."""
+        first, last = np.searchsorted(self._guessed, (start + 1, end))
+        return bool(last > first)
 
     def is_split(self, one: Instruction) -> bool:
         """Whether a branch leads into it, as past a prefix. Data never does."""
