@@ -99,7 +99,8 @@ enum dp_role {
   DP_ROLE_CONDITIONAL = 32,
   DP_ROLE_POINT_ONLY = 64, /* an entry whose function has no exit sleds, and so is in no tree */
   /* the entry of a root, or of a function that it jumps to, if no such jump leads to a root */
-  DP_ROLE_COUNTABLE = 128
+  DP_ROLE_COUNTABLE = 128,
+  DP_ROLE_KEEPS_RETURN = 256 /* dlopen, or the like, may look at its return address */
 };
 
 struct dp_sled {
@@ -107,11 +108,12 @@ struct dp_sled {
   /* entry: bytes to the function's end, 0 if unknown; exit or tail: the offset of its function's
    * entry; event: where in it the call is; PLT: its displacement */
   uint32_t extent;
-  uint8_t kind;
-  uint8_t role;
+  uint32_t role;
   /* PLT: among the module's, below DP_MAX_PLT_SLEDS; else its function's first dp_point, or 0 */
   uint16_t ordinal;
+  uint8_t kind;
   uint8_t form;
+  uint8_t unused;
   uint8_t lead;    /* a short one's instruction, or a probe's bytes, may begin this far before it */
   uint8_t length;  /* and go on this far from `offset` */
   uint8_t leaving; /* of an entry */
@@ -132,7 +134,8 @@ struct dp_plan {
   uint64_t cold_start; /* the same: the functions' cold parts lie from here to there */
   uint64_t cold_end;
   uint32_t sled_count;
-  uint32_t has_roots;
+  uint16_t has_roots;
+  uint16_t only_probes; /* none of its functions has sleds */
   uint32_t part_count;
   uint32_t need_count;
   uint32_t learnt_count;   /* written by the runtime */

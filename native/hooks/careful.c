@@ -176,17 +176,22 @@ OFF_THE_CLOCK void careful_end(struct recorder *recorder) {
   recorder_open_gate(recorder);
 }
 
-OFF_THE_CLOCK bool careful_event(struct recorder *recorder, const struct event *event) {
+OFF_THE_CLOCK static void handle_carefully(struct recorder *recorder, const struct event *event) {
+  bool full = event->kind == EVENT_LOG_FULL || recorder->log->next >= recorder->log->limit;
+  if (!careful_begin(recorder))
+    return;
+  recorder->shared->careful += !full && !event_is_first_call(recorder, event);
+  (event->kind == EVENT_LOG_FULL ? handle_full_log : handle)(recorder, event);
+  careful_end(recorder);
+}
+
+/* Its system calls lie outside the pause, so samples have to take them off. */
+NOT_INLINED bool careful_event(struct recorder *recorder, const struct event *event) {
   uint64_t mask = signals_block();
   /* The recording may have ended under a signal handler, since the caller read `recorder`. */
   bool gone = !own_recorder, closed = !gone && recorder->gate != GATE_OPEN;
-  bool full =
-      event->kind == EVENT_LOG_FULL || (!gone && recorder->log->next >= recorder->log->limit);
-  if (!gone && careful_begin(recorder)) {
-    recorder->shared->careful += !full && !event_is_first_call(recorder, event);
-    (event->kind == EVENT_LOG_FULL ? handle_full_log : handle)(recorder, event);
-    careful_end(recorder);
-  }
+  if (!gone)
+    handle_carefully(recorder, event);
   signals_restore(mask);
   return !closed;
 }

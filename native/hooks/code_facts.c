@@ -50,8 +50,13 @@ static unsigned examine_caller(uintptr_t pc) {
     return CODE_SLEDDED | (framed ? CODE_FRAMED : 0) |
            (entry->role & (DP_ROLE_ROOT | DP_ROLE_EXCLUDED) ? CODE_ALWAYS_SEEN : 0);
   }
-  if ((entry && !entry->extent) || module_has_cold_part_at(module, pc) || is_cold_part(module, pc))
+  if (entry && !entry->extent)
     return CODE_UNSURE;
+  /* Of a cold part, the place of its function's frame says enough. */
+  if (module_has_cold_part_at(module, pc) || is_cold_part(module, pc))
+    return module->plan->only_probes && module_has_cold_part_at(module, pc)
+               ? CODE_SLEDDED | CODE_FRAMED
+               : CODE_UNSURE;
   int32_t words = arch_frame_words(cfi_rule(module->unwind_table, pc));
   if (words && CALLER_DOUBTFUL + words < CALLER_FRAME_POINTER)
     map_caller(module, pc, (uint8_t)(words < 0 ? CALLER_FRAME_POINTER : CALLER_DOUBTFUL + words));

@@ -4,6 +4,7 @@
 #include "hooks/careful.h"
 #include "hooks/forks.h"
 #include "hooks/hits.h"
+#include "hooks/probed.h"
 #include "patch/modules.h"
 #include "tree/tags.h"
 
@@ -168,9 +169,9 @@ static void fire(const struct registers *registers, uintptr_t in_sled, uintptr_t
     firing.entry_sled = module->base + (sled->kind == DP_SLED_ENTRY ? sled->offset : sled->extent);
     if (firing.sled.kind == DP_SLED_ENTRY && (sled->role & DP_ROLE_CONDITIONAL) &&
         !wants_descendants(sled))
-      firing.sled.role &= (uint8_t)~DP_ROLE_ROOT;
+      firing.sled.role &= ~(unsigned)DP_ROLE_ROOT;
     if (probe && !returned && wants_exit(sled))
-      returns_divert(registers, probe);
+      probed_follow(registers, sled, probe);
     firing.function = module_function(module, firing.entry_sled);
   }
   leave(&firing);

@@ -2,6 +2,7 @@
 
 #include "hooks/points.h"
 #include "hooks/roots.h"
+#include "patch/plans.h"
 #include "tree/frames.h"
 
 /* The open invocation's root, if the call is that or what it has jumped to. */
@@ -9,6 +10,17 @@ static const struct dp_node *root_at(struct cursor call) {
   const struct recorder *recorder = recording;
   bool is_root = recorder && !frames_empty(recorder) && recorder->frames[1].cfa == call.cfa;
   return is_root ? recorder->frames[1].node : NULL;
+}
+
+void probed_follow(const struct registers *registers, const struct dp_sled *sled, uintptr_t entry) {
+  if (LIKELY(!sled || !(sled->role & DP_ROLE_KEEPS_RETURN))) {
+    returns_divert(registers, entry);
+    return;
+  }
+  uintptr_t *slot = arch_return_address(registers);
+  *slot = returns_undiverted(*slot);
+  if (entry != DIVERTED_ROOT)
+    channel_fault(DP_FAULT_RETURN_UNSEEN, 0);
 }
 
 FLATTENED static void enter_root(const struct event *event) { roots_enter(event); }
@@ -31,7 +43,9 @@ void probed_entry(const struct registers *registers, enum event_kind kind, uint6
     event_dispatch(&event);
   const struct dp_node *root = root_at(event.cursor);
   if (root && root->leaving != DP_LEAVES_BY_SEEN_RETURN)
-    returns_divert(registers, DIVERTED_ROOT);
+    probed_follow(registers,
+                  plans_entry((uint32_t)(function >> 32) % DP_MAX_MODULES, (uint32_t)function),
+                  DIVERTED_ROOT);
 }
 
 void probed_tail(const struct event *event) {

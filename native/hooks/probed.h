@@ -11,3 +11,7 @@ void probed_tail(const struct event *event);
 
 /* A function has returned to its landing, and its real return address is back in place. */
 void probed_return(const struct registers *registers, uintptr_t entry);
+
+/* At the entry of `sled`'s function: has its return seen, if that does no harm. `entry` is as
+ * returns_divert takes it. */
+void probed_follow(const struct registers *registers, const struct dp_sled *sled, uintptr_t entry);

@@ -278,7 +278,7 @@ OFF_THE_CLOCK bool patcher_change(struct module *module, enum sleds wanted,
       if (!module_has_code(module, module->base + sled->offset, 1))
         continue;
       sled->ordinal = change->ordinal;
-      sled->role = (uint8_t)change->role;
+      sled->role = change->role;
       if (pass) {
         form(sled)->turn(module, sled, level(sled) <= module->on);
       } else if (!form(sled)->retarget(module, sled)) {

@@ -1,6 +1,7 @@
 """Code that is awkward to probe behaves as it does alone, and is counted or labelled."""
 
 import pytest
+from harness import installed
 from toolchains import on_x86, stock
 
 COMPILERS = pytest.mark.parametrize("compiler", [None, "g++"])
@@ -95,15 +96,114 @@ def test_the_root_is_timed_to_its_end_however_it_returns(bench, compiler, option
     assert not report.warns("unseen") and not report.warns("inference")
 
 
-def test_a_root_that_ends_in_dlopen_keeps_its_caller(bench):
+@pytest.mark.parametrize(
+    "options",
+    [
+        [],
+        ["--library-calls"],
+        ["--instrument", "ADD 'root' PROFILE"],
+        ["--instrument", "ADD 'dlopen' PROFILE", "--module", "libc.so*"],
+    ],
+)
+def test_a_root_that_ends_in_dlopen_keeps_its_caller(bench, options):
     bench.build("LEAF(inside)\n", "-fPIC", "-shared", name="beside.so")
     program = bench.build(
         """
-        FN void *root(const char *name) { return dlopen(name, RTLD_NOW); }
+        FN void *load(const char *name) { return dlopen(name, RTLD_NOW); }
+        FN void *root(const char *name) { return load(name); }
         int main() { puts(root("beside.so") ? "found" : dlerror()); }""",
         "-Wl,-rpath,$ORIGIN",
     )
-    assert bench.profile(program).process.stdout == "found\n"
+    assert bench.profile(program, options=options).process.stdout == "found\n"
+
+
+RED_ZONE = """
+FN long pick(int k, long x) {
+  volatile long a[4] = {x, x + 1, x + 2, x + 3};
+  switch (k) {
+    case 0: a[0]++; break;
+    case 1: a[1] *= 3; break;
+    case 2: a[2] -= 9; break;
+    case 3: a[3] ^= 5; break;
+    case 4: a[1] = 1; break;
+    case 5: a[2] = x * x; break;
+    case 6: a[0] += a[3] * x + k; a[1] ^= a[2] * 77; break;
+    default: __builtin_unreachable();
+  }
+  return a[0] + a[1] + a[2] + a[3];
+}
+FN long root(int cases) {
+  long sum = 0;
+  for (int i = 0; i < 700; i++) sum += pick(i % cases, i);
+  return sum;
+}
+int main(int count, char **) { printf("%ld", root(count > 1 ? 6 : 7)); }
+"""
+EXPORT_ROOT = ["-s", "-Wl,--export-dynamic-symbol=root"]
+
+
+def test_a_cold_part_that_only_a_switch_leads_to_is_no_function(bench):
+    bench.toolchain = stock("g++")
+    bench.run(bench.build(RED_ZONE, "-fprofile-generate"), "training")
+    report = bench.profile(bench.build(RED_ZONE, "-fprofile-use", *EXPORT_ROOT))
+    assert sorted(report.paths.values()) == [1, 700]
+
+
+@on_x86
+def test_blocks_that_look_like_functions_keep_their_data_under_the_stack_pointer(bench):
+    report = bench.profile(bench.build(RED_ZONE, "-fbasic-block-sections=all", *EXPORT_ROOT))
+    assert 700 in report.paths.values()
+
+
+def test_calls_from_a_cold_part_take_no_careful_path(bench):
+    bench.toolchain = stock("g++")
+    program = bench.build("""
+        LEAF(leaf)
+        FN __attribute__((cold)) void rare() { GO_ON; }
+        FN int parse(int n) { if (n % 5) rare(), leaf(), n += 3; leaf(); return n * 7; }
+        FN void root() { for (int i = 0; i < 1000; i++) parse(i); }
+        int main() { root(); }""")
+    assert "parse.cold" in bench.run("nm", program).stdout
+    report = bench.profile(program)
+    assert report.paths["root;parse;leaf"] == 1800
+    assert report["processes"][0]["careful_events"] < 20
+
+
+@COMPILERS
+def test_a_jump_to_a_sum_is_a_tail_call(bench, compiler):
+    bench.toolchain = stock(compiler)
+    program = bench.build("""
+        LEAF(leaf)
+        FN void via(long base, long offset) { ((void (*)())(base + offset))(); }
+        volatile long offset = 8;
+        FN void root() { via((long)leaf - offset, offset); GO_ON; }
+        int main() { root(); }""")
+    assert bench.profile(program).paths == {"root": 1, "root;via": 1, "root;via;leaf": 1}
+
+
+@on_x86
+def test_functions_that_nothing_describes_are_labelled(bench):
+    program = bench.build(
+        "LEAF(leaf)\nFN void root() { leaf(); GO_ON; } int main() { root(); }",
+        *("-fno-asynchronous-unwind-tables", "-fno-exceptions", *EXPORT_ROOT),
+    )
+    assert bench.profile(program).warns("neither a symbol nor unwind information")
+
+
+@on_x86
+def test_a_rust_root_that_panics_is_seen_to_end(bench):
+    (bench.folder / "panic.rs").write_text("""
+        #[inline(never)] fn root(x: u64) -> u64 { assert!(x % 2 == 0); std::hint::black_box(x) }
+        fn main() { for i in 0..10 { let _ = std::panic::catch_unwind(|| root(i)); } }""")
+    bench.run(installed("rustc"), "-O", "panic.rs")
+    report = bench.profile("./panic", roots=["panic::root"])
+    assert (report.root["invocations"], report.warns("unseen")) == (10, False)
+
+
+@on_x86
+def test_an_indirect_function_is_refused_with_what_to_do(bench):
+    program = bench.build("int main(int, char **v) { return strlen(*v) == 0; }\n")
+    assert "--library-calls" in bench.refusal("run", "--root", "strlen", "--", program)
 
 
 @pytest.mark.parametrize("stripped", [False, True])

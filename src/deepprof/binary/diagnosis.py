@@ -1,5 +1,6 @@
 """Why a program or a root cannot be profiled, and what to do about it."""
 
+import contextlib
 import platform
 import re
 import shlex
@@ -13,7 +14,7 @@ from deepprof.binary.module import Module
 from deepprof.binary.patterns import Pattern
 from deepprof.binary.probes.entries import is_language_runtime
 from deepprof.binary.program import Program
-from deepprof.binary.symbols import DEBUG_FOLDERS_VARIABLE
+from deepprof.binary.symbols import DEBUG_FOLDERS_VARIABLE, read_indirect
 from deepprof.errors import DeepprofError, LaunchError
 from deepprof.text import listing
 
@@ -108,6 +109,10 @@ def without_sled(match: Match) -> DeepprofError:
             f"{name} in {module.path} is a part of another function, or the compiler's own",
             "take the function that leads to it",
         )
+    if module.is_loader_or_runtime:
+        return DeepprofError(
+            f"{name} is in {module.path}, which never gets probes", "take a caller as the root"
+        )
     return DeepprofError(
         f"{name} is in {module.path}, which has no sled for it and was given no probes",
         f"add --module {shlex.quote(module.file_name)}",
@@ -130,11 +135,30 @@ def defined_without_sled(pattern: Pattern, modules: Sequence[Module]) -> Deeppro
     return without_sled(matches[0]) if matches else None
 
 
+def _indirect(pattern: Pattern, modules: Sequence[Module]) -> DeepprofError | None:
+    for module in modules:
+        with contextlib.suppress(DeepprofError), module.open() as elf:
+            if pattern.text in read_indirect(elf):
+                return DeepprofError(
+                    f"'{pattern.text}' in {module.file_name} is an IFUNC: it stands for one of "
+                    "several functions, chosen for the processor",
+                    "to count its calls, take a caller as the root and add --library-calls",
+                )
+    return None
+
+
 def not_found(pattern: Pattern, modules: Sequence[Module]) -> DeepprofError:
     """For a pattern that names no function with a sled. The program's executable comes first."""
+    if error := _indirect(pattern, modules):
+        return error
     with_sleds = [module for module in modules if len(module.sleds)]
     if error := defined_without_sled(pattern, with_sleds) or defined_without_sled(pattern, modules):
         return error
+    if pattern.place and pattern.place[0] not in ("", *(module.file_name for module in modules)):
+        return DeepprofError(
+            f"the program has no module called {pattern.place[0]}",
+            *listing("it has", [module.file_name for module in modules], 8),
+        )
     if pattern.place:
         return DeepprofError(
             f"no function begins at {pattern.text}",
@@ -181,6 +205,8 @@ def no_such_function(pattern: Pattern, modules: Sequence[Module]) -> DeepprofErr
 
 
 def never_called(pattern: Pattern, modules: Sequence[Module]) -> DeepprofError:
+    if error := _indirect(pattern, modules):
+        return error
     if hosts := inlined_hosts(pattern, modules):
         return DeepprofError(
             f"'{pattern.text}' was never called: its callers have inlined it",

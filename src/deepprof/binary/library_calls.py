@@ -42,6 +42,8 @@ WATCHED = {
     for name in names.split()
 }
 
+_RUST_CATCH = re.compile(r"3std9panicking(3try|12catch_unwind)7cleanup")
+
 # A program that imports one of these may run code that its own file does not show.
 LOADS_CODE = frozenset({"dlopen"})
 RUNS_PROGRAMS = re.compile(r"f?exec[lv]p?e?(at)?|posix_spawnp?|system|popen")
@@ -50,6 +52,15 @@ RUNS_PROGRAMS = re.compile(r"f?exec[lv]p?e?(at)?|posix_spawnp?|system|popen")
 ASKS_FOR_CALLER = frozenset({"dlopen", "dlmopen", "dlsym", "dlvsym", "dl_iterate_phdr"})
 # What a compiler's instrumentation calls.
 _HOOKS = re.compile(r"__fentry__|_?mcount|__cyg_profile_func_\w+|__(xray|[amt]san|sanitizer)_\w+")
+
+
+def watch_of(symbol: str) -> SiteKind | None:
+    """For a function of the module itself."""
+    return (
+        SiteKind.CATCH
+        if "7cleanup" in symbol and _RUST_CATCH.search(symbol)
+        else WATCHED.get(symbol)
+    )
 
 
 def never_calls_back(symbol: str) -> bool:

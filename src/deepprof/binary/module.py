@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -100,6 +101,10 @@ class Module:
     @property
     def file_name(self) -> str:
         return os.path.basename(self.path)
+
+    @property
+    def is_loader_or_runtime(self) -> bool:
+        return bool(re.match(r"ld(-|64\.|\.so)|libdeepprof", self.file_name))
 
     def open(self) -> ElfFile:
         return ElfFile(self._source)

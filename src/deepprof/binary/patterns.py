@@ -20,7 +20,7 @@ from deepprof.text import listing
 T = TypeVar("T")
 
 _REGEX_PREFIX = "re:"
-_PLACE = re.compile(r"(?:([^/:]+)\+)?0x([0-9a-f]{1,15})", re.IGNORECASE)
+_PLACE = re.compile(r"(?:([^/:]+)\+)?0x0*([0-9a-f]{1,15})", re.IGNORECASE)
 _WORD = re.compile(r"[A-Za-z_]\w*")
 # The space in `operator <`, and the colons in Rust's `parse::<u8>`.
 _UNSPOKEN = re.compile(r"\b(operator)\s+(?=[^\w\s])|::(?=<)")

@@ -16,7 +16,15 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from deepprof.binary.elf import SHT_DYNSYM, SHT_SYMTAB, STT_FUNC, ElfFile, Records, string_at
+from deepprof.binary.elf import (
+    SHT_DYNSYM,
+    SHT_SYMTAB,
+    STT_FUNC,
+    STT_GNU_IFUNC,
+    ElfFile,
+    Records,
+    string_at,
+)
 from deepprof.errors import DeepprofError
 
 DEBUG_FOLDERS_VARIABLE = "DEEPPROF_DEBUG_DIRS"
@@ -191,6 +199,12 @@ def read_exports(elf: ElfFile, among: NDArray[np.int64] | None) -> set[str]:
     return set(
         _names(elf, table if among is None else table[np.isin(table["address"], among)], strings)
     )
+
+
+def read_indirect(elf: ElfFile) -> set[str]:
+    """The exports that the loader chooses one of several functions for."""
+    table, strings = elf.symbols(SHT_DYNSYM)
+    return set(_names(elf, table[table["info"] & 0xF == STT_GNU_IFUNC], strings))
 
 
 def read_imports(elf: ElfFile) -> frozenset[str]:

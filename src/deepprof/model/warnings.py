@@ -30,11 +30,10 @@ SUMMED = {
     "unfinished": "{count:#invocation} had not returned: timed to when the process was last seen",
     "interrupted": "{count:#invocation} left the thread on a fiber: timed only while running, "
     "with no band or timeline",
-    "guessed": "{count:#call} may hang under the wrong caller, after a tail call into code without "
-    "sleds: give that code sleds, or build with -fno-optimize-sibling-calls",
-    "cut_short": "{count:#invocation} ended unseen, and may have lasted longer than reported: give "
-    "sleds to the function that the root ends in, or build with -fno-optimize-sibling-calls, a "
-    "shared C++ runtime and a PLT",
+    "guessed": "{count:#call} may hang under the wrong caller, after a tail call into code that is "
+    "not in the tree: add its library with --module, or build with -fno-optimize-sibling-calls",
+    "cut_short": "{count:#invocation} ended unseen, and may have lasted longer than reported: take "
+    "a caller as the root, or build with -fno-optimize-sibling-calls and a shared C++ runtime",
     "queued": "{count:#call} not recorded: the program died in a signal handler that interrupted "
     "a hook",
     "left_running": "{count:#child/children} still running when the recording ended",
@@ -52,8 +51,8 @@ SUMMED = {
     "no_unwinding": "{count:,} calls were not recorded: -finstrument-functions needs unwind "
     "tables, so build with -fasynchronous-unwind-tables{error}",
     "return_unseen": "{count:#time} the return of a function with a probe could not be followed, "
-    "so its time or its EXIT points are missing: the program has a shadow stack, or has called "
-    "such functions from thousands of places{error}",
+    "so its time or its EXIT points are missing: it ends in dlopen or dlsym, or the program has a "
+    "shadow stack, or has called such functions from thousands of places{error}",
     "hits_left_out": "{count:#hit} left out by merging, past its limit: query the files together "
     "with deepprof sql",
 }

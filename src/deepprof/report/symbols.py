@@ -32,7 +32,10 @@ def _rows_of(module: Module, matches: list[Match] | None) -> list[SymbolRow]:
         kinds[function].add(kind)
     if matches is None:
         addresses = module.symbols.addresses.tolist()
-        symbols = dict.fromkeys(ids, -1) | {a: i for i, a in reversed(list(enumerate(addresses)))}
+        nameless = [*ids, *(module.starts.tolist() if module.symbols.stripped and not ids else ())]
+        symbols = dict.fromkeys(nameless, -1) | {
+            a: i for i, a in reversed(list(enumerate(addresses)))
+        }
     else:
         symbols = {m.address: m.symbol for m in reversed(matches) if m.module is module}
     rows, path, labels = [], printable(module.path), [kind.label for kind in SledKind]

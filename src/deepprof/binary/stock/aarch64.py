@@ -15,6 +15,7 @@ from deepprof.binary.finding.aarch64_plt import BRANCH
 from deepprof.binary.finding.aarch64_xray import SLED_BYTES
 from deepprof.binary.finding.subject import Subject
 from deepprof.binary.image import Addresses, Image
+from deepprof.binary.library_calls import ASKS_FOR_CALLER
 from deepprof.binary.sites import Leaving, SiteKind
 from deepprof.binary.stock.assembly import Assembly, Entry, Way, tail_closure
 from deepprof.binary.stock.design import Design, Scope
@@ -24,6 +25,7 @@ _WORD = struct.Struct("<I")
 _LANDING_PAD, _ANY_PAD = 0xD503241F, 0xC0
 _AUTHENTICATING = {0xD503233F: 0xD50323BF, 0xD503237F: 0xD50323FF}  # by the ones that sign
 _BRANCH_TO_REGISTER, _REGISTER = 0xD61F0000, 0x3E0
+_CALL = 0x94000000
 _RETURN = 0xD65F0000  # also the forms that authenticate
 _ADR, _ADRP, _ADD = 0x10000000, 0x90000000, 0x91000000
 # Each with its mask, and the bits of its distance: b.cond, cbz and cbnz, tbz and tbnz.
@@ -51,7 +53,7 @@ def _is_movable(word: int) -> bool:
     """Not a load of a literal, a call, or what traps."""
     return not (
         word & 0x3B000000 == 0x18000000
-        or word & 0xFC000000 == 0x94000000
+        or word & 0xFC000000 == _CALL
         or word & 0xFE200000 == 0xD6200000
         or word >> 24 in (0, 0xD4)
     )
@@ -115,6 +117,22 @@ class _Assembler(Assembly):
         self.finish(start, site, at, moved, site - at + 4 * (site not in self._ways))
 
 
+def _instructions(image: Image) -> Addresses:
+    return np.concatenate([np.arange(a, a + len(data) - 3, 4) for a, data, _ in image.code])
+
+
+def _called(image: Image) -> Addresses:
+    words = image.words_at(at := _instructions(image)) % 2**32
+    return np.asarray(aarch64_plt.branch_targets(at, words)[words & 0xFC000000 == _CALL])
+
+
+def _jumping_to_askers(subject: Subject, parts: Parts) -> set[int]:
+    askers = [at for at, name in aarch64_plt.entries(subject).items() if name in ASKS_FOR_CALLER]
+    words = subject.image.words_at(at := _instructions(subject.image)) % 2**32
+    holders = parts.holding(at[np.isin(_jump_targets(at, words), askers)])
+    return set(parts.starts[holders[holders >= 0]].tolist())
+
+
 def _ways(
     subject: Subject,
     parts: Parts,
@@ -123,11 +141,11 @@ def _ways(
     frameless: Frameless,
 ) -> dict[int, Way]:
     image, ways = subject.image, dict[int, Way]()
-    at = np.concatenate([np.arange(a, a + len(data) - 3, 4) for a, data, _ in image.code])
+    at = _instructions(image)
     at = at[parts.holding(at) >= 0]
     words, holders = image.words_at(at) % 2**32, parts.holding(at)
     targets = _jump_targets(at, words)
-    parts, owners = parts.with_cold_parts(at[targets != 0], targets[targets != 0])
+    parts, owners = parts.with_cold_parts(at[targets != 0], targets[targets != 0], _called(image))
     functions = parts.starts[owners[holders]]
     # Its calls of these are patched already.
     watched = np.isin(at, aarch64_plt.watched(subject)["address"])
@@ -191,5 +209,9 @@ def design(
     for at in sorted(ways.keys() - set(sites.tolist())):
         assembler.add(at)
     return replace(
-        assembler.design(), refusals=refusals, library_calls=names, cold=parts.cold_range
+        assembler.design(),
+        refusals=refusals,
+        asking=_jumping_to_askers(subject, parts),
+        library_calls=names,
+        cold=parts.cold_range,
     )

@@ -59,5 +59,7 @@ class Design:
     """The imports that are counted, by the addresses that stand for them."""
     missed: Collection[str] = ()
     """Those of them that some call reaches unseen."""
+    asking: Collection[int] = ()
+    """The functions that jump to a library function which looks at its return address."""
     cold: tuple[int, int] = (0, 0)
     """The cold parts lie between these."""

@@ -15,7 +15,10 @@ Frameless = Callable[[int], bool | None]
 """Whether the function that holds an instruction has no stack frame there; None if the unwind
 information does not say."""
 
-_COLD = re.compile(r"\.cold(\.\d+)?$")
+UNDESCRIBED = "it has neither a symbol nor unwind information"
+
+_COLD = re.compile(r"\.(cold|warm|eh|__part)(\.\d+)?$")
+_LANDING_PAD_BYTES = 4
 _PLT = (".plt", ".plt.sec", ".plt.got", ".iplt")
 
 
@@ -29,29 +32,44 @@ class Parts(NamedTuple):
     is_function: NDArray[np.bool_]
     """The others are cold parts, or what the compiler has added."""
     is_cold: NDArray[np.bool_]
+    is_named: NDArray[np.bool_]
     follows: Addresses
-    """For one without a name, the part before it in the unwind information; else -1."""
+    """The part before it in the unwind information, or -1."""
 
     def holding(self, addresses: Addresses) -> Addresses:
         """-1 where none does."""
         found = np.searchsorted(self.starts, addresses, "right") - 1
         return np.asarray(np.where(addresses < np.append(self.ends, 0)[found], found, -1))
 
+    def missing(self, subject: Subject, called: Addresses) -> list[int]:
+        """Those of these functions that are in no part."""
+        called = np.unique(called[self.holding(called) < 0])
+        return list(called[subject.image.is_code(called) & ~in_plt(subject, called)].tolist())
+
     @property
     def cold_range(self) -> tuple[int, int]:
         cold = self.is_cold
         return (int(self.starts[cold].min()), int(self.ends[cold].max())) if cold.any() else (0, 0)
 
-    def with_cold_parts(self, jumps: Addresses, targets: Addresses) -> tuple["Parts", Addresses]:
+    def with_cold_parts(
+        self, jumps: Addresses, targets: Addresses, called: Addresses
+    ) -> tuple["Parts", Addresses]:
         """Finds those without a name from the direct jumps. Also gives each part's function, as a
-        part. gcc describes a cold part right after its function, and puts it at a lower address."""
+        part. Nothing calls a cold part. Compilers describe it right after its function, gcc puts it
+        at a lower address, and either may jump into the other's middle."""
         own, other = self.holding(jumps), self.holding(targets)
         crossing = (own >= 0) & (other >= 0) & (own != other)
         own, other, targets = own[crossing], other[crossing], targets[crossing]
+        is_known = self.is_named | np.isin(self.starts, called)
+        inside = targets > self.starts[other] + _LANDING_PAD_BYTES
         cold = self.is_cold.copy()
-        cold[other[(self.follows[other] == own) & (other < own)]] = True
+        led_to = (self.follows[other] == own) & ((other < own) | inside)
+        leads_back = inside & ((self.follows[own] == other) | (is_known & ~cold)[other])
+        cold[other[led_to & ~is_known[other]]] = cold[own[leads_back & ~is_known[own]]] = True
         owners = np.arange(len(cold))
-        owners[other[cold[other] & ~cold[own]]] = own[cold[other] & ~cold[own]]
+        back, forth = inside & cold[own] & ~cold[other], cold[other] & ~cold[own]
+        owners[own[back]] = other[back]
+        owners[other[forth]] = own[forth]
         return self._replace(is_cold=cold, is_function=self.is_function & ~cold), owners
 
 
@@ -88,8 +106,8 @@ def parts_of(subject: Subject, frameless: Frameless) -> Parts:
 
     added = named(START_UP.__contains__) | np.isin(starts, symbols.of_tools)
     cold = np.array([frameless(start) is False for start in starts.tolist()], np.bool_)
-    cold = (cold | named(lambda name: ".cold" in name and _COLD.search(name))) & ~added
+    cold = (cold | named(lambda name: "." in name and _COLD.search(name))) & ~added
     follows, in_file = np.full(len(starts), -1), np.argsort(records, kind="stable")
     follows[in_file[1:]] = in_file[:-1]
-    follows[np.isin(starts, symbols.addresses)] = -1
-    return Parts(starts, ends, is_sized, ~cold & ~added, cold, follows)
+    is_named = np.isin(starts, symbols.addresses)
+    return Parts(starts, ends, is_sized, ~cold & ~added, cold, is_named, follows)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from deepprof.binary.elf import Records
 from deepprof.binary.families import Ability
+from deepprof.binary.library_calls import ASKS_FOR_CALLER
 from deepprof.binary.module import Module
 from deepprof.binary.sites import EVENTS, EXITS, NAMING, Form, Leaving, SiteKind
 from deepprof.binary.sleds import SledKind
@@ -43,20 +44,31 @@ def _tail_callees(sites: Records, chosen: NDArray[np.bool_]) -> NDArray[np.bool_
         chosen = more
 
 
+def _tail_callers(sites: Records, chosen: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The sites of the chosen ones' functions, and of every one whose tail calls lead to those."""
+    found, callers = np.unique(sites["function"][chosen]), sites["function"]
+    while len(more := np.setdiff1d(callers[np.isin(sites["target"], found[found != 0])], found)):
+        found = np.append(found, more)
+    return np.isin(callers, found)
+
+
 def _countable(sites: Records, root: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """The sites of the roots that cannot come to a root again by jumps alone, and of the functions
     that those jump to."""
     unknown = np.isin(sites["kind"], (SiteKind.TAIL, SiteKind.TAIL_BRANCH))
     unknown |= np.isin(sites["target"], sites["function"][root]) | (sites["form"] == Form.NAMED)
     unknown |= sites["leaving"] == Leaving.JUMP
-    unsafe = np.unique(sites["function"][unknown])
-    while len(
-        more := np.setdiff1d(
-            sites["function"][np.isin(sites["target"], unsafe[unsafe != 0])], unsafe
-        )
-    ):
-        unsafe = np.append(unsafe, more)
-    return _tail_callees(sites, root & ~np.isin(sites["function"], unsafe))
+    return _tail_callees(sites, root & ~_tail_callers(sites, unknown))
+
+
+def _asking(module: Module) -> NDArray[np.bool_]:
+    """The sites of the functions whose return address a library function may look at."""
+    named = [*zip(module.symbols.addresses.tolist(), module.symbols.names, strict=True)]
+    named += module.design.library_calls.items()
+    own = [at for at, name in named if name.partition("@")[0] in ASKS_FOR_CALLER]
+    return _tail_callers(
+        module.sites, np.isin(module.sites["function"], [*own, *module.design.asking])
+    )
 
 
 def _looked_up(functions: NDArray[np.int64], table: Mapping[int, int]) -> NDArray[np.int64]:
@@ -96,6 +108,7 @@ def _roles(module: Module, choices: Choices, root_alone: bool) -> NDArray[np.int
         | always * runtime.DP_ROLE_ALWAYS_ON
         | np.isin(sites["function"], list(choices.conditional)) * runtime.DP_ROLE_CONDITIONAL
         | countable * runtime.DP_ROLE_COUNTABLE
+        | (probe.any() and _asking(module)) * runtime.DP_ROLE_KEEPS_RETURN
         | point * runtime.DP_ROLE_POINT
         | np.isin(sites["address"], logging) * runtime.DP_ROLE_ARGUMENT
         | np.isin(
@@ -140,7 +153,7 @@ def as_plan(module: Module, sleds: Records, patch_all: bool) -> bytes:
     has_roots = bool((sleds["role"] & runtime.DP_ROLE_ALWAYS_ON).any())
     graph = None if patch_all else graph_of(module)
     firsts, needed = needs(module, graph) if graph else (np.zeros(1), np.zeros(0))
-    counts = (len(sleds), has_roots, len(firsts) - 1, len(needed))
+    counts = (len(sleds), has_roots, not len(module.compiled.sleds), len(firsts) - 1, len(needed))
     head = ffi.new("struct dp_plan *", [plan_base(module), *module.cold_parts, *counts])
     arrays = np.concatenate([firsts, needed, np.zeros(len(sleds) if graph else 0, np.int64)])
     body = sleds.tobytes() + np.append(arrays, [0] * (len(arrays) % 2)).astype("<u4").tobytes()

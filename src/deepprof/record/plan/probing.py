@@ -23,7 +23,6 @@ from deepprof.record.shared.unwind_table import UnwindTable
 
 _SYSTEM = re.compile(r"(/usr)?/(lib\w*|s?bin)/")
 _MOST_ROOTS_WITH_RETURNS = 64
-_NEVER = re.compile(r"ld(-|64\.|\.so)|libdeepprof")
 
 
 def is_of_system(module: Module) -> bool:
@@ -66,7 +65,7 @@ class Probing:
                 return holds(module) or (fetching and module.fetch_names() and holds(module))
             return False
 
-        modules = [module for module in modules if not _NEVER.match(module.file_name)]
+        modules = [module for module in modules if not module.is_loader_or_runtime]
         others = [m for m in modules if not (may_turn_up and is_language_runtime(m))]
         return [m for m in modules if self.is_own(m) and holding(m, True)] or [
             m for m in others if not self.is_own(m) and holding(m, not may_turn_up)
@@ -107,7 +106,7 @@ class Probing:
 
     def apply(self, modules: Sequence[Module], roots: Sequence[Pattern]) -> list[Module]:
         """Gives those of the program's modules that have changed."""
-        modules = [module for module in modules if not _NEVER.match(module.file_name)]
+        modules = [module for module in modules if not module.is_loader_or_runtime]
         probed = [module for module in modules if self._has_functions_probed(module)]
         counted = set[str]()
         for module in modules if probed or self._library_calls else ():

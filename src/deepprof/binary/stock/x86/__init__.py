@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from deepprof.binary.finding.subject import Subject
 from deepprof.binary.image import Addresses
-from deepprof.binary.library_calls import WATCHED
+from deepprof.binary.library_calls import watch_of
 from deepprof.binary.stock.design import Design, Scope
 from deepprof.binary.stock.parts import Frameless, Parts
 from deepprof.binary.stock.x86.entries import place_entries
-from deepprof.binary.stock.x86.exits import place_returns, place_tails
+from deepprof.binary.stock.x86.exits import jumping_to_askers, place_returns, place_tails
 from deepprof.binary.stock.x86.imports import Imports
 from deepprof.binary.stock.x86.placer import Placer
 from deepprof.binary.stock.x86.trampolines import Assembler
@@ -36,7 +36,7 @@ def design(
     assembler = Assembler(subject.image, placer.ways, int(parts.starts[parts.is_function][0]))
     imports.assemble(assembler)
     named = zip(subject.symbols.addresses.tolist(), subject.symbols.names, strict=True)
-    watched = {address: WATCHED[name] for address, name in named if name in WATCHED}
+    watched = {address: kind for address, name in named if (kind := watch_of(name))}
     for window, entry in placer.entries.values():
         assembler.add(window, entry, watched.get(entry.function))
     for window in placer.windows:
@@ -50,5 +50,6 @@ def design(
         refusals=placer.refusals,
         library_calls=imports.names,
         missed=missed,
+        asking=jumping_to_askers(placer),
         cold=placer.parts.cold_range,
     )

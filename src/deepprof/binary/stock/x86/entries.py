@@ -7,11 +7,14 @@ import numpy as np
 from deepprof.binary.graph import held_pointers
 from deepprof.binary.sites import SiteKind
 from deepprof.binary.stock.assembly import Entry, Way
+from deepprof.binary.stock.parts import UNDESCRIBED
+from deepprof.binary.stock.x86 import red_zone
 from deepprof.binary.stock.x86.flow import ENDS, taken_addresses
 from deepprof.binary.stock.x86.placer import Placer
 from deepprof.binary.stock.x86.windows import Window, is_movable, stack_taken, takes_flags
 
 _NO_ROOM = "there is no room for a jump at its start"
+_INHERITS = "it goes on with another function's stack"
 
 
 def _place_each(placer: Placer, excepted: Mapping[int, str]) -> None:
@@ -75,7 +78,10 @@ def _redirect_callers(placer: Placer) -> None:
 
 def place_entries(placer: Placer, excepted: Mapping[int, str]) -> None:
     """`excepted` says why each of those must not have one."""
-    _place_each(placer, excepted)
+    _place_each(placer, dict.fromkeys(red_zone.inheriting(placer), _INHERITS) | dict(excepted))
+    placer.refusals |= dict.fromkeys(
+        placer.parts.missing(placer.subject, placer.called), UNDESCRIBED
+    )
     _place_loops(placer)
     _redirect_callers(placer)
     placer.drop_needless()

@@ -3,30 +3,32 @@
 Nothing else tells a tail call from a return and a new call, since the stack looks the same.
 """
 
-import re
 from collections.abc import Mapping
 
 import numpy as np
-from iced_x86 import Code, FlowControl, Register
+from iced_x86 import Code, FlowControl
 from numpy.typing import NDArray
 
 from deepprof.binary import library_calls
 from deepprof.binary.finding import x86_plt
+from deepprof.binary.image import Addresses
+from deepprof.binary.library_calls import ASKS_FOR_CALLER
 from deepprof.binary.sites import Leaving, SiteKind
 from deepprof.binary.stock.assembly import Way, tail_closure
 from deepprof.binary.stock.design import Scope
 from deepprof.binary.stock.parts import Frameless, in_plt
-from deepprof.binary.stock.x86.flow import decoded, slot_of
+from deepprof.binary.stock.x86 import red_zone
+from deepprof.binary.stock.x86.flow import slot_of
 from deepprof.binary.stock.x86.placer import Placer
-
-_ADDS_TABLE = re.compile(rb"[\x48-\x4f]\x01[\xc0-\xff]")
 
 
 def _is_switch(placer: Placer, index: int) -> bool:
     """By a table of offsets, or else by one of addresses that begins with one of its own."""
     one, image = placer.flow.instructions[index], placer.image
     if one.op0_register:
-        return bool(_ADDS_TABLE.fullmatch(image.code_at(one.ip - 3, 3)))
+        before = placer.leading_to(index)[:-1]
+        loads = any(i.code == Code.MOVSXD_R64_RM32 and i.memory_index_scale == 4 for i in before)
+        return loads and any(i.code == Code.ADD_RM64_R64 for i in before)
     if one.memory_base or not one.memory_index:
         return False
     case = image.words_at(np.array([one.memory_displacement % 2**32]))
@@ -40,22 +42,15 @@ def _has_labels(placer: Placer, index: int) -> bool:
     return is_split or placer.room.is_pointed_into(int(parts.starts[own]), int(parts.ends[own]))
 
 
-def _uses_red_zone(placer: Placer, index: int) -> bool:
-    """A hook's call would overwrite what it keeps under the stack pointer."""
-    parts, own = placer.parts, placer.owners[index]
-    return any(
-        one.memory_base == Register.RSP and one.memory_displacement >= 2**63
-        for one in decoded(placer.image, int(parts.starts[own]), int(parts.ends[own]))
-    )
-
-
 def _set_leaving(placer: Placer, function: int, leaving: Leaving) -> None:
     window, entry = placer.entries[function]
     placer.entries[function] = window, entry._replace(leaving=leaving)
 
 
 def _place_tail(placer: Placer, index: int, way: Way) -> None:
-    is_unsafe = way.kind == SiteKind.TAIL_BRANCH and _uses_red_zone(placer, index)
+    is_unsafe = way.kind == SiteKind.TAIL_BRANCH and red_zone.is_used_by(
+        placer, placer.owners[index]
+    )
     if is_unsafe or not placer.add_way(index, way):
         _set_leaving(placer, way.function, Leaving.JUMP)
 
@@ -118,6 +113,22 @@ def _leaves_oddly(placer: Placer, own: NDArray[np.bool_]) -> bool:
     )
 
 
+def _jumps_to_askers(placer: Placer) -> Addresses:
+    """The tail calls of library functions that look at their return address."""
+    flow, subject = placer.flow, placer.subject
+    entries = [one.address for one in x86_plt.entries(subject) if one.name in ASKS_FOR_CALLER]
+    found = placer.is_jump & np.isin(flow.targets, entries)
+    for index in np.flatnonzero(flow.kinds == FlowControl.INDIRECT_BRANCH).tolist():
+        found[index] = (
+            subject.slots.get(slot_of(subject, flow.instructions[index])) in ASKS_FOR_CALLER
+        )
+    return np.flatnonzero(found)
+
+
+def jumping_to_askers(placer: Placer) -> set[int]:
+    return set(placer.functions[_jumps_to_askers(placer)].tolist())
+
+
 def place_returns(placer: Placer, root: int) -> None:
     """With all of those seen, the root's return address can be left alone."""
     flow, functions = placer.flow, tail_closure(root, placer.ways.values())
@@ -137,13 +148,7 @@ def place_returns(placer: Placer, root: int) -> None:
         if not (one.ip in placer.ways or (one.code == Code.RETNQ and placer.add_way(index, way))):
             return
     _set_leaving(placer, root, Leaving.SEEN_RETURN)
-    # A tail call would divert the return address, by which these find their caller.
-    names = placer.subject.slots | {
-        one.address: one.name for one in x86_plt.entries(placer.subject)
-    }
-    for index in np.flatnonzero(own).tolist():
-        one = flow.instructions[index]
-        name = names.get(one.near_branch_target or slot_of(placer.subject, one))
-        if name in library_calls.ASKS_FOR_CALLER:
-            placer.ways.pop(one.ip, None)
+    for index in _jumps_to_askers(placer).tolist():  # their hooks would divert the return address
+        if own[index]:
+            placer.ways.pop(flow.instructions[index].ip, None)
     placer.drop_needless()

@@ -27,8 +27,9 @@ class Placer:
         self.subject, self.image, self.sledded = subject, subject.image, sledded
         self.flow = flow = sweep(self.image, parts)
         self.is_jump = np.isin(flow.kinds, JUMPS)
+        self.called = flow.targets[flow.kinds == FlowControl.CALL]
         self.parts, owners = parts.with_cold_parts(
-            flow.addresses[self.is_jump], flow.targets[self.is_jump]
+            flow.addresses[self.is_jump], flow.targets[self.is_jump], self.called
         )
         self.firsts = past_endbr(subject, parts.starts)
         self.holders = parts.holding(flow.addresses)
@@ -50,7 +51,7 @@ class Placer:
         instructions = decoded(self.image, first, min(end, first + _FEW_BYTES))
         return list(itertools.islice(instructions, _FEW_INSTRUCTIONS))
 
-    def _leading_to(self, index: int) -> list[Instruction]:
+    def leading_to(self, index: int) -> list[Instruction]:
         """It, and a few before it."""
         start, end = self.parts.starts[self.holders[index]], self.flow.ends[index]
         start = max(start, self.flow.addresses[index - 2] if index > 1 else 0)
@@ -80,7 +81,7 @@ class Placer:
         elif is_call and way.target and len(one) <= BY_SLOT_BYTES:
             self.calls.append(one)
             self.room.use(one.ip, one.next_ip)
-        elif window := self.chooser.narrow([one]) or self.chooser.up_to(self._leading_to(index)):
+        elif window := self.chooser.narrow([one]) or self.chooser.up_to(self.leading_to(index)):
             self.windows.append(window)
             self._note(window)
         else:
