@@ -1,5 +1,6 @@
 """The background work of a long run: freeing ended processes' memory, saving, showing progress."""
 
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -13,6 +14,9 @@ _BETWEEN_LOOKS_AT_SLEEPERS = 0.005
 SAVE_SECONDS = 3.0
 # A large profile is saved less often, so that it takes at most this share of a core.
 LARGEST_SHARE = 0.1
+# Under a budget, the program comes first when every core is busy. What is then lost from the rings
+# is made up from the rest.
+_NICENESS = 12
 
 
 class Autosave(threading.Thread):
@@ -56,6 +60,8 @@ class Autosave(threading.Thread):
         return True
 
     def run(self) -> None:
+        if self._recording.has_budget:
+            os.nice(_NICENESS)  # on Linux, of this thread alone
         collector, started = self._recording.collector, time.monotonic()
         due = started + SAVE_SECONDS
         while self._await_tick():

@@ -22,19 +22,15 @@ class Budget:
         self, sampler: Sampler | None, at_least_ns: float
     ) -> tuple[float, float]:
         """The whole is the run's time, or its CPU time where that is more, without deepprof."""
-        costs_ns, sampled_ns = 0.0, 0.0
-        if sampler:
-            costs_ns, sampled_ns = (
-                sampler.taken * sampler.cost_ns,
-                sampler.taken * sampler.period_ns,
-            )
+        costs_ns, sampled_ns = (sampler.spent_ns, sampler.cpu_ns) if sampler else (0.0, 0.0)
         spent_ns = self._charged_ns + costs_ns
         return spent_ns, max(max(at_least_ns, sampled_ns) - spent_ns, 1)
 
     def _charge_the_rest(self, sampler: Sampler, now: int) -> None:
         """Samples fall in the runtime's code on any thread, and so also show what bystanders pay.
         What they show beyond doubt, above the runtime's own charges, is added."""
-        surely_ns = (sampler.in_runtime - math.sqrt(sampler.in_runtime)) * sampler.period_ns
+        doubt = math.sqrt(sampler.in_runtime * (sampler.duty.worth if sampler.duty else 1))
+        surely_ns = (sampler.in_runtime - doubt) * sampler.period_ns
         if (missing_ns := surely_ns - self._charged_ns) > 0:
             runtime.deepprof_charge(self._header, int(missing_ns / self._clock.ns_per_tick), now)
 

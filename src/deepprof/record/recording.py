@@ -134,6 +134,10 @@ class Recording:
         return max(self.collector.waits.fill if self.collector.waits else 0.0, ended)
 
     @property
+    def has_budget(self) -> bool:
+        return self._budget is not None
+
+    @property
     def any_inside(self) -> bool:
         """Whether a thread was in a root as the rings were last read."""
         return bool(self.collector.waits and self.collector.waits.any_inside)

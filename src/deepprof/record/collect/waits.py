@@ -217,10 +217,11 @@ class Waits:
             if spans or recorder["began"]:
                 inside.append((pid, int(recorder["tid"]) % 2**31))
         # Read second, the kernel's records are whole for every invocation that has been published.
-        held = np.concatenate([self._held, self._switches.drain()])
+        held = np.concatenate([self._held, absences := self._switches.drain()])
         self._held = held[np.argsort(held["tid"], kind="stable")]
         self.fill = max(self.fill, self._switches.fill)
         if ledger := self.ledger:
+            ledger.sampler.note_switches(len(absences))
             ledger.hold(ledger.sampler.drain(arena, inside))
             self.fill = max(self.fill, ledger.sampler.fill)
         self.any_inside = bool(inside)

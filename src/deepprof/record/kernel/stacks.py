@@ -27,6 +27,7 @@ _FEW_CPUS = 8
 _TRIAL_PERIOD_NS, _TRIAL_NS = 300_000, 3_000_000
 _MOST_TRIALS, _ENOUGH_GAPS = 5, 6
 _USUAL_COST_NS = 10_000.0
+_TOGGLES, _NEVER_NS, _LEAST_SWITCH_COST_NS = 100, 10**12, 500.0
 
 
 class Look(NamedTuple):
@@ -109,3 +110,17 @@ def sample_cost_ns() -> float:
         if len(gaps := gaps + _gaps_at_samples()) >= _ENOUGH_GAPS:
             break
     return float(np.quantile(gaps, 0.4)) if gaps else _USUAL_COST_NS
+
+
+def switch_cost_ns(period_ns: int) -> float:
+    """What a running timer adds each time that a thread leaves its CPU and comes back, since the
+    kernel stops it and starts it again. One that is never due shows the rest of doing that."""
+
+    def toggled(period: int) -> float:
+        with contextlib.closing(StackTimer([threading.get_native_id()], period)) as timer:
+            began = time.thread_time_ns()
+            for on in (True, False) * _TOGGLES:
+                timer.switch(on)
+            return (time.thread_time_ns() - began) / _TOGGLES
+
+    return max(toggled(period_ns) - toggled(_NEVER_NS), _LEAST_SWITCH_COST_NS)

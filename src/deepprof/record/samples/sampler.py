@@ -13,8 +13,9 @@ from deepprof.binary.module import Module
 from deepprof.model.profile import Table, table
 from deepprof.model.spinning import SPINNING, SPINNING_LIBRARY
 from deepprof.record.kernel.sleepers import look_at_sleeper, thread_name
-from deepprof.record.kernel.stacks import Look, StackTimer
+from deepprof.record.kernel.stacks import Look, StackTimer, switch_cost_ns
 from deepprof.record.samples.code import Whose
+from deepprof.record.samples.duty import Duty
 from deepprof.record.samples.unwinding import AddressSpace, Files, Stack
 from deepprof.record.shared.arena import Arena
 from deepprof.record.shared.clock import Clock
@@ -61,6 +62,9 @@ class Sampler:
         share = min(_COST_SHARE, (options.max_overhead or 1) * _SHARE_OF_BUDGET)
         self.period_ns = max(int(cost_ns / share), _SHORTEST_PERIOD_NS)
         self._timers = [StackTimer(tids, self.period_ns)]
+        self.duty = Duty(switch_cost_ns(self.period_ns), share) if options.max_overhead else None
+        self.cpu_ns = 0.0
+        """The program's, by the samples."""
         if not options.max_overhead:
             with contextlib.suppress(OSError):
                 self._timers.append(StackTimer(tids, self.period_ns // _HASTE))
@@ -94,11 +98,21 @@ class Sampler:
             self._busy_at = time.monotonic() if busy else self._busy_at
             self._hasty &= useful_samples < _HASTY_SAMPLES
             idle = time.monotonic() > self._busy_at + _IDLE_SECONDS
+            idle |= bool(self.duty and not self.duty.is_on(self.taken * self.period_ns))
             wanted = None if idle or not self._timers else self._timers[self._hasty]
             if wanted is not self._running:
                 for timer in filter(None, (self._running, wanted)):
                     timer.switch(timer is wanted)
                 self._running = wanted
+
+    def note_switches(self, count: int) -> None:
+        if self.duty:
+            self.duty.note_switches(count, self._running is not None)
+
+    @property
+    def spent_ns(self) -> float:
+        """What it has cost the program."""
+        return self.taken * self.cost_ns + (self.duty.spent_ns if self.duty else 0)
 
     @property
     def fill(self) -> float:
@@ -165,9 +179,11 @@ class Sampler:
         looks, self._asleep = self._asleep, []
         running = [(look, timer.period_ns) for timer in self._timers for look in timer.drain()]
         share = min(_MOST_UNWOUND_IN_SECOND * (passed / 1e9 + 0.02) / (len(running) + 1), 1)
+        turns = self.duty.worth if self.duty else 1
+        self.cpu_ns += turns * sum(period for _, period in running)
         for look, period in running:
             unwound = share == 1 or self._chance.random() < share
-            looks.append((look, unwound * max(period - self.cost_ns, 1) / share, False))
+            looks.append((look, unwound * max(period - self.cost_ns, 1) * turns / share, False))
         for pid in {look.pid for look, _, _ in looks} & self._spaces.keys():
             self._spaces[pid].refresh(arena)
         rows = []
