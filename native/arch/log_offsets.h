@@ -60,6 +60,12 @@
 #define ASM_EVENT_ROOT_PROBE 18
 #define ASM_EVENT_POINT_PROBE 19
 #define ASM_EVENT_RETURN 20
+#define ASM_EVENT_THREAD 21
+#define ASM_EVENT_WORK 25
+
+/* See hooks/work.h. */
+#define DOORS 2048
+#define DOOR_BYTES 16
 
 /* See unwind/returns.h. */
 #define LANDINGS 4096

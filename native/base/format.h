@@ -11,7 +11,7 @@
 
 #include <stdint.h>
 
-#define DP_LAYOUT_VERSION 2
+#define DP_LAYOUT_VERSION 3
 #define DP_PAGE 4096
 #define DP_MAX_MODULES 4096
 #define DP_MAX_PLT_SLEDS 64
@@ -42,6 +42,25 @@
  * root alone. */
 #define DP_UNTRACED_BIT 63
 
+/* The bits of a root's `function` from here up to that one are its variant, each of which has a tree
+ * of its own: 0, a key's place plus 1, or DP_OTHER_KEY. */
+#define DP_VARIANT_SHIFT 44
+#define DP_MAX_KEYS 256
+#define DP_KEY_PLACES 1024
+#define DP_OTHER_KEY 1025
+
+/* These stand for no function. The first is the root of work that another thread has handed over,
+ * and its variant is the place of a dp_link, plus 1. */
+#define DP_WORK_FUNCTION 0xfffffffffff
+#define DP_SUSPENDED_FUNCTION 0xffffffffffe
+#define DP_LINK_PLACES 16384
+#define DP_REQUEST_PLACES 8192
+
+#define DP_MAX_CAPTURES 8
+#define DP_MAX_LOADS 7
+#define DP_MAX_SHOWN 4
+#define DP_MAX_RULES 1024
+
 /* ---- Written by deepprof ---- */
 
 enum dp_sled_kind {
@@ -62,6 +81,11 @@ enum dp_sled_kind {
   DP_SLED_NAMED_ENTRY,
   DP_SLED_NAMED_EXIT,
   DP_SLED_DETOUR, /* a probe without a hook, which leads into another's trampoline */
+  /* Of library functions that have other threads run a function of the caller's. */
+  DP_SLED_THREAD,     /* pthread_create */
+  DP_SLED_GOMP,       /* a parallel region of libgomp's */
+  DP_SLED_KMP,        /* one of libomp's */
+  DP_SLED_STD_THREAD, /* which goes on to pthread_create in another module */
   DP_SLED_KINDS
 };
 
@@ -140,6 +164,57 @@ struct dp_plan {
   uint32_t need_count;
   uint32_t learnt_count;   /* written by the runtime */
   uint32_t trampolines_at; /* from the plan's start; 0 if it has no probes */
+  uint32_t subjects_at;    /* the same, of an array of dp_subject */
+  uint32_t subject_count;
+};
+
+/* Below DP_SOURCE_FLOAT a source is a general register, as the architecture encodes it. */
+enum dp_source { DP_SOURCE_FLOAT = 32, DP_SOURCE_CFA = 40, DP_SOURCE_ZERO };
+
+/* How to get a number at a function's entry or exit. It is the source plus the first offset. Then,
+ * for each load, it is what lies at that address plus the next offset. Last it is cut to `bits`. */
+struct dp_word {
+  int32_t offsets[8]; /* DP_MAX_LOADS + 1 */
+  uint8_t source;
+  uint8_t loads;
+  uint8_t last_bytes; /* of the last load; the others have 8 */
+  uint8_t shift;
+  uint8_t bits;
+  uint8_t is_signed;
+};
+
+enum dp_shape {
+  DP_SHAPE_NONE, /* the function has no such value */
+  DP_SHAPE_NUMBER,
+  DP_SHAPE_C_STRING, /* `word` bytes on, up to a NUL or `length` */
+  DP_SHAPE_COUNTED,  /* the same, but NULs belong to it */
+  DP_SHAPE_LIBCXX    /* libc++'s std::string, which lies at `word` */
+};
+
+struct dp_expression {
+  struct dp_word word;
+  struct dp_word length;
+  uint8_t shape;
+  uint8_t at_exit;
+};
+
+/* How the calls of a function add up to the invocations of an async one. */
+enum dp_polling {
+  DP_POLLING_NONE,
+  DP_POLLING_RUST,   /* its future has a byte of state: 0 before the first poll, 1 or 2 after the last */
+  DP_POLLING_ACTOR,  /* gcc's: its frame begins with its own address, until it is done */
+  DP_POLLING_RESUME, /* clang's: the same, but the first poll is the ramp */
+  DP_POLLING_RAMP    /* it returns the frame, or an object that begins with a pointer to that */
+};
+
+/* A root of which more is wanted than its calls. */
+struct dp_subject {
+  uint32_t offset; /* of its entry sled */
+  uint32_t polling;
+  uint64_t resume;      /* of a coroutine: that function's address as the ELF file has it */
+  struct dp_word future; /* the address of the state, or of the frame */
+  struct dp_expression key;
+  struct dp_expression captures[DP_MAX_CAPTURES];
 };
 
 /* Followed by a dp_jump for each of the plan's sleds, a dp_origin for each cell of the code, the
@@ -197,6 +272,8 @@ struct dp_settings {
   uint32_t coverage;      /* each plan is a dp_probe_plan */
   uint32_t timing_budget; /* as `budget`, for timing invocations at the root alone */
   uint32_t long_ticks;    /* the shortest time that can hold a context switch */
+  uint32_t capture_count;
+  uint32_t follow_threads;
   uint8_t tag[128];       /* unless empty, a glob that an invocation's tag has to match */
 };
 
@@ -216,6 +293,10 @@ enum dp_fault_kind {
   DP_FAULT_EXCLUDED_UNSEEN,
   DP_FAULT_NO_UNWINDING,
   DP_FAULT_RETURN_UNSEEN,
+  DP_FAULT_WORK_UNFOLLOWED,
+  DP_FAULT_WORK_LOST,
+  DP_FAULT_POLL_UNJOINED,
+  DP_FAULT_CALL_NOT_SKIPPED,
   DP_FAULT_KINDS
 };
 
@@ -380,7 +461,31 @@ struct dp_note {
   uint8_t payload[DP_PAYLOAD_BYTES];
 };
 
-enum dp_keep { DP_KEEP_SLOWEST, DP_KEEP_SAMPLE, DP_KEEP_LAST, DP_KEEP_ALL, DP_KEEP_KINDS };
+enum dp_value_state { DP_VALUE_NONE, DP_VALUE_READ, DP_VALUE_CUT, DP_VALUE_UNREADABLE };
+
+/* What a dp_expression came to. */
+struct dp_value {
+  uint64_t state;
+  uint64_t number; /* of a text, how many bytes are here */
+  uint8_t text[DP_PAYLOAD_BYTES];
+};
+
+/* In the tables of these two, a place is claimed by its hash, which is never 0. */
+struct dp_key {
+  uint64_t hash;
+  uint64_t function;
+  struct dp_value value;
+};
+
+/* A call on a path that has handed work to another thread. */
+struct dp_link {
+  uint64_t hash;
+  uint64_t function;
+  uint64_t caller; /* a place plus 1; 0 for a root */
+};
+
+/* The last is for a part of an invocation, on any thread. It stays while that one's timeline does. */
+enum dp_keep { DP_KEEP_SLOWEST, DP_KEEP_SAMPLE, DP_KEEP_LAST, DP_KEEP_ALL, DP_KEEP_PART, DP_KEEP_KINDS };
 
 struct dp_timeline {
   uint64_t serial; /* of the invocation on its recorder; 0 while this record is being rewritten */
@@ -403,6 +508,9 @@ struct dp_timeline {
   uint32_t note_count;
   uint32_t note_capacity;
   uint64_t notes_dropped;
+  uint64_t request; /* a number that an invocation shares with its parts, or 0 */
+  uint64_t captures_at;
+  struct dp_value *captures;
 };
 
 enum dp_span_kind {
@@ -434,6 +542,7 @@ struct dp_recorder {
   uint64_t older;
   uint64_t newest_nodes;
   uint64_t newest_cells;
+  uint64_t newest_joined_cells; /* of polls, which any thread may add to */
   uint64_t newest_bands;
   uint64_t newest_timelines;
   uint64_t newest_blocks;
@@ -492,6 +601,7 @@ struct dp_process {
   uint64_t stopped; /* when the runtime gave up, or 0 */
   uint64_t switchings;
   uint64_t runtime_base; /* where the runtime is loaded */
+  struct future *futures;
   uint32_t pid;
   uint32_t parent_pid;
   uint32_t executable; /* a module, or DP_MAX_MODULES */
@@ -546,6 +656,12 @@ struct dp_header {
   struct dp_root_count root_counts[DP_ROOT_COUNTS];
   struct dp_fault faults[DP_FAULT_KINDS];
   struct dp_module modules[DP_MAX_MODULES];
+  uint64_t key_count;
+  uint64_t requests_made;
+  uint64_t futures_unfinished;
+  struct dp_key keys[DP_KEY_PLACES];
+  struct dp_link links[DP_LINK_PLACES];
+  uint64_t requests[DP_REQUEST_PLACES]; /* see tree/requests.h */
 };
 
 /* ---- Points ---- */
@@ -556,7 +672,28 @@ enum dp_handler {
   DP_HANDLER_SLEEP,
   DP_HANDLER_PROFILE,
   DP_HANDLER_DESCENDANTS,
-  DP_HANDLER_SCOPE
+  DP_HANDLER_SCOPE,
+  DP_HANDLER_RETURN
+};
+
+/* Bits: the outcomes of a comparison for which a condition holds. */
+enum dp_order { DP_LESS = 1, DP_EQUAL = 2, DP_GREATER = 4 };
+
+enum dp_result { DP_RESULT_NONE, DP_RESULT_GENERAL, DP_RESULT_FLOAT };
+
+/* What few points have. */
+struct dp_rule {
+  uint64_t matched; /* the runtime's: calls that have met the condition */
+  uint64_t every;
+  uint64_t result;
+  int32_t error; /* for errno, unless it is negative */
+  uint8_t result_in;
+  uint8_t orders;
+  uint8_t compares_floats;
+  uint8_t decides_at_exit; /* else at the entry, also for the handler at the exit */
+  struct dp_expression condition;
+  struct dp_value literal;
+  struct dp_expression shown[DP_MAX_SHOWN];
 };
 
 /* Once a sled can lead to it, deepprof changes only `next` and `live`. Its place is never used
@@ -569,6 +706,7 @@ struct dp_point {
   uint64_t most_ns;
   uint16_t next;  /* of the same function, or 0 */
   uint16_t scope; /* a number that it shares with its scopes, or 0 */
+  uint16_t rule;  /* or 0 */
   uint8_t handler;
   uint8_t at_exit;
   uint8_t live;
@@ -608,6 +746,8 @@ struct dp_points {
   struct dp_change changes[DP_MAX_CHANGES]; /* by module */
   struct dp_point points[DP_MAX_POINTS];
   struct dp_hit hits[DP_MAX_HITS];
+  struct dp_rule rules[DP_MAX_RULES];
+  struct dp_value shown[DP_MAX_HITS][DP_MAX_SHOWN]; /* by each hit whose rule has any */
 };
 
 /* ---- Coverage ---- */

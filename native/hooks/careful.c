@@ -70,7 +70,9 @@ static void leave(struct recorder *recorder, const struct event *event) {
     keep = frames_below_named(recorder, event->cursor.cfa, event->entry, &own);
   if (own) {
     frames_close(recorder, own, ENDED_INFERRED, recorder->now);
+    recorder->at_exit = event->registers;
     frames_close(recorder, keep, ENDED_SEEN, recorder->now);
+    recorder->at_exit = NULL;
   }
 }
 

@@ -7,6 +7,7 @@
 #include "hooks/points.h"
 #include "hooks/probed.h"
 #include "hooks/roots.h"
+#include "hooks/work.h"
 #include "patch/sleds.h"
 
 void event_dispatch(const struct event *event) {
@@ -47,7 +48,7 @@ FLATTENED static void enter_root(const struct registers *registers, uintptr_t in
 
 FLATTENED static bool leave_root(const struct registers *registers) {
   struct recorder *recorder = recording;
-  return recorder && roots_leave(recorder, returns_cursor(registers));
+  return recorder && roots_leave(recorder, registers);
 }
 
 void hook_fired(const struct registers *registers, enum event_kind kind, uintptr_t in_sled,
@@ -63,13 +64,17 @@ void hook_fired(const struct registers *registers, enum event_kind kind, uintptr
     points_fired(registers, in_sled);
   else if (kind == EVENT_RETURN)
     probed_return(registers, argument);
+  else if (kind == EVENT_WORK)
+    work_arrives((struct registers *)registers);
+  else if (kind >= EVENT_THREAD)
+    work_leaves((struct registers *)registers, kind);
   else if (kind >= EVENT_PROBE)
     probed_entry(registers, kind, argument);
   else if (kind >= EVENT_NAMED_ENTRY)
     named_fired(registers, kind == EVENT_NAMED_EXIT);
   else if (kind == EVENT_CUSTOM)
-    careful_note(DP_NOTE_CUSTOM, 0, arch_argument(registers, 0), arch_argument(registers, 1));
+    careful_note(DP_NOTE_CUSTOM, 0, *arch_argument_place(registers, 0), *arch_argument_place(registers, 1));
   else
-    careful_note(DP_NOTE_TYPED, arch_argument(registers, 0), arch_argument(registers, 1),
-                 arch_argument(registers, 2));
+    careful_note(DP_NOTE_TYPED, *arch_argument_place(registers, 0), *arch_argument_place(registers, 1),
+                 *arch_argument_place(registers, 2));
 }

@@ -33,6 +33,11 @@ enum event_kind {
   EVENT_ROOT_PROBE,
   EVENT_POINT_PROBE,
   EVENT_RETURN,
+  EVENT_THREAD, /* these four are in the order of their dp_sled_kinds */
+  EVENT_GOMP,
+  EVENT_KMP,
+  EVENT_STD_THREAD,
+  EVENT_WORK,
 };
 
 struct event {

@@ -7,6 +7,7 @@
 #include "patch/modules.h"
 #include "patch/sleds.h"
 #include "tree/tags.h"
+#include "tree/values.h"
 #include "unwind/unwind.h"
 
 #define MODULE_SHIFT 48
@@ -58,7 +59,7 @@ static bool claim(struct dp_points *area, struct dp_point *point, uint64_t *numb
 }
 
 OFF_THE_CLOCK void hits_add(struct dp_points *area, uint16_t point, bool at_exit,
-                            uintptr_t function, struct cursor cursor) {
+                            uintptr_t function, struct cursor cursor, const struct registers *registers) {
   uint64_t ticks = clock_ticks(), number = 0;
   if (!claim(area, &area->points[point], &number))
     return;
@@ -74,6 +75,9 @@ OFF_THE_CLOCK void hits_add(struct dp_points *area, uint16_t point, bool at_exit
   SYSTEM(SYS_prctl, PR_GET_NAME, hit->thread_name);
   tags_copy(hit->tag, tags_current());
   add_stack(hit, function, cursor);
+  const struct dp_expression *shown = area->rules[area->points[point].rule % DP_MAX_RULES].shown;
+  for (int i = 0; i < DP_MAX_SHOWN && shown[i].shape; i++)
+    values_read(&shown[i], registers, &area->shown[number % DP_MAX_HITS][i]);
   /* So a call's duration holds none of this work. */
   hit->ticks = at_exit ? ticks : clock_ticks();
   /* Release: pairs with deepprof's reading it before the rest. */

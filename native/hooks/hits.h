@@ -10,4 +10,4 @@ void hits_skip(uint16_t point);
 
 /* `function` is where the function whose sled has fired begins. A full ring only counts the hit. */
 void hits_add(struct dp_points *area, uint16_t point, bool at_exit, uintptr_t function,
-              struct cursor cursor);
+              struct cursor cursor, const struct registers *registers);

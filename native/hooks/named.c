@@ -48,7 +48,7 @@ void named_forget(void) {
 }
 
 NOT_INLINED void named_fired(const struct registers *registers, bool at_exit) {
-  uintptr_t function = arch_argument(registers, 0);
+  uintptr_t function = *arch_argument_place(registers, 0);
   uintptr_t listed = at_exit ? 0 : __atomic_load_n(slot_of(function), __ATOMIC_RELAXED);
   bool may_be_root = listed == function || listed == SEVERAL;
   struct recorder *recorder = recording || !may_be_root ? recording : roots_recorder();
@@ -60,7 +60,7 @@ NOT_INLINED void named_fired(const struct registers *registers, bool at_exit) {
   /* The second argument is the function's return address. Its last call may have become a jump. */
   struct walk walk = walk_from(&recorder->own_stack, returns_cursor(registers));
   bool root = sled->role & DP_ROLE_ROOT;
-  if (walk.at.pc != returns_undiverted(arch_unsigned(arch_argument(registers, 1))) &&
+  if (walk.at.pc != returns_undiverted(arch_unsigned(*arch_argument_place(registers, 1))) &&
       !walk_step(&walk)) {
     if (!at_exit)
       channel_fault(DP_FAULT_NO_UNWINDING, 0);

@@ -5,6 +5,7 @@
 #include "hooks/forks.h"
 #include "hooks/hits.h"
 #include "hooks/probed.h"
+#include "hooks/rules.h"
 #include "patch/modules.h"
 #include "tree/tags.h"
 
@@ -30,6 +31,8 @@ struct firing {
   uintptr_t entry_sled;
   uint64_t function;
   struct cursor cursor;
+  struct registers *registers;
+  bool skips_call;
 };
 
 static void leave(const struct firing *firing) {
@@ -72,21 +75,59 @@ static bool has_both_ends(const struct dp_point *point) {
   return point->handler == DP_HANDLER_PROFILE || point->handler == DP_HANDLER_DESCENDANTS;
 }
 
-static bool applies(const struct recorder *recorder, const struct dp_point *point, bool at_exit) {
+static bool applies(const struct recorder *recorder, const struct dp_point *point) {
   return point->live && point->handler != DP_HANDLER_SCOPE &&
-         (has_both_ends(point) || point->at_exit == at_exit) &&
          (!point->has_query || tags_equal(point->query, tags_current())) &&
          (!point->scope || is_under(recorder, point->scope));
 }
 
-static bool wants_descendants(const struct dp_sled *entry) {
-  struct recorder *recorder = careful_begin(recording);
-  bool wanted = false;
-  for (uint16_t place = channel_points ? entry->ordinal : 0; place; place = following(place))
-    wanted |= channel_points->points[place].handler == DP_HANDLER_DESCENDANTS &&
-              applies(recorder, &channel_points->points[place], false);
+static struct dp_rule *rule_of(const struct dp_point *point) {
+  return point->rule ? &channel_points->rules[point->rule % DP_MAX_RULES] : NULL;
+}
+
+/* Before a tail call the result is not known yet. */
+static const struct registers *values_of(const struct firing *firing) {
+  return firing->sled.kind <= DP_SLED_EXIT ? firing->registers : NULL;
+}
+
+/* Asking counts towards EVERY. */
+static bool fires(const struct recorder *recorder, const struct firing *firing,
+                  const struct dp_point *point) {
+  bool at_exit = firing->sled.kind != DP_SLED_ENTRY, both = has_both_ends(point);
+  struct dp_rule *rule = rule_of(point);
+  return applies(recorder, point) && (both || point->at_exit >= at_exit) &&
+         (!rule || rules_allow(rule, values_of(firing), firing->cursor.cfa, at_exit, both || point->at_exit)) &&
+         (both || point->at_exit == at_exit);
+}
+
+/* These are decided before the call is recorded. Gives a bit for each, in the order of the chain. */
+static uint64_t wanting_descendants(const struct firing *firing) {
+  struct recorder *recorder = NULL;
+  uint64_t wanted = 0, number = 0;
+  for (uint16_t place = channel_points ? firing->sled.ordinal : 0; place; place = following(place)) {
+    const struct dp_point *point = &channel_points->points[place];
+    if (point->handler != DP_HANDLER_DESCENDANTS)
+      continue;
+    recorder = recorder ? recorder : careful_begin(recording);
+    wanted |= (uint64_t)fires(recorder, firing, point) << number++ % 64;
+  }
   careful_end(recorder);
   return wanted;
+}
+
+static void skip_call(struct firing *firing, const struct dp_rule *rule) {
+  if (arch_checks_returns()) {
+    channel_fault(DP_FAULT_CALL_NOT_SKIPPED, 0);
+    return;
+  }
+  if (rule->error >= 0)
+    errno = rule->error;
+  if (rule->result_in == DP_RESULT_GENERAL)
+    arch_set_result(firing->registers, rule->result);
+  else if (rule->result_in == DP_RESULT_FLOAT)
+    arch_set_float_result(rule->result);
+  arch_skip_call(firing->registers);
+  firing->skips_call = true;
 }
 
 /* False if the recording has ended meanwhile, in which case the thread has left. */
@@ -107,7 +148,8 @@ static bool sleep_for(struct firing *firing, uint16_t place) {
   return true;
 }
 
-static void run_handlers(struct firing *firing) {
+static void run_handlers(struct firing *firing, uint64_t descendants) {
+  uint64_t number = 0;
   bool at_exit = firing->sled.kind != DP_SLED_ENTRY;
   if (!enter(firing, false))
     return;
@@ -115,13 +157,18 @@ static void run_handlers(struct firing *firing) {
        place = following(place)) {
     const struct dp_point *point = &channel_points->points[place];
     struct recorder *recorder = careful_begin(recording);
-    bool fires = applies(recorder, point, at_exit);
-    if (fires)
-      hits_add(channel_points, place, at_exit, firing->entry_sled, firing->cursor);
+    bool returns = point->handler == DP_HANDLER_RETURN;
+    bool hit = !at_exit && point->handler == DP_HANDLER_DESCENDANTS
+                   ? descendants >> number++ % 64 & 1
+                   : !(returns && firing->skips_call) && fires(recorder, firing, point);
+    if (hit)
+      hits_add(channel_points, place, at_exit, firing->entry_sled, firing->cursor, values_of(firing));
     else if (has_both_ends(point))
       hits_skip(place);
     careful_end(recorder);
-    if (fires && point->handler == DP_HANDLER_SLEEP && !sleep_for(firing, place))
+    if (hit && returns && point->rule)
+      skip_call(firing, rule_of(point));
+    if (hit && point->handler == DP_HANDLER_SLEEP && !sleep_for(firing, place))
       return;
   }
   leave(firing);
@@ -156,7 +203,8 @@ static bool wants_exit(const struct dp_sled *entry) {
 /* `probe` is 0 for a sled. */
 static void fire(const struct registers *registers, uintptr_t in_sled, uintptr_t probe,
                  bool returned) {
-  struct firing firing = {.cursor = returns_cursor(registers)};
+  struct firing firing = {.cursor = returns_cursor(registers), .registers = (struct registers *)registers};
+  uint64_t descendants = 0;
   if (!enter(&firing, true))
     return;
   const struct module *module = module_at(probe ? probe : in_sled);
@@ -167,8 +215,8 @@ static void fire(const struct registers *registers, uintptr_t in_sled, uintptr_t
     firing.sled = *sled;
     firing.sled.kind = returned ? DP_SLED_EXIT : sled->kind;
     firing.entry_sled = module->base + (sled->kind == DP_SLED_ENTRY ? sled->offset : sled->extent);
-    if (firing.sled.kind == DP_SLED_ENTRY && (sled->role & DP_ROLE_CONDITIONAL) &&
-        !wants_descendants(sled))
+    descendants = firing.sled.kind == DP_SLED_ENTRY ? wanting_descendants(&firing) : 0;
+    if (firing.sled.kind == DP_SLED_ENTRY && (sled->role & DP_ROLE_CONDITIONAL) && !descendants)
       firing.sled.role &= ~(unsigned)DP_ROLE_ROOT;
     if (probe && !returned && wants_exit(sled))
       probed_follow(registers, sled, probe);
@@ -183,10 +231,15 @@ static void fire(const struct registers *registers, uintptr_t in_sled, uintptr_t
   if (at_entry)
     record(&firing, registers, in_sled);
   if (firing.sled.role & DP_ROLE_ARGUMENT)
-    careful_note(DP_NOTE_ARGUMENT, arch_argument(registers, 0), 0, 0);
+    careful_note(DP_NOTE_ARGUMENT, *arch_argument_place(registers, 0), 0, 0);
   if (firing.sled.role & DP_ROLE_POINT)
-    run_handlers(&firing);
-  if (!at_entry)
+    run_handlers(&firing, descendants);
+  if (firing.skips_call) { /* it gets to no exit, though a probe's landing is come to */
+    firing.sled.kind = DP_SLED_EXIT;
+    if (!probe)
+      run_handlers(&firing, 0);
+  }
+  if (!at_entry || firing.skips_call)
     record(&firing, registers, in_sled);
 }
 

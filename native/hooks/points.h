@@ -1,4 +1,4 @@
-/* Points: LOG, SLEEP and PROFILE handlers on single functions, for all threads. */
+/* Points: LOG, SLEEP, PROFILE and RETURN handlers on single functions, for all threads. */
 #pragma once
 
 #include "arch.h"

@@ -7,8 +7,10 @@
 #include "patch/modules.h"
 #include "tree/counting.h"
 #include "tree/fold.h"
+#include "tree/futures.h"
 #include "tree/invocation.h"
 #include "tree/sampling.h"
+#include "tree/subjects.h"
 #include "tree/tags.h"
 
 NOT_INLINED void roots_give_up(void) {
@@ -46,11 +48,12 @@ static bool join(struct recorder *recorder, const struct event *event) {
   return joined;
 }
 
-static bool push_root(struct recorder *recorder, const struct event *event) {
+/* `function` has its variant. */
+static bool push_root(struct recorder *recorder, const struct event *event, uint64_t function,
+                      bool traced, uint64_t count) {
   struct root_stack *known = recorder->root_stack = reconcile_root_stack(recorder, event->cursor);
   recorder->now = recorder->paused = recorder->shared->paused = recorder->spans.last_pause.ticks =
       0;
-  bool traced = sampling_chooses(recorder);
   if (traced && settings.depth && !join(recorder, event))
     return false;
   invocation_begin(recorder, traced);
@@ -62,17 +65,50 @@ static bool push_root(struct recorder *recorder, const struct event *event) {
   call.stack = known->stack;
   call.floor = known->floor;
   recorder->now = 1; /* so that the clock is not read yet */
-  return frames_push(recorder, &call, event->argument | (uint64_t)!traced << DP_UNTRACED_BIT, 1);
+  return frames_push(recorder, &call, function | (uint64_t)!traced << DP_UNTRACED_BIT, count);
+}
+
+/* It is counted as it ends. */
+NOT_INLINED static bool push_poll(struct recorder *recorder, const struct event *event) {
+  const struct dp_subject *subject = recorder->subject;
+  enum poll_kind kind = futures_take(recorder, event->registers, event->entry);
+  if (kind == POLL_UNWANTED)
+    return false;
+  bool first = kind == POLL_FIRST;
+  if ((first && !(has_wanted_tag() && sampling_admits())) || channel_header->closing ||
+      !push_root(recorder, event, event->argument,
+                 first ? sampling_chooses(recorder) : recorder->poll.traced, 0)) {
+    futures_abandon(recorder);
+    return false;
+  }
+  recorder->subject = subject;
+  futures_begin_poll(recorder, kind);
+  return true;
+}
+
+static bool push_call(struct recorder *recorder, const struct event *event) {
+  const struct dp_subject *subject = recorder->subject =
+      subjects_find(recorder, event->argument, event->entry);
+  if (UNLIKELY(subject) && subject->polling)
+    return push_poll(recorder, event);
+  if (!has_wanted_tag() || !sampling_admits())
+    return false;
+  bool traced = sampling_chooses(recorder);
+  uint64_t variant =
+      UNLIKELY(subject) ? subjects_enter(recorder, event->argument, event->registers, traced) : 0;
+  bool pushed = push_root(recorder, event, event->argument | variant << DP_VARIANT_SHIFT, traced, 1);
+  recorder->subject = subject;
+  return pushed;
 }
 
 /* deepprof asks for no more to begin and then waits for the open ones, so this one says that it is
  * open before it looks. */
 bool roots_begin(struct recorder *recorder, const struct event *event) {
-  if (!has_wanted_tag())
-    return false;
   recorder->shared->began = 1;
   SIGNAL_FENCE();
-  bool begun = sampling_admits() && push_root(recorder, event);
+  bool begun = LIKELY(event->kind == EVENT_ROOT_ENTRY)
+                   ? push_call(recorder, event)
+                   : push_root(recorder, event, event->argument, true, 1);
   if (UNLIKELY(!begun))
     recorder->shared->began = 0;
   fold_publish(recorder);
@@ -143,7 +179,8 @@ static bool ends_invocation(const struct recorder *recorder, struct cursor exit)
          !recorder->suspended && recorder->log->next < recorder->log->limit;
 }
 
-bool roots_leave(struct recorder *recorder, struct cursor exit) {
+bool roots_leave(struct recorder *recorder, const struct registers *registers) {
+  struct cursor exit = returns_cursor(registers);
   if (place_of(exit.cfa) != own_log->top || own_log->floor == LOG_CLOSED)
     return false;
   lowest_watched = WATCH_NOTHING;
@@ -170,7 +207,9 @@ bool roots_leave(struct recorder *recorder, struct cursor exit) {
     fold(recorder, tree_is_untraced(root) ? DP_BANDS : invocation_band(recorder, root->root, taken),
          true);
   }
+  recorder->at_exit = registers;
   frames_close(recorder, 0, ENDED_SEEN, now);
+  recorder->at_exit = NULL;
   fold_publish(recorder);
   invocation_leave_if_done(recorder);
   recorder_open_gate(recorder);

@@ -1,11 +1,18 @@
-/* Tags a thread with the id of the query or request that it is working on, for deepprof.
+/* Tells deepprof which query or request a thread is working on. A tag names it:
  *
  *   deepprof_set_tag("query-17");                 in C or C++
  *   deepprof_tag tag = deepprof_get_tag();        to carry it to another thread,
  *   deepprof_put_tag(tag);                        and there
  *   deepprof_scope scope(tag);                    in C++: until the end of the block
  *
- * There is nothing to link. The tag is only a thread-local string, which deepprof reads if it is
+ * A token lets --follow-threads put a pool's task under the call that submitted it:
+ *
+ *   deepprof_token token = deepprof_hand_over();  where the task is submitted
+ *   deepprof_adopt(token);                        in the worker, before the task
+ *   deepprof_release(token);                      after it, in the same function
+ *   deepprof_work work(token);                    in C++: both, to the end of the block
+ *
+ * There is nothing to link. Without deepprof each of those only tests a word. The tag is only a thread-local string, which deepprof reads if it is
  * there, so one that was set before deepprof attached is seen too. */
 #ifndef DEEPPROF_H
 #define DEEPPROF_H
@@ -20,6 +27,10 @@ extern "C" {
 typedef struct deepprof_tag {
   char text[64];
 } deepprof_tag;
+
+typedef struct deepprof_token {
+  unsigned long bits;
+} deepprof_token;
 
 #if defined(__has_attribute)
 #if __has_attribute(xray_never_instrument)
@@ -38,6 +49,9 @@ __attribute__((weak, visibility("default"),
 /* deepprof finds this word by its section, and the tag by this word. */
 static volatile ptrdiff_t deepprof_tag_offset_ __attribute__((section("deepprof_tag")));
 
+/* deepprof turns this one into the address of a function. */
+static volatile ptrdiff_t deepprof_hook_ __attribute__((section("deepprof_tag"))) = 1;
+
 DEEPPROF_UNSEEN_ __attribute__((constructor)) static void deepprof_announce_tag_(void) {
   char *thread;
 #ifdef __x86_64__
@@ -47,6 +61,8 @@ DEEPPROF_UNSEEN_ __attribute__((constructor)) static void deepprof_announce_tag_
 #endif
   deepprof_tag_offset_ = deepprof_thread_tag.text - thread;
 }
+#else
+static const ptrdiff_t deepprof_hook_ = 1;
 #endif
 
 /* The compiler cannot see who reads the tag, and would drop a store or move it past a call. */
@@ -76,8 +92,50 @@ DEEPPROF_UNSEEN_ static __inline__ void deepprof_put_tag(deepprof_tag tag) {
   DEEPPROF_FENCE_();
 }
 
+/* The work lasts no longer than the frame that these are called from, so they must have none. */
+#define DEEPPROF_INLINED_ DEEPPROF_UNSEEN_ __attribute__((always_inline))
+
+DEEPPROF_INLINED_ static __inline__ deepprof_token deepprof_call_(int action, deepprof_token token) {
+  union {
+    ptrdiff_t word;
+    unsigned long (*function)(int, unsigned long);
+  } hook;
+  hook.word = deepprof_hook_;
+  if (hook.word != 1 && (token.bits || !action)) {
+    token.bits = hook.function(action, token.bits);
+    DEEPPROF_FENCE_();
+  }
+  return token;
+}
+
+DEEPPROF_INLINED_ static __inline__ deepprof_token deepprof_hand_over(void) {
+  deepprof_token none = {0};
+  return deepprof_call_(0, none);
+}
+
+DEEPPROF_INLINED_ static __inline__ void deepprof_adopt(deepprof_token token) {
+  deepprof_call_(1, token);
+}
+
+DEEPPROF_INLINED_ static __inline__ void deepprof_release(deepprof_token token) {
+  deepprof_call_(2, token);
+}
+
 #ifdef __cplusplus
 }
+
+class deepprof_work {
+public:
+  DEEPPROF_INLINED_ explicit deepprof_work(deepprof_token token) : token_(token) {
+    deepprof_adopt(token);
+  }
+  DEEPPROF_INLINED_ ~deepprof_work() { deepprof_release(token_); }
+
+private:
+  deepprof_work(const deepprof_work &);
+  deepprof_work &operator=(const deepprof_work &);
+  deepprof_token token_;
+};
 
 class deepprof_scope {
 public:
@@ -97,5 +155,6 @@ private:
 #endif
 
 #undef DEEPPROF_FENCE_
+#undef DEEPPROF_INLINED_
 #undef DEEPPROF_UNSEEN_
 #endif

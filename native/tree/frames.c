@@ -39,6 +39,7 @@ bool frames_push(struct recorder *recorder, const struct frame *call, uint64_t f
   struct dp_node *node = top->node;
   top->tail = call->tail;
   top->untraced = tree_is_untraced(node);
+  top->variant = (uint16_t)(function >> DP_VARIANT_SHIFT);
   if (call->stack.id && frames_depth(recorder) > depth) {
     top->stack = call->stack;
     top->floor = call->floor;
@@ -56,10 +57,10 @@ bool frames_push(struct recorder *recorder, const struct frame *call, uint64_t f
 
 bool frames_reopen(struct recorder *recorder, const struct frame *call) {
   const struct module *module = module_at(call->entry);
-  uint64_t untraced = (uint64_t)(frames_empty(recorder) && call->untraced) << DP_UNTRACED_BIT;
+  uint64_t marks = (uint64_t)call->untraced << DP_UNTRACED_BIT | (uint64_t)call->variant << DP_VARIANT_SHIFT;
   return module && module->plan &&
          frames_push(recorder, call,
-                     module_function(module, call->entry - SLED_RETURN_OFFSET) | untraced, 0);
+                     module_function(module, call->entry - SLED_RETURN_OFFSET) | marks * frames_empty(recorder), 0);
 }
 
 NOT_INLINED void frames_infer_end(struct recorder *recorder, const struct frame *frame) {

@@ -4,7 +4,10 @@
 #include "tree/blocks.h"
 #include "tree/budget.h"
 #include "tree/counting.h"
+#include "tree/futures.h"
+#include "tree/requests.h"
 #include "tree/spans.h"
+#include "tree/subjects.h"
 #include "tree/tags.h"
 #include "tree/timeline.h"
 
@@ -23,6 +26,8 @@ void invocation_leave_if_done(struct recorder *recorder) {
 
 void invocation_begin(struct recorder *recorder, bool recorded) {
   recorder->inherited = recorder->resumed = false;
+  recorder->subject = NULL;
+  recorder->request = recorder->adoptions = 0;
   recorder->ticks_before = recorder->latest = recorder->note_count = 0;
   const uint8_t *tag = tags_current();
   if (tag[0] || recorder->tag[0])
@@ -43,7 +48,7 @@ static uint32_t bucket_of(uint64_t ns) {
 
 uint32_t invocation_band(const struct recorder *recorder, const struct root *root, uint64_t ticks) {
   uint32_t band = bucket_of(clock_to_ns(ticks)) / DP_BAND_BUCKETS;
-  return recorder->resumed || recorder->inherited || root->seen[band] < COMMON ? DP_BANDS : band;
+  return recorder->resumed || recorder->inherited || root->seen[band] < COMMON || futures_is_polled(recorder) ? DP_BANDS : band;
 }
 
 uint32_t invocation_count(struct recorder *recorder, struct root *root, uint64_t ticks) {
@@ -81,14 +86,21 @@ void invocation_end(struct recorder *recorder, struct root *root, const struct d
     recorder->ticks_before += call->ticks;
   } else if (recorder->resumed) {
     invocation_count(recorder, root, recorder->ticks_before + call->ticks);
+  } else if (UNLIKELY(futures_is_polled(recorder))) {
+    futures_end_poll(recorder, root, call);
   } else if (!recorder->inherited) {
+    if (UNLIKELY(recorder->subject))
+      subjects_leave(recorder, root, call->ticks);
     band = invocation_count(recorder, root, call->ticks);
-    bool traced = !tree_is_untraced(root->node);
-    bool kept = traced && band < DP_BANDS && timeline_offer(recorder, root, call);
+    bool traced = !tree_is_untraced(root->node), is_work = tree_is_work(root->node);
+    bool kept = traced && band < DP_BANDS &&
+                (is_work ? timeline_keep_part(recorder, call) : timeline_offer(recorder, root, call));
     if (band < DP_BANDS && call->ticks >= settings.long_ticks)
       spans_add(recorder, root->node, call, band, kept);
     band = traced ? band : DP_BANDS;
   }
+  if (UNLIKELY(recorder->request) && !tree_is_work(root->node))
+    requests_release(recorder->request);
   SIGNAL_FENCE();
   recorder->shared->began = 0;
   blocks_settle(recorder, band);

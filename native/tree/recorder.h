@@ -38,7 +38,9 @@ struct frame {
   struct stack stack;
   uintptr_t floor;    /* the lowest place that is known to be on that stack, or 0 */
   uint32_t outer_run; /* the index of the previous run's first frame */
-  bool untraced;      /* in a root's frame: it is timed at the root alone */
+  /* In a root's frame: */
+  uint16_t variant;
+  bool untraced; /* it is timed at the root alone */
 };
 
 /* The gate is closed while C code changes the recorder. Signals are blocked then too, except at the
@@ -66,6 +68,16 @@ struct span_writer {
   struct stretch pauses[MOST_STRETCHES];
   uint64_t runs[MOST_STRETCHES];
   struct stretch covered[MOST_STRETCHES];
+};
+
+#define KNOWN_SUBJECTS 4
+
+/* See futures.h. */
+struct poll {
+  struct future *future; /* NULL in a ramp */
+  uintptr_t resume;
+  uint64_t suspended_ticks; /* since the one before */
+  bool traced;
 };
 
 struct recorder {
@@ -119,6 +131,17 @@ struct recorder {
   } *root_stack, stack_cache[STACK_CACHE];
   uint8_t tag[DP_TAG_BYTES];
   struct dp_note *notes;
+  const struct dp_subject *subject; /* its root's, or NULL */
+  const struct registers *at_exit;  /* while the root's return is being handled, else NULL */
+  uint64_t request;                 /* see requests.h */
+  uint64_t adoptions;               /* of tokens, that it has only counted */
+  struct dp_value *captures;
+  struct poll poll;
+
+  struct known_subject {
+    uint64_t function; /* plus 1 */
+    const struct dp_subject *subject;
+  } subjects[KNOWN_SUBJECTS];
 
   /* Steps that have led out to the same caller as the log's `callback`, while `way_out` stays. */
   uint64_t way_out, steps_seen[STEPS_SEEN];
@@ -133,6 +156,7 @@ struct recorder {
   struct list nodes, cells, bands, timelines;
   struct dp_cells **newest_cell_table;
   struct spare_calls *spare_calls;
+  struct keeper *parts;
   struct log *old_logs;
   struct parked_fibers *parked;
   struct known_stack own_stack;

@@ -1,5 +1,6 @@
 /* Modules that are linked together share one variable, but a plugin may have its own. Each module's
- * constructor says where its variable is, some time after we hear of the module. */
+ * constructor says where its variable is, some time after we hear of the module. The same section
+ * has the words that want the hook. */
 #include "tree/tags.h"
 
 #include <stddef.h>
@@ -8,6 +9,7 @@
 #include "patch/modules.h"
 
 #define MOST_VARIABLES 8
+#define WANTS_HOOK 1
 
 /* Relaxed throughout: threads that look at once store the same values, and every offset that has
  * ever been stored leads into the static thread-local block. */
@@ -23,8 +25,13 @@ NOT_INLINED static void look(void) {
     if (!module->end || !module->tag_word_count)
       continue;
     intptr_t offset = 0;
-    for (uint64_t i = 0; !module->may_vanish && !offset && i < module->tag_word_count; i++)
-      offset = module->tag_words[i];
+    for (uint64_t i = 0; !module->may_vanish && i < module->tag_word_count; i++) {
+      volatile intptr_t *word = (volatile intptr_t *)&module->tag_words[i];
+      if (*word == WANTS_HOOK)
+        *word = (intptr_t)tags_work_hook;
+      else if (!offset && *word != (intptr_t)tags_work_hook)
+        offset = *word;
+    }
     if (!offset)
       tags_look_again();
     int place = 0;

@@ -7,6 +7,9 @@
 /* After a module has been loaded or unloaded. */
 void tags_look_again(void);
 
+/* What the functions of deepprof.h that hand work over call. hooks/work.c defines it. */
+unsigned long tags_work_hook(int action, unsigned long token);
+
 /* The thread's tag, which is empty if it has none. It ends with a NUL, or at DP_TAG_BYTES. */
 const uint8_t *tags_current(void);
 

@@ -4,11 +4,13 @@
 
 #include "base/memory.h"
 #include "base/system.h"
+#include "tree/requests.h"
 #include "tree/tags.h"
 
 #define FIRST_CALLS 64
 #define FEWEST_KEPT_CALLS 8
 #define SIZE_CLASSES 32
+#define MOST_PARTS_TRIED 64
 
 /* The `wanted` invocations of highest rank so far, as a heap with the lowest first. Ranking by a
  * random number gives a uniform sample, and one that merges exactly with other threads'. */
@@ -36,6 +38,7 @@ static bool any_kept(void) {
 bool timeline_start(struct recorder *recorder) {
   uint32_t count = settings.timeline_calls < FIRST_CALLS ? settings.timeline_calls : FIRST_CALLS;
   recorder->spare_calls = memory_take(sizeof *recorder->spare_calls);
+  recorder->parts = NULL;
   recorder->next_call = recorder->calls = memory_take(count * sizeof(struct dp_call));
   recorder->calls_end = recorder->calls + count;
   return recorder->spare_calls && recorder->calls;
@@ -146,6 +149,16 @@ static void fill_notes(const struct recorder *recorder, struct dp_timeline *time
     timeline->notes[i] = recorder->notes[i];
 }
 
+static void fill_captures(const struct recorder *recorder, struct dp_timeline *timeline) {
+  uint64_t bytes = settings.capture_count * sizeof(struct dp_value);
+  if (!recorder->subject || !recorder->captures)
+    return;
+  if (!timeline->captures && within_limit(timeline->keep, bytes))
+    timeline->captures = channel_take(bytes, &timeline->captures_at);
+  for (uint32_t i = 0; timeline->captures && i < settings.capture_count; i++)
+    timeline->captures[i] = recorder->captures[i];
+}
+
 NOT_INLINED static void fill(struct recorder *recorder, struct dp_timeline *timeline,
                              const struct dp_call *call, uint64_t rank) {
   /* Release, and the fence: deepprof reads `serial` before and after the rest. */
@@ -166,6 +179,12 @@ NOT_INLINED static void fill(struct recorder *recorder, struct dp_timeline *time
     timeline->thread_name[i] = recorder->thread_name[i];
   tags_copy(timeline->tag, recorder->tag);
   fill_notes(recorder, timeline);
+  fill_captures(recorder, timeline);
+  if (timeline->keep != DP_KEEP_PART) {
+    requests_hold(recorder->request);
+    requests_release(timeline->request);
+  }
+  timeline->request = recorder->request;
   timeline->shortest = recorder->shortest;
   timeline->call_count =
       (uint32_t)thin(recorder, timeline->calls, timeline->capacity, &timeline->shortest);
@@ -260,4 +279,25 @@ bool timeline_offer(struct recorder *recorder, struct root *root, const struct d
   kept |=
       offer(recorder, &keepers[DP_KEEP_LAST], DP_KEEP_LAST, settings.keep_last, call, call->opened);
   return (settings.keep_all && keep_unconditionally(recorder, call)) || kept;
+}
+
+/* Its keeper is no heap: the places are tried in turn, and `lowest` is the next. */
+NOT_INLINED bool timeline_keep_part(struct recorder *recorder, const struct dp_call *call) {
+  if (!any_kept() || !requests_is_wanted(recorder->request))
+    return false;
+  if (!recorder->parts && !(recorder->parts = memory_take(sizeof *recorder->parts)))
+    return false;
+  struct keeper *parts = recorder->parts;
+  struct dp_timeline *timeline = NULL;
+  for (uint32_t i = 0; !timeline && !settings.keep_all && i < parts->count && i < MOST_PARTS_TRIED; i++) {
+    timeline = parts->kept[parts->lowest++ % parts->count];
+    timeline = requests_is_wanted(timeline->request) ? NULL : timeline;
+  }
+  if (!timeline && within_limit(DP_KEEP_PART, sizeof *timeline) && add_place(recorder, parts, DP_KEEP_PART))
+    timeline = parts->kept[parts->count - 1];
+  if (!timeline)
+    return false;
+  recorder->serial++;
+  fill(recorder, timeline, call, 0);
+  return true;
 }

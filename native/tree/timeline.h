@@ -15,6 +15,9 @@ static inline void timeline_add(struct recorder *recorder, const struct dp_call 
     *recorder->next_call++ = *call;
 }
 
-/* Keeps the timeline of the invocation that has just ended, for each policy that wants it. */
-/* Gives whether it was kept. */
+/* Keeps the timeline of the invocation that has just ended, for each policy that wants it. Gives
+ * whether any does. */
 bool timeline_offer(struct recorder *recorder, struct root *root, const struct dp_call *call);
+
+/* The same for a part of an invocation: work that it has handed over, or one of its polls. */
+bool timeline_keep_part(struct recorder *recorder, const struct dp_call *call);

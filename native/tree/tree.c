@@ -156,16 +156,16 @@ uint64_t tree_settle(struct recorder *recorder, uint32_t band) {
   uint64_t all_timed = 0;
   for (struct dp_node *node = recorder->touched; node != end; node = next) {
     struct dp_cell *cell = tree_cell(recorder, node, band);
-    uint32_t timed = (uint32_t)node->timed_calls - node->banded_timed_calls;
+    struct dp_cell added = tree_unsettled(node);
     if (cell) {
-      cell->calls += node->calls - node->banded_calls;
-      cell->ticks += node->ticks - node->banded_ticks;
-      cell->timed_calls += timed;
+      cell->calls += added.calls;
+      cell->ticks += added.ticks;
+      cell->timed_calls += added.timed_calls;
     }
-    all_timed += timed;
+    all_timed += added.timed_calls;
     node->banded_calls = node->calls;
     node->banded_ticks = node->ticks;
-    node->banded_timed_calls += timed;
+    node->banded_timed_calls = (uint32_t)node->timed_calls;
     next = node->next_touched;
     node->next_touched = NULL;
   }

@@ -58,6 +58,23 @@ static inline void tree_touch(struct recorder *recorder, struct dp_node *node) {
   }
 }
 
+/* One call that has no frame. */
+static inline void tree_count(struct recorder *recorder, struct dp_node *node) {
+  node->calls++;
+  recorder->counted++;
+  tree_touch(recorder, node);
+}
+
+/* What the invocation has added to it. */
+static inline struct dp_cell tree_unsettled(const struct dp_node *node) {
+  return (struct dp_cell){node->calls - node->banded_calls, node->ticks - node->banded_ticks,
+                          (uint32_t)node->timed_calls - node->banded_timed_calls};
+}
+
+static inline bool tree_is_work(const struct dp_node *node) {
+  return node->function % (1UL << DP_VARIANT_SHIFT) == DP_WORK_FUNCTION;
+}
+
 /* Whether the node hangs under a label, and so stands for calls at any depth. */
 static inline bool tree_is_flat(const struct dp_node *node) { return node->scope == node->parent; }
 

@@ -19,6 +19,8 @@
 #define LANDING_START 4
 #define RETURN_SLOTS 22 /* clang saves it among the other registers */
 
+#define ARCH_DOOR_REGISTER 17
+
 #define DWARF_FRAME_POINTER 29
 #define DWARF_RETURN_ADDRESS 30
 #define DWARF_STACK_POINTER 31
@@ -89,8 +91,22 @@ static inline bool arch_checks_returns(void) {
   return !features;
 }
 
-static inline uintptr_t arch_argument(const struct registers *registers, int number) {
-  return registers->general[number];
+static inline uintptr_t *arch_argument_place(const struct registers *registers, int number) {
+  return (uintptr_t *)&registers->general[number];
+}
+
+void arch_read_floats(uint64_t floats[8]);
+void arch_set_float_result(uint64_t bits);
+
+static inline void arch_set_result(struct registers *registers, uint64_t result) {
+  registers->general[0] = result;
+}
+
+void arch_return_at_once(void);
+
+/* The hook returns to the address that lies just above the struct. */
+static inline void arch_skip_call(struct registers *registers) {
+  *(uintptr_t *)(registers + 1) = (uintptr_t)arch_return_at_once;
 }
 
 static inline bool arch_replace(uintptr_t *word, uintptr_t expected, uintptr_t wanted) {

@@ -114,4 +114,17 @@
         ret
         end_function arch_call_library
 
+        function arch_read_floats
+        stp     d0, d1, [x0]
+        stp     d2, d3, [x0, #16]
+        stp     d4, d5, [x0, #32]
+        stp     d6, d7, [x0, #48]
+        ret
+        end_function arch_read_floats
+
+        function arch_set_float_result
+        fmov    d0, x0
+        ret
+        end_function arch_set_float_result
+
         .section .note.GNU-stack, "", %progbits

@@ -272,6 +272,41 @@ hooks_start:
         ret
         end_function hook_return
 
+        hook    arch_return_at_once
+        ldp     x16, x30, [sp], #16
+        .cfi_def_cfa_offset 0
+        .cfi_restore x30
+        ret
+        end_function arch_return_at_once
+
+/* See hooks/work.h. */
+        .globl  door_code
+        .hidden door_code
+        .type   door_code, %function
+        .p2align 4
+door_code:
+        .cfi_startproc
+        .set    number, 0
+        .rept   DOORS
+        hint    34 /* bti c */
+        mov     x17, #number
+        b       1f
+        nop
+        .set    number, number + 1
+        .endr
+1:      stp     x16, x30, [sp, #-16]!
+        .cfi_def_cfa_offset 16
+        .cfi_offset x30, -8
+        save_scratch
+        mov     w1, #ASM_EVENT_WORK
+        fire
+        restore_scratch
+        ldp     x16, x30, [sp], #16
+        .cfi_def_cfa_offset 0
+        .cfi_restore x30
+        br      x17
+        end_function door_code
+
 hooks_end:
 
 /* A stub's call is followed by the distance from there to its probe, and returns past that. */

@@ -50,6 +50,10 @@ static uint32_t meaning(const struct dp_sled *sled) {
       [DP_SLED_CATCH] = EVENT_CATCH,
       [DP_SLED_LONGJMP] = EVENT_LONGJMP,
       [DP_SLED_FATAL] = EVENT_FATAL,
+      [DP_SLED_THREAD] = EVENT_THREAD,
+      [DP_SLED_GOMP] = EVENT_GOMP,
+      [DP_SLED_KMP] = EVENT_KMP,
+      [DP_SLED_STD_THREAD] = EVENT_STD_THREAD,
   };
   bool root = sled->role & DP_ROLE_ROOT, argument = sled->role & DP_ROLE_ARGUMENT;
   bool point = sled->role & DP_ROLE_POINT;

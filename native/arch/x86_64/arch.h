@@ -12,10 +12,12 @@
 #define JUMP_REACH SLEDS_REACH   /* of a probe's jump */
 #define SLED_RETURN_OFFSET 5     /* an entry sled's call returns this far into it */
 #define JUMP_BYTES 5
-#define STUBS_BYTES 16384 /* of one module */
+#define STUBS_BYTES 20480 /* of one module */
 #define CALL_PUSHES 8
 #define LANDING_START 1
 #define RETURN_SLOTS 1 /* how many words below its cfa a return address may be in */
+
+#define ARCH_DOOR_REGISTER 11
 
 #define DWARF_FRAME_POINTER 6
 #define DWARF_STACK_POINTER 7
@@ -95,8 +97,24 @@ static inline bool arch_checks_returns(void) {
 }
 
 /* One of the first three, at a function's entry. */
-static inline uintptr_t arch_argument(const struct registers *registers, int number) {
-  return registers->general[number == 0 ? 7 : number == 1 ? 6 : 2];
+static inline uintptr_t *arch_argument_place(const struct registers *registers, int number) {
+  return (uintptr_t *)&registers->general[number == 0 ? 7 : number == 1 ? 6 : 2];
+}
+
+/* The low halves of the first eight vector registers, which the runtime leaves as they were. */
+void arch_read_floats(uint64_t floats[8]);
+void arch_set_float_result(uint64_t bits);
+
+/* The hook restores rax from just above the struct. */
+static inline void arch_set_result(struct registers *registers, uint64_t result) {
+  registers->general[0] = *(uintptr_t *)(registers + 1) = result;
+}
+
+void arch_return_at_once(void);
+
+/* At an entry: the hook then returns to the function's caller, and not to its sled. */
+static inline void arch_skip_call(struct registers *registers) {
+  arch_return_address(registers)[-1] = (uintptr_t)arch_return_at_once;
 }
 
 /* Compares and swaps in one instruction: atomic against this thread's signal handlers alone. */

@@ -56,4 +56,16 @@
         ret
         end_function arch_call_library
 
+        function arch_read_floats
+        .irp    n, 0, 1, 2, 3, 4, 5, 6, 7
+        movq    %xmm\n, 8 * \n(%rdi)
+        .endr
+        ret
+        end_function arch_read_floats
+
+        function arch_set_float_result
+        movq    %rdi, %xmm0
+        ret
+        end_function arch_set_float_result
+
         .section .note.GNU-stack, "", @progbits

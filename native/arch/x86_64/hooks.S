@@ -99,6 +99,11 @@ hooks_start:
         slow_hook hook_probe, ASM_EVENT_PROBE, CALLED
         slow_hook hook_root_probe, ASM_EVENT_ROOT_PROBE, CALLED
         slow_hook hook_point_probe, ASM_EVENT_POINT_PROBE, CALLED
+        slow_hook hook_thread, ASM_EVENT_THREAD, CALLED
+        slow_hook hook_gomp, (ASM_EVENT_THREAD + 1), CALLED
+        slow_hook hook_kmp, (ASM_EVENT_THREAD + 2), CALLED
+        slow_hook hook_std_thread, (ASM_EVENT_THREAD + 3), CALLED
+        slow_hook hook_work, ASM_EVENT_WORK, CALLED
         slow_hook hook_log_full, ASM_EVENT_LOG_FULL, CALLED
         slow_hook hook_log_full_at_exit, ASM_EVENT_LOG_FULL, JUMPED
         slow_hook nested_log_full, ASM_EVENT_LOG_FULL, NESTED
@@ -153,7 +158,8 @@ hooks_start:
         mov     %rcx, 24(%rsp)
         restore rcx
         mov     8(%rax), %rax
-        save    rax
+        pushq   8(%rsp) /* the program's rax */
+        .cfi_adjust_cfa_offset 8
         fire    ASM_EVENT_RETURN, (JUMPED + 16)
         restore rax
         popfq
@@ -221,6 +227,25 @@ hooks_start:
 2:      lea     LOG_SPILL(%rax, %rcx), %rax
         jmp     nested_log_full
         end_function library_returned
+
+        function arch_return_at_once
+        ret
+        end_function arch_return_at_once
+
+/* See hooks/work.h. r11 is scratch in a call through a pointer. */
+        function door_code
+        .set    number, 0
+        .rept   DOORS
+        endbr64
+        mov     $number, %r11d
+        jmp     1f
+        .balign DOOR_BYTES, 0xcc
+        .set    number, number + 1
+        .endr
+1:      mov     %rax, -16(%rsp)
+        call    hook_work
+        notrack jmp *%r11
+        end_function door_code
 
 hooks_end:
 

@@ -13,7 +13,7 @@ extern hook hook_entry, hook_root_entry, hook_excluded_entry, hook_exit, hook_ta
     hook_tail_sledded, hook_tail_library, hook_tail_branch, hook_notice, hook_catch, hook_longjmp,
     hook_fatal, hook_loader, hook_point, hook_point_branch, hook_custom_event, hook_typed_event,
     hook_named_entry, hook_named_exit, hook_tail_library_short, hook_log_full,
-    hook_log_full_at_exit, hook_probe, hook_root_probe, hook_point_probe;
+    hook_log_full_at_exit, hook_probe, hook_root_probe, hook_point_probe, hook_thread, hook_gomp, hook_kmp, hook_std_thread;
 
 /* In stubs.S. Each takes STUB_BYTES. */
 extern const uint8_t entry_stub[], root_entry_stub[], excluded_entry_stub[], exit_stub[],
@@ -54,6 +54,10 @@ static const struct recipe {
     [EXCLUDED_STUB] = {excluded_entry_stub, hook_excluded_entry},
     [CALLBACK_STUB] = {callback_stub, hook_entry},
     [FAR_ENTRY_STUB] = {far_entry_stub, hook_entry},
+    [WORK_STUBS] = {any_depth_stub, hook_thread},
+    [WORK_STUBS + 1] = {any_depth_stub, hook_gomp},
+    [WORK_STUBS + 2] = {any_depth_stub, hook_kmp},
+    [WORK_STUBS + 3] = {any_depth_stub, hook_std_thread},
 };
 
 const struct sled_form *const sled_forms[DP_FORMS] = {
@@ -119,6 +123,10 @@ struct rule sleds_rule_in_stubs(uintptr_t offset) {
                    (1 + called) * CALL_PUSHES, 0, -CALL_PUSHES);
 }
 
+static size_t stub_of_kind(size_t kind) {
+  return kind < DP_SLED_THREAD ? kind : kind - DP_SLED_THREAD + WORK_STUBS;
+}
+
 /* A PLT entry's thunk is a slot that holds the address after it, then: call stub; jmp *GOT. */
 uint8_t *stubs_thunk(uint8_t *stubs, const struct dp_sled *sled) {
   return stubs + THUNKS + (size_t)(sled->ordinal % DP_MAX_PLT_SLEDS) * THUNK_BYTES;
@@ -134,14 +142,14 @@ void sleds_write_stubs(const struct module *module, uint8_t *page) {
     if (sled->form == DP_FORM_IMPORT) {
       uint8_t *at = stubs_thunk(page, sled);
       at = put(at, (uintptr_t)at + 8, 8);
-      at = put_displacement(PUT(at, "\xe8"), page + (size_t)sled->kind * STUB_BYTES);
+      at = put_displacement(PUT(at, "\xe8"), page + stub_of_kind(sled->kind) * STUB_BYTES);
       put_displacement(PUT(at, "\xff\x25"),
                        sled_address(module, sled) + PLT_JUMP_BYTES + (int32_t)sled->extent);
     }
 }
 
 const uint8_t *stubs_for(const struct module *module, const struct dp_sled *sled) {
-  size_t number = sled->kind;
+  size_t number = stub_of_kind(sled->kind);
   bool root = sled->role & DP_ROLE_ROOT, argument = sled->role & DP_ROLE_ARGUMENT;
   bool is_short = sled->form == DP_FORM_SHORT;
   if (sled->form == DP_FORM_PROBE)

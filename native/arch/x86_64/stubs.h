@@ -21,9 +21,10 @@
 #define SHORT_LIBRARY_STUB 32
 #define PROBE_STUBS 29 /* for any function, a root, and one with points */
 #define EXCLUDED_STUB 36
-#define THUNKS ((FAR_ENTRY_STUB + 1UL) * STUB_BYTES)
+#define WORK_STUBS (FAR_ENTRY_STUB + 1) /* for the kinds from DP_SLED_THREAD on */
+#define THUNKS ((WORK_STUBS + 4UL) * STUB_BYTES)
 #define THUNK_BYTES 24
-_Static_assert(DP_SLED_KINDS <= ROOT_STUB && DP_SLED_ENTRY == 0, "the stubs do not overlap");
+_Static_assert(DP_SLED_THREAD <= ROOT_STUB && DP_SLED_ENTRY == 0, "the stubs do not overlap");
 _Static_assert(THUNKS + DP_MAX_PLT_SLEDS * THUNK_BYTES <= STUBS_BYTES, "the stubs fit");
 
 extern const struct sled_form xray_form, import_form, short_form, nops_form, probe_form;

@@ -1,0 +1,208 @@
+#include "hooks/work.h"
+
+#include "hooks/careful.h"
+#include "hooks/code_facts.h"
+#include "hooks/reconcile.h"
+#include "hooks/roots.h"
+#include "patch/modules.h"
+#include "tree/frames.h"
+#include "tree/requests.h"
+#include "tree/tags.h"
+
+#define MOST_TRIES 64
+#define REGION_DOORS (DOORS / 2)
+#define FOR_ONE_THREAD 1
+
+enum action { HAND_OVER, ADOPT, RELEASE }; /* as deepprof.h numbers them */
+
+/* `check` tells one from an earlier recording. */
+union token {
+  uint64_t bits;
+  struct {
+    uint16_t link, check;
+    uint32_t request;
+  };
+};
+
+/* A new thread's is free again once that has started. A parallel region's serves one function of
+ * one thread for good, since nothing tells when the last of its team has come through. */
+static struct door {
+  uintptr_t owner, function;
+  uint64_t token;
+} doors[DOORS];
+
+extern const uint8_t door_code[DOORS][DOOR_BYTES];
+
+/* Gives its place plus 1, or 0. Relaxed: threads go by the hash alone. */
+static uint16_t link_to(uint16_t caller, uint64_t function) {
+  uint64_t hash = (function * HASH_FACTOR >> 7 ^ function ^ (uint64_t)caller << 48) * HASH_FACTOR | 1;
+  for (uint64_t i = 0; i < MOST_TRIES; i++) {
+    uint64_t place = ((hash >> 32) + i) % DP_LINK_PLACES;
+    struct dp_link *link = &channel_header->links[place];
+    uint64_t seen = __atomic_load_n(&link->hash, __ATOMIC_RELAXED);
+    if (!seen)
+      __atomic_compare_exchange_n(&link->hash, &seen, hash, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+    if (seen && seen != hash)
+      continue;
+    if (link->function != function || link->caller != caller)
+      *link = (struct dp_link){hash, function, caller};
+    return (uint16_t)(place + 1);
+  }
+  return 0;
+}
+
+static uint16_t check_of(uint16_t link) {
+  return (uint16_t)channel_header->links[(link - 1U) % DP_LINK_PLACES].hash;
+}
+
+static union token token_for(struct recorder *recorder) {
+  const struct dp_node *top = recorder->top->node;
+  if (frames_empty(recorder) || top->scope != top->index)
+    return (union token){0}; /* what it calls is in no tree */
+  uint16_t link = 0;
+  for (const struct frame *frame = recorder->frames + 1; frame <= recorder->top; frame++)
+    if (!(link = link_to(link, frame->node->function))) {
+      channel_fault(DP_FAULT_WORK_LOST, 0);
+      return (union token){0};
+    }
+  if (!recorder->request && !tree_is_work(recorder->frames[1].node))
+    recorder->request = requests_make();
+  return (union token){.link = link, .check = check_of(link), .request = (uint32_t)recorder->request};
+}
+
+/* `cursor` is the call that hands it over. */
+static union token hand_over(struct cursor cursor) {
+  union token token = {0};
+  if (!recording || !recording->member.inside)
+    return token;
+  if (!settings.follow_threads) {
+    channel_fault(DP_FAULT_WORK_UNFOLLOWED, 0);
+    return token;
+  }
+  uint64_t mask = signals_block();
+  struct recorder *recorder = careful_begin(recording);
+  if (recorder) {
+    reconcile(recorder, cursor, AT_ANY_EVENT);
+    token = token_for(recorder);
+  }
+  careful_end(recorder);
+  signals_restore(mask);
+  return token;
+}
+
+/* Gives its number, or DOORS. The library orders these stores before the other thread's loads. */
+static uint64_t open_door(uintptr_t function, uintptr_t owner, union token token) {
+  uint64_t first = owner == FOR_ONE_THREAD ? REGION_DOORS : 0;
+  uint64_t start = owner == FOR_ONE_THREAD ? arch_counter() : function ^ owner;
+  for (uint64_t i = 0; i < REGION_DOORS; i++) {
+    struct door *door = &doors[first + ((start * HASH_FACTOR >> 32) + i) % REGION_DOORS];
+    uintptr_t seen = __atomic_load_n(&door->owner, __ATOMIC_RELAXED);
+    /* Acquire: pairs with the release in work_arrives. */
+    if (seen ? !first && seen == owner && door->function == function
+             : __atomic_compare_exchange_n(&door->owner, &seen, owner, false, __ATOMIC_ACQUIRE,
+                                           __ATOMIC_RELAXED)) {
+      door->function = function;
+      door->token = token.bits;
+      return (uint64_t)(door - doors);
+    }
+  }
+  channel_fault(DP_FAULT_WORK_LOST, 0);
+  return DOORS;
+}
+
+NOT_INLINED void work_leaves(struct registers *registers, enum event_kind kind) {
+  if (kind == EVENT_STD_THREAD && settings.follow_threads)
+    return;
+  struct cursor cursor = returns_cursor(registers);
+  union token token = hand_over(cursor);
+  uintptr_t *function = arch_argument_place(registers, kind == EVENT_GOMP ? 0 : 2);
+  uintptr_t owner = kind == EVENT_THREAD ? FOR_ONE_THREAD : (uintptr_t)arch_thread_pointer();
+  uint64_t door = token.bits ? open_door(*function, owner, token) : DOORS;
+  if (door < DOORS)
+    *function = (uintptr_t)door_code[door];
+  /* A root that ends in a parallel region jumps to it, and would not be seen to return. */
+  const struct recorder *recorder = recording;
+  if (recorder && !frames_empty(recorder) && recorder->frames[1].cfa == cursor.cfa)
+    returns_divert(registers, DIVERTED_ROOT);
+}
+
+static bool is_at_work(const struct recorder *recorder) {
+  return !frames_empty(recorder) && tree_is_work(recorder->frames[1].node);
+}
+
+/* The function that adopts a token has not been entered under a root. */
+static void reach_callees_of(uintptr_t pc) {
+  unsigned facts = code_facts_of_caller(pc);
+  if (facts & CODE_UNREACHED)
+    modules_reach(pc - 1);
+  else if (!(facts & CODE_SLEDDED) && !reach_is_everything)
+    modules_reach(0);
+}
+
+/* `call` lasts as long as the work. `inner` is the adopting call that it makes; a door has none. */
+static bool begin(union token token, struct cursor call, const struct cursor *inner) {
+  if (!token.link || token.check != check_of(token.link))
+    return false;
+  uint64_t mask = signals_block();
+  struct recorder *recorder = careful_begin(roots_recorder());
+  bool begun = false;
+  if (recorder && !frames_empty(recorder)) {
+    reconcile(recorder, inner ? *inner : call, AT_ANY_EVENT);
+    /* A pool's thread may have been started under a root. From now on its tokens speak for it. */
+    if (inner && is_at_work(recorder) && recorder->frames[1].tail)
+      frames_close(recorder, 0, ENDED_SEEN, recorder->now);
+    recorder->adoptions += inner != NULL;
+  }
+  if (recorder && frames_empty(recorder) && !recorder->suspended) {
+    uint64_t function = DP_WORK_FUNCTION | (uint64_t)token.link << DP_VARIANT_SHIFT;
+    begun = roots_begin(recorder, &(struct event){.kind = EVENT_WORK, .cursor = call, .argument = function});
+  }
+  if (begun) {
+    recorder->request = token.request;
+    recorder->top->tail = inner ? TAIL_NONE : TAIL_SLEDDED;
+    if (inner)
+      reach_callees_of(inner->pc);
+    roots_start_clock(recorder);
+  }
+  careful_end(recorder);
+  signals_restore(mask);
+  return begun;
+}
+
+NOT_INLINED void work_arrives(struct registers *registers) {
+  struct door *door = &doors[registers->general[ARCH_DOOR_REGISTER] % DOORS];
+  union token token = {door->token};
+  registers->general[ARCH_DOOR_REGISTER] = door->function;
+  if (door->owner == FOR_ONE_THREAD)
+    __atomic_store_n(&door->owner, 0, __ATOMIC_RELEASE);
+  else if (door->owner == (uintptr_t)arch_thread_pointer())
+    return; /* its own share is in its tree as it is */
+  if (begin(token, returns_cursor(registers), NULL))
+    returns_divert(registers, DIVERTED_ROOT);
+}
+
+static void release(void) {
+  uint64_t mask = signals_block();
+  struct recorder *recorder = careful_begin(recording);
+  if (recorder && recorder->adoptions)
+    recorder->adoptions--;
+  else if (recorder && is_at_work(recorder) && !recorder->frames[1].tail)
+    frames_close(recorder, 0, ENDED_SEEN, recorder->now);
+  careful_end(recorder);
+  signals_restore(mask);
+}
+
+NOT_INLINED unsigned long tags_work_hook(int action, unsigned long token) {
+  touch_stack();
+  struct cursor own = ARCH_OWN_CURSOR();
+  if (action == HAND_OVER)
+    return hand_over(own).bits;
+  if (action == RELEASE && recording)
+    release();
+  struct walk walk = walk_from(NULL, own);
+  if (action == ADOPT && walk_step(&walk))
+    begin((union token){token}, walk.at, &own);
+  else if (action == ADOPT)
+    channel_fault(DP_FAULT_WORK_LOST, 0);
+  return 0;
+}
