@@ -296,6 +296,7 @@ enum dp_fault_kind {
   DP_FAULT_WORK_UNFOLLOWED,
   DP_FAULT_WORK_LOST,
   DP_FAULT_POLL_UNJOINED,
+  DP_FAULT_UNBANDED,
   DP_FAULT_CALL_NOT_SKIPPED,
   DP_FAULT_KINDS
 };
@@ -509,6 +510,7 @@ struct dp_timeline {
   uint32_t note_capacity;
   uint64_t notes_dropped;
   uint64_t request; /* a number that an invocation shares with its parts, or 0 */
+  uint64_t function; /* whose subject the captures follow */
   uint64_t captures_at;
   struct dp_value *captures;
 };

@@ -238,7 +238,7 @@ static void finish(struct recorder *recorder, struct root *root, struct future *
   timeline_add(recorder, &whole);
   timeline_offer(recorder, root, &whole);
   if (!future->has_all_shares) {
-    recorder->shared->interrupted++;
+    channel_fault(DP_FAULT_UNBANDED, 0);
     return;
   }
   for (uint32_t i = 0; i < future->count; i++)

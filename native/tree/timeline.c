@@ -151,8 +151,9 @@ static void fill_notes(const struct recorder *recorder, struct dp_timeline *time
 
 static void fill_captures(const struct recorder *recorder, struct dp_timeline *timeline) {
   uint64_t bytes = settings.capture_count * sizeof(struct dp_value);
-  if (!recorder->subject || !recorder->captures)
+  if (!recorder->subject || !recorder->captures || recorder->subject->polling)
     return;
+  timeline->function = recorder->frames[1].node->function;
   if (!timeline->captures && within_limit(timeline->keep, bytes))
     timeline->captures = channel_take(bytes, &timeline->captures_at);
   for (uint32_t i = 0; timeline->captures && i < settings.capture_count; i++)

@@ -10,7 +10,7 @@ from deepprof.model.profile import NODE, Table, table
 
 _SHORTEST_FOLDED = 4
 _LONG_CYCLE = 6
-_COUNTS = ("calls", "untimed", "inferred", "samples")
+_COUNTS = ("calls", "untimed", "inferred", "samples", "other_ns")
 
 
 class Folded(NamedTuple):

@@ -23,9 +23,10 @@ MEASURES = (
     "samples",
     "total_samples",
     "blocked_ns",
+    "other_threads_ns",
 )
 # These include the callees', so a function's sum takes only the outermost calls of a recursion.
-_WITH_CALLEES = ("total_ns", "raw_total_ns", "total_samples", "blocked_ns")
+_WITH_CALLEES = ("total_ns", "raw_total_ns", "total_samples", "blocked_ns", "other_threads_ns")
 _NO_WAITS = table(WAIT)
 MEASURED = np.dtype([(name, "i8") for name in MEASURES])
 TOTAL = np.dtype([(name, "i8") for name in ("function", "caller", *MEASURES)])
@@ -69,6 +70,7 @@ def measures(nodes: Table, waits: Table = _NO_WAITS) -> Table:
         raw_self_ns=tree.self_time(parent, nodes["total_ns"]),
         total_samples=tree.subtree_sums(parent, nodes["samples"]),
         blocked_ns=np.minimum(tree.subtree_sums(parent, blocked), true),
+        other_threads_ns=tree.subtree_sums(parent, nodes["other_ns"]),
         **{name: nodes[name] for name in ("calls", "untimed", "inferred", "samples")},
     )
 

@@ -21,6 +21,9 @@ class Keywords(TypedDict, total=False):
     exclude: str | Sequence[str]
     module: str | Sequence[str]
     library_calls: bool
+    by: str | None
+    capture: str | Sequence[str]
+    follow_threads: bool
     depth: int | None
     linger: str
     timing: str
@@ -73,7 +76,13 @@ def _changes(name: str, value: Any) -> dict[str, Any]:
             return {"excludes": _names(name, value, 0)}
         case "module":
             return {"modules": _names(name, value, 0)}
-        case "library_calls":
+        case "capture":
+            return {"captures": list(dict.fromkeys(_names(name, value, 0)))}
+        case "by" if isinstance(value, str):
+            return {name: value}
+        case "by":
+            raise _refusal(name, value, "one expression, such as 'request->kind'")
+        case "library_calls" | "follow_threads":
             return {name: bool(value)}
         case "depth" | "count":
             return {name: _whole(name, value)}

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from deepprof.analysis.coverage.summary import FunctionCoverage, functions_of
 from deepprof.analysis.explain.causes import explain
 from deepprof.analysis.explain.findings import Explanation
+from deepprof.analysis.requests import with_key
 from deepprof.api import formats, views
 from deepprof.errors import DeepprofError
 from deepprof.model import atomic, correction, file
@@ -68,6 +69,10 @@ class Profile:
     def raw(self) -> "Profile":
         """The same, with the hooks' own cost left in its times."""
         return Profile(correction.uncorrected(self.data), self.path)
+
+    def key(self, key: str | None) -> "Profile":
+        """Only the invocations that had this value of --by; all of them for None."""
+        return self if key is None else Profile(with_key(self.data, str(key)), self.path)
 
     def explain(self, slow: str = "p99") -> Explanation:
         """`slow` is a percentile, or a duration such as "5ms"."""

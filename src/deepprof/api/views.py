@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from deepprof.analysis import inside, payloads
+from deepprof.analysis import inside, payloads, requests
 from deepprof.analysis.certainty import basis_of, is_rough
 from deepprof.analysis.inside import Inside
+from deepprof.analysis.requests import KeySummary
 from deepprof.analysis.summary import measures, root_summaries
 from deepprof.model import profile as model
 from deepprof.model import tree
@@ -90,6 +91,11 @@ class Node:
         return int(self._forest.measures["self_ns"][self.id])
 
     @property
+    def other_threads_ns(self) -> int:
+        """What it, and all under it, took on other threads. That is not in `total_ns`."""
+        return int(self._forest.measures["other_threads_ns"][self.id])
+
+    @property
     def estimated(self) -> bool:
         """Whether some of its calls were not timed."""
         return bool(self._forest.measures["untimed"][self.id])
@@ -143,9 +149,11 @@ class Root:
     """None if it was never invoked."""
     timed: int = 0
     """The invocations that the times are of."""
+    keys: list[KeySummary] = field(default_factory=list, hash=False)
 
 
 def roots(forest: Forest) -> list[Root]:
+    keys = requests.key_summaries(forest.profile)
     return [
         Root(
             root.function.name,
@@ -154,6 +162,7 @@ def roots(forest: Forest) -> list[Root]:
             *root.spread,
             None if root.node is None else Node(root.node, forest),
             root.timed,
+            keys.get(root.function, []),
         )
         for root in root_summaries(forest.profile)
     ]
@@ -220,6 +229,11 @@ class Timeline:
     _calls: model.Table = field(repr=False, compare=False)
     _switches: model.Table = field(repr=False, compare=False)
     _forest: Forest = field(repr=False)
+    key: str | None = None
+    captured: dict[str, str] = field(default_factory=dict, hash=False)
+    """By the expressions."""
+    parts: "list[Timeline]" = field(default_factory=list, hash=False)
+    """Its work on other threads, and its polls, as they began."""
 
     @property
     def calls(self) -> list[Call]:
@@ -250,7 +264,12 @@ class Timeline:
 
 def timelines(forest: Forest) -> list[Timeline]:
     tables = forest.profile.tables
-    rows = zip(model.each_timeline(tables), payloads.events_by_timeline(tables), strict=True)
+    rows = zip(
+        model.each_timeline(tables),
+        payloads.events_by_timeline(tables),
+        requests.values_by_timeline(forest.profile),
+        strict=True,
+    )
     found = [
         Timeline(
             Node(int(row["node"]), forest),
@@ -268,7 +287,14 @@ def timelines(forest: Forest) -> list[Timeline]:
             calls,
             switches,
             forest,
+            requests.key_of(forest.profile, row),
+            captured,
         )
-        for (row, calls, switches), events in rows
+        for (row, calls, switches), events, captured in rows
     ]
-    return sorted(found, key=lambda timeline: -timeline.duration_ns)
+    for index, parts in requests.parts_by_timeline(forest.profile).items():
+        found[index].parts.extend(found[part] for part in parts)
+    return sorted(
+        (one for one in found if one.kept_as != ["part"]),
+        key=lambda timeline: -timeline.duration_ns,
+    )

@@ -11,20 +11,25 @@ from deepprof.binary.patterns import Pattern
 
 # Reading DWARF in Python is slow, and this only improves a message.
 _PATIENCE_SECONDS = 5
-_LARGEST_DWARF = 1 << 30
+LARGEST_DWARF = 1 << 30
 _MOST_SPELLINGS = 64
 
 
-def _attribute(entry: Any, name: str) -> str | None:
-    """An entry's own, or that of the declaration that it completes."""
+def attribute_of(entry: Any, name: str) -> Any:
+    """The entry that has it: this one, or the declaration that it completes; or None."""
     for _ in range(4):
         if name in entry.attributes:
-            return str(entry.attributes[name].value.decode(errors="backslashreplace"))
+            return entry
         links = {"DW_AT_abstract_origin", "DW_AT_specification"} & entry.attributes.keys()
         if not links:
             break
         entry = entry.get_DIE_from_attribute(links.pop())
     return None
+
+
+def _attribute(entry: Any, name: str) -> str | None:
+    holder = attribute_of(entry, name)
+    return str(holder.attributes[name].value.decode(errors="backslashreplace")) if holder else None
 
 
 def _named(entry: Any) -> tuple[str, Name]:
@@ -36,7 +41,7 @@ def _contents(section: Any) -> bytes:
     return bytes(section.stream.getvalue()) if section else b""
 
 
-def _units_that_mention(dwarf: Any, word: str) -> Iterator[Any]:
+def units_that_mention(dwarf: Any, word: str) -> Iterator[Any]:
     """A unit refers to a string by its offset, directly or through its part of an index."""
     spelled = re.finditer(re.escape(word.encode()) + b"[\0<]", _contents(dwarf.debug_str_sec))
     offsets = [found.start().to_bytes(4, "little") for found in spelled][:_MOST_SPELLINGS]
@@ -52,7 +57,7 @@ def _units_that_mention(dwarf: Any, word: str) -> Iterator[Any]:
 
 def _hosts(dwarf: Any, pattern: Pattern) -> Iterator[str]:
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    for unit in _units_that_mention(dwarf, pattern.identifier):
+    for unit in units_that_mention(dwarf, pattern.identifier):
         for entry in unit.iter_DIEs():
             if time.monotonic() > deadline:
                 return
@@ -66,7 +71,7 @@ def _hosts(dwarf: Any, pattern: Pattern) -> Iterator[str]:
 def inlined_into(pattern: Pattern, module: Module) -> list[str]:
     """The functions that hold an inlined copy. Without DWARF, none are known."""
     path = module.symbols.debug_path
-    if not path or not pattern.identifier or module.identity.size > _LARGEST_DWARF:
+    if not path or not pattern.identifier or module.symbols.dwarf_bytes > LARGEST_DWARF:
         return []
     from elftools.elf.elffile import ELFFile
 

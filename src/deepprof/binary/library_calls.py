@@ -29,7 +29,13 @@ _SCALAR = re.compile(r"[^()]*[*&]|(unsigned |signed )?(bool|char|short|int|long|
 # Of six registers, `this` and the place for a result may take two.
 _MOST_PARAMETERS = 4
 
-# Calls of these are watched, since frames are then left without running their exit sleds.
+_SCHEDULES = ("dynamic", "guided", "runtime")
+_GOMP_FORMS = [
+    *("", "_sections", "_reductions", "_loop_static", "_loop_maybe_nonmonotonic_runtime"),
+    *(f"_loop_{order}{kind}" for order in ("", "nonmonotonic_") for kind in _SCHEDULES),
+]
+
+# Calls of these are watched, most since frames are then left without running their exit sleds.
 WATCHED = {
     name: kind
     for kind, names in {
@@ -38,6 +44,12 @@ WATCHED = {
         SiteKind.FATAL: "_exit _Exit quick_exit abort __assert_fail",
         SiteKind.CATCH: "__cxa_begin_catch",
         SiteKind.LONGJMP: "longjmp _longjmp siglongjmp __longjmp_chk",
+        # These have other threads run a function of the caller's.
+        SiteKind.THREAD: "pthread_create",
+        SiteKind.GOMP: " ".join(f"GOMP_parallel{form}" for form in _GOMP_FORMS),
+        SiteKind.KMP: "__kmpc_fork_call __kmpc_fork_teams",
+        SiteKind.STD_THREAD: "_ZNSt6thread15_M_start_threadESt10unique_ptrINS_6_StateESt14default_"
+        "deleteIS1_EEPFvvE",
     }.items()
     for name in names.split()
 }

@@ -64,8 +64,13 @@ class SiteKind(enum.IntEnum):
     NAMED_ENTRY = enum.auto()
     NAMED_EXIT = enum.auto()
     DETOUR = enum.auto()
+    THREAD = enum.auto()
+    GOMP = enum.auto()
+    KMP = enum.auto()
+    STD_THREAD = enum.auto()
 
 
+HANDING_OVER = (SiteKind.THREAD, SiteKind.GOMP, SiteKind.KMP, SiteKind.STD_THREAD)
 EVENTS = (SiteKind.CUSTOM_EVENT, SiteKind.TYPED_EVENT)
 NAMING = (SiteKind.NAMED_ENTRY, SiteKind.NAMED_EXIT)
 EXITS = (

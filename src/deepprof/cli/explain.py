@@ -4,6 +4,7 @@ import argparse
 import sys
 
 from deepprof.cli.arguments import add_profile, add_raw
+from deepprof.cli.keys import add_key
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a percentile, or a duration such as 5ms (default: %(default)s)",
     )
     add_raw(parser)
+    add_key(parser)
     parser.add_argument("--json", action="store_true", help="everything, for programs")
 
 
@@ -25,7 +27,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from deepprof.report.explain import show_explanation
     from deepprof.report.screen import Screen
 
-    profile = load(arguments.file)
+    profile = load(arguments.file).key(arguments.key)
     explanation = (profile.raw() if arguments.raw else profile).explain(arguments.slow)
     if arguments.json:
         sys.stdout.buffer.write(orjson.dumps(explanation, option=orjson.OPT_APPEND_NEWLINE))

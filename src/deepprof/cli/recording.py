@@ -37,6 +37,12 @@ def add_recording(parser: argparse.ArgumentParser, needs_root: bool = True) -> N
     add_output(parser)
     text = "record only the invocations whose thread's tag fits this glob, of * and ?"
     add("--tag", type=tag_pattern, metavar="PATTERN", help=text)
+    text = "give each value of this its own percentiles and tree: 'c->cmd->name', arg0, arg1:str"
+    add("--by", metavar="EXPRESSION", help=text)
+    text = "keep this argument, or `return`, with each kept invocation; repeatable"
+    add("--capture", action="append", default=[], metavar="EXPRESSION", help=text)
+    text = "put the work that a root hands to other threads under the call that does so"
+    add("--follow-threads", action="store_true", help=text)
     add_cost_options(parser)
     for name, default, which in (
         ("slowest", 20, "the N slowest invocations"),
@@ -74,6 +80,9 @@ def options_of(
         tag=arguments.tag,
         modules=arguments.module,
         library_calls=arguments.library_calls,
+        by=arguments.by,
+        captures=list(dict.fromkeys(arguments.capture)),
+        follow_threads=arguments.follow_threads,
     )
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from deepprof.cli.arguments import add_narrowing, add_profile, add_raw
 from deepprof.cli.gates import add_gate, gate_status
+from deepprof.cli.keys import add_key
 from deepprof.errors import DeepprofError
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="default: self with --flat, else total",
     )
     add_raw(parser)
+    add_key(parser)
     parser.add_argument("--all", action="store_true", help="do not fold small branches")
     add_gate(parser)
     parser.add_argument("--json", action="store_true", help="everything, for programs")
@@ -48,13 +50,14 @@ def _report_coverage(profile: "Profile", arguments: argparse.Namespace) -> int:
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    from deepprof.analysis.requests import with_key
     from deepprof.analysis.views import functions_named, narrowed
     from deepprof.model.correction import uncorrected
     from deepprof.model.file import load
     from deepprof.report import as_json, call_tree, terminal
     from deepprof.report.screen import Screen
 
-    profile = load(arguments.file)
+    profile = with_key(load(arguments.file), arguments.key)
     if profile.coverage or arguments.fail_under is not None:
         return _report_coverage(profile, arguments)
     profile = narrowed(profile, arguments.depth, arguments.exclude)

@@ -6,12 +6,14 @@ import sys
 
 from deepprof.api.formats import SUFFIXES
 from deepprof.cli.arguments import add_profile, add_raw, say
+from deepprof.cli.keys import add_key
 from deepprof.errors import DeepprofError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_profile(parser)
     add_raw(parser)
+    add_key(parser)
     parser.add_argument(
         "-o", "--output", metavar="OUT", help="the page to write (default: beside the profile)"
     )
@@ -35,7 +37,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from deepprof.api.profile import load
     from deepprof.cli.browser import open_in_browser
 
-    profile = load(arguments.file)
+    profile = load(arguments.file).key(arguments.key)
     output = arguments.output or _default_output(arguments.file)
     (profile.raw() if arguments.raw else profile).export("html", output)
     page = os.path.realpath(output)

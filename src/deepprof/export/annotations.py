@@ -46,8 +46,10 @@ def _of_hit(held: Instrumentation, hit: Hit, origin: int) -> Annotation:
         arguments["duration_ns"] = hit.duration_ns
         return Annotation(max(at - hit.duration_ns, 0), at, point.symbol, point.handler, arguments)
     arguments["entry_type"] = "Exit" if hit.at_exit else "Entry"
-    said = " ".join(point.arguments)
-    name = {"log": said, "sleep": f"sleep {said} s"}.get(point.handler) or point.symbol
+    said = hit.message or " ".join(point.arguments)
+    name = {"log": said, "sleep": f"sleep {said} s", "return": f"return {said}"}.get(
+        point.handler
+    ) or point.symbol
     return Annotation(at, None, name, point.handler, arguments)
 
 

@@ -13,6 +13,7 @@ import orjson
 from deepprof import __version__
 from deepprof.analysis.naming import distinct_names
 from deepprof.analysis.payloads import events_by_timeline
+from deepprof.analysis.requests import key_of, parts_by_timeline, values_by_timeline
 from deepprof.errors import DeepprofError
 from deepprof.export import annotations
 from deepprof.export.nesting import Event, Nesting
@@ -47,10 +48,7 @@ def _shallow(events: Iterable[Event], root: dict[str, Any]) -> list[Event]:
     return kept
 
 
-def _slices(
-    profile: Profile, timeline: np.void, events: Iterable[Event], switches: Table, names: Names
-) -> Iterator[Slice]:
-    """A wait goes into the innermost call at its middle, and is trimmed to fit there."""
+def _about(profile: Profile, timeline: np.void, captured: dict[str, str]) -> dict[str, Any]:
     cpu, kept_as = int(timeline["cpu"]), int(timeline["kept_as"])
     root: dict[str, Any] = {"cpu": cpu} if cpu >= 0 else {}
     root["kept_as"] = ", ".join(name for reason, name in _REASONS.items() if reason & kept_as)
@@ -60,6 +58,25 @@ def _slices(
         root["tag"] = decoded(timeline["tag"])
     if timeline["events_dropped"]:
         root["events_dropped"] = int(timeline["events_dropped"])
+    if (key := key_of(profile, timeline)) is not None:
+        root["key"] = key
+    if captured:
+        root["captured"] = captured
+    if timeline["request"]:
+        root["request"] = int(timeline["request"])
+    return root
+
+
+def _slices(
+    profile: Profile,
+    timeline: np.void,
+    events: Iterable[Event],
+    switches: Table,
+    names: Names,
+    root: dict[str, Any],
+) -> Iterator[Slice]:
+    """A wait goes into the innermost call at its middle, and is trimmed to fit there."""
+    cpu = int(timeline["cpu"])
     (_, function, now), *rest = _shallow(events, root)
     yield True, names[function], "invocation", now, root
 
@@ -91,16 +108,23 @@ class _Threads:
             profile.functions, np.unique(tables.nodes["function"]).tolist()
         )
         self._switch_ends = np.cumsum(tables.timelines["switch_count"])
-        self._events = events_by_timeline(tables)
+        self._events, self._values = events_by_timeline(tables), values_by_timeline(profile)
+        nodes = tables.timelines["node"]
+        self._polled = {
+            at for at, parts in parts_by_timeline(profile).items() if nodes[at] in nodes[parts]
+        }
 
     def _calls(self, starts: dict[int, int]) -> Iterator[Step]:
         profile, tables = self._profile, self._profile.tables
         for index, start in starts.items():
             timeline, end = tables.timelines[index], self._switch_ends[index]
             switches = tables.switches[end - timeline["switch_count"] : end]
-            nested = self._nesting.of_timeline(index)
+            nested, about = (
+                self._nesting.of_timeline(index),
+                _about(profile, timeline, self._values[index]),
+            )
             for begins, name, category, at, arguments in _slices(
-                profile, timeline, nested, switches, self._names
+                profile, timeline, nested, switches, self._names, about
             ):
                 yield "B" if begins else "E", name, category, start + at, arguments
 
@@ -109,6 +133,18 @@ class _Threads:
         annotated = list(annotations.of_hits(self._profile.instrumentation, track.hits, origin))
         for index in track.timelines:
             timeline = tables.timelines[index]
+            if index in self._polled:  # it is on no one thread, and overlaps others
+                start = origin + int(timeline["start_ns"])
+                name, about = (
+                    self._names[tables.nodes["function"][timeline["node"]]],
+                    _about(self._profile, timeline, {}),
+                )
+                annotated.append(
+                    annotations.Annotation(
+                        start, start + int(timeline["duration_ns"]), name, "future", about
+                    )
+                )
+                continue
             start = starts[index] = max(origin + int(timeline["start_ns"]), free_from)
             free_from = start + int(timeline["duration_ns"])
             annotated += [

@@ -13,7 +13,7 @@ from deepprof.model.instrumentation import Point
 from deepprof.text import printable
 
 _MOST_OFFERED = 200
-_CONDITIONS = ("UNDER", "FOR QUERY")
+_CONDITIONS = ("UNDER", "FOR QUERY", "WHERE", "EVERY")
 _SQL = """SELECT FROM WHERE AND OR NOT LIKE GROUP ORDER BY DESC LIMIT system.symbols
     system.instrumentation system.trace_log id function_id function_name handler entry_type symbol
     symbol_demangled arguments event_time_microseconds timestamp_ns trace_type thread_id thread_name
@@ -24,7 +24,8 @@ _NEXT = {
     "SYSTEM": ("INSTRUMENT",),
     "SYSTEM INSTRUMENT": ("ADD", "REMOVE"),
     r".*\b(SELECT|WITH|DESCRIBE)\b.*": _SQL,
-    ".*ADD '": ("LOG", "SLEEP", "PROFILE"),
+    ".*ADD '": ("LOG", "SLEEP", "PROFILE", "RETURN"),
+    r".*RETURN( \S+)?": ("ERRNO", *_CONDITIONS),
     ".*(LOG|SLEEP)": ("ENTRY", "EXIT"),
     ".*PROFILE": ("DESCENDANTS", *_CONDITIONS),
     ".*FOR": ("QUERY",),

@@ -1,4 +1,4 @@
-"""Showing the hits of LOG points as they come, no faster than they can be read."""
+"""Showing the hits of LOG and RETURN points as they come, no faster than they can be read."""
 
 import threading
 import time
@@ -16,7 +16,7 @@ _TICK_SECONDS = 0.05
 def _heading(point: Point, hit: RawHit) -> str:
     query = f", query '{decoded(hit.tag)}'" if decoded(hit.tag) else ""
     return (
-        f"LOG {point.arguments[0]}\n"
+        f"{point.handler.upper()} {hit.message or ' '.join(point.arguments)}\n"
         f"  point {point.id}, {point.entry_type.lower()} of {point.symbol}, "
         f"at {hit.time_ns / 1e9:.6f} s, thread {hit.tid} ({decoded(hit.thread_name)}){query}"
     )

@@ -1,23 +1,43 @@
 """Reading statements. One ends at a semicolon, or where a line begins the next."""
 
+import errno
 import re
+from collections.abc import Callable
 from decimal import Decimal
+from typing import Any
 
+from deepprof.binary.values.expression import SYNTAX, parse_expression
 from deepprof.errors import DeepprofError
-from deepprof.instrument.statements import Add, Flush, Position, Remove, Select, Source, Statement
+from deepprof.instrument.statements import (
+    Add,
+    Condition,
+    Flush,
+    Position,
+    Remove,
+    Select,
+    Source,
+    Statement,
+)
 from deepprof.instrument.tokens import Kind, Token, UnfinishedError, token_at
 from deepprof.record.shared.point_specs import Handler
 
 GRAMMAR = (
-    "ADD 'name' LOG ENTRY|EXIT 'text'               [UNDER 'root'] [FOR QUERY 'id']",
-    "ADD 'name' SLEEP ENTRY|EXIT seconds [maximum]  [UNDER 'root'] [FOR QUERY 'id']",
-    "ADD 'name' PROFILE [DESCENDANTS]               [UNDER 'root'] [FOR QUERY 'id']",
+    "ADD 'name' LOG ENTRY|EXIT 'text with {expression}'  [conditions]",
+    "ADD 'name' SLEEP ENTRY|EXIT seconds [maximum]       [conditions]",
+    "ADD 'name' PROFILE [DESCENDANTS]                    [conditions]",
+    "ADD 'name' RETURN [value] [ERRNO number]            [conditions]",
+    "  conditions: UNDER 'root', FOR QUERY 'id', WHERE expression > literal, EVERY number",
     "REMOVE id | 'name' | ALL | (SELECT id FROM system.instrumentation WHERE ...)",
     "SELECT ... FROM system.symbols | system.instrumentation | system.trace_log",
 )
 LONGEST_SLEEP_SECONDS = 86_400
 _LONGEST_TAG = 63
 _SECONDS = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
+_MOST_EVERY, _MOST_ERRNO = 10**15, 4095
+_ORDERS = {"==": "=", "!=": "<>", "<>": "<>", "<=": "<=", ">=": ">=", "<": "<", ">": ">", "=": "="}
+_COMPARISON = re.compile("|".join(_ORDERS))
+_LITERAL = re.compile(r"[-+]?(?:[eE][-+]\d|[\w.]|::)+")
+_AFTER_RETURN = ("ERRNO", "UNDER", "FOR", "WHERE", "EVERY", "ENTRY", "EXIT")
 _QUERY_WORDS = ("SELECT", "WITH", "SHOW", "DESCRIBE")
 _BEFORE_A_SECOND_SELECT = ("UNION", "EXCEPT", "INTERSECT", "ALL", "DISTINCT", "NAME")
 
@@ -75,39 +95,87 @@ class _Parser:
             raise self._error(second, f"the maximum is below the minimum, {first.text}")
         return (first.text, second.text), (least, most)
 
-    def _conditions(self, found: dict[str, str]) -> None:
-        while (token := self._peek()).key in ("UNDER", "FOR"):
-            if token.key in found:
+    def _match(self, pattern: re.Pattern[str], what: str) -> str:
+        token = self._peek()
+        if not (found := pattern.match(self._source.text, token.start)):
+            raise self._error(token, f"expected {what}")
+        self._offset = found.end()
+        return found[0]
+
+    def _whole(self, least: int, most: int) -> int:
+        token = self._peek()
+        if not re.fullmatch(r"[0-9]{1,18}", token.text) or not least <= int(token.text) <= most:
+            raise self._error(token, f"expected a whole number from {least} to {most:,}")
+        self._offset = token.end
+        return int(token.text)
+
+    def _where(self) -> Condition:
+        first = self._peek()
+        written = self._match(SYNTAX, "a parameter with any fields, arg0, or return")
+        try:
+            expression = parse_expression(written)
+        except DeepprofError as error:
+            raise self._error(first, *str(error).split("\n  ")) from None
+        orders = _ORDERS[self._match(_COMPARISON, "one of = != < <= > >=")]
+        is_quoted = self._peek().kind is Kind.STRING
+        literal = self._string("a text", True) if is_quoted else self._match(_LITERAL, "a literal")
+        text = self._source.text[first.start : self._offset]
+        return Condition(text, expression, orders, literal, is_quoted)
+
+    def _query_id(self) -> str:
+        self._expect("QUERY")
+        tag, text = self._peek(), self._string("a query id")
+        if "\0" in tag.text or len(tag.value.encode(errors="replace")) > _LONGEST_TAG:
+            raise self._error(tag, f"a query id has at most {_LONGEST_TAG} bytes, none zero")
+        return text
+
+    def _conditions(self, found: dict[str, Any]) -> None:
+        readers: dict[str, tuple[str, Callable[[], object]]] = {
+            "UNDER": ("under", lambda: self._string("a root's name")),
+            "FOR": ("query_id", self._query_id),
+            "WHERE": ("where", self._where),
+            "EVERY": ("every", lambda: self._whole(1, _MOST_EVERY)),
+        }
+        while (token := self._peek()).key in readers:
+            name, read = readers[self._expect(token.key)]
+            if name in found:
                 raise self._error(token, f"{token.key} is given twice")
-            if self._expect("UNDER", "FOR") == "UNDER":
-                found["UNDER"] = self._string("a root's name")
-                continue
-            self._expect("QUERY")
-            tag, found["FOR"] = self._peek(), self._string("a query id")
-            if "\0" in tag.text or len(tag.value.encode(errors="replace")) > _LONGEST_TAG:
-                raise self._error(tag, f"a query id has at most {_LONGEST_TAG} bytes, none zero")
+            found[name] = read()
+
+    def _returning(self, found: dict[str, Any]) -> tuple[str, ...]:
+        token = self._peek()
+        has_value = token.kind in (Kind.NUMBER, Kind.WORD) and token.key not in _AFTER_RETURN
+        if has_value and not (token.starts_line and self._begins_statement(token, token, True)):
+            found["result"] = self._match(_LITERAL, "a value")
+        words = [found["result"]] if "result" in found else []
+        if self._take("ERRNO"):
+            name = self._take(*errno.errorcode.values())
+            found["error"] = getattr(errno, name) if name else self._whole(0, _MOST_ERRNO)
+            words += ["ERRNO", name or str(found["error"])]
+        return tuple(words)
 
     def _add(self) -> Add:
-        name, only = self._string("a function's name"), dict[str, str]()
-        self._conditions(only)
-        word, at_exit, sleep_ns = self._expect("LOG", "SLEEP", "PROFILE"), False, (0, 0)
+        name, more = self._string("a function's name"), dict[str, Any]()
+        self._conditions(more)
+        word, at_exit, sleep_ns = self._expect("LOG", "SLEEP", "PROFILE", "RETURN"), False, (0, 0)
         arguments: tuple[str, ...] = ()
-        if word != "PROFILE":
+        if word in ("LOG", "SLEEP"):
             at_exit = self._expect("ENTRY", "EXIT") == "EXIT"
         if word == "LOG":
             arguments = (self._string("the text to log", may_be_empty=True),)
         elif word == "SLEEP":
             arguments, sleep_ns = self._sleep()
+        elif word == "RETURN":
+            arguments = self._returning(more)
         elif self._take("DESCENDANTS"):
             arguments = ("DESCENDANTS",)
-        self._conditions(only)
+        self._conditions(more)
         token = self._peek()
         if token.kind in (Kind.STRING, Kind.NUMBER) or token.key in ("ENTRY", "EXIT"):
             usage = next(line for line in GRAMMAR if word in line).partition("  ")[0]
             raise self._error(token, f"too many arguments for {word}", f"write: {usage}")
         handler = Handler[arguments[0] if arguments and word == "PROFILE" else word]
-        under, query_id = only.get("UNDER", ""), only.get("FOR", "")
-        return Add(name, handler, at_exit, arguments, sleep_ns, under, query_id)
+        return Add(name, handler, at_exit, arguments, sleep_ns, **more)
 
     def _remove(self) -> Remove:
         token = self._peek()

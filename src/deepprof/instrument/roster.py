@@ -1,12 +1,13 @@
 """The points of a recording: those that there are, those that there were, and those to come."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from deepprof.binary.module import Module
 from deepprof.errors import DeepprofError
 from deepprof.instrument.catalogue import Catalogue, Function, is_exact, named
+from deepprof.instrument.rules import rule_for
 from deepprof.instrument.statements import Add
 from deepprof.model.instrumentation import Point
 from deepprof.record.collect.points import MOST_POINTS
@@ -36,14 +37,18 @@ def _row(number: int, add: Add, function: Function) -> Point:
         arguments=[printable(argument) for argument in add.arguments],
         under=printable(add.under),
         query_id=printable(add.query_id),
+        condition=printable(add.where.text) if add.where else "",
+        every=add.every,
     )
 
 
 class Roster:
     """Any thread may use it. It shares the plans' lock, which a new module's points need too."""
 
-    def __init__(self, catalogue: Catalogue, recording: Recording) -> None:
-        self._catalogue, self._points = catalogue, recording.points
+    def __init__(
+        self, catalogue: Catalogue, recording: Recording, say: Callable[[str], None]
+    ) -> None:
+        self._catalogue, self._points, self._say = catalogue, recording.points, say
         self._rows: list[Point] = []
         self._orders: list[_Order] = []
         self._lock, self._room = recording.plans.lock, MOST_POINTS
@@ -75,11 +80,14 @@ class Roster:
                 f"that a recording may add, {self._room:,} are left",
                 "give more of the name, or start deepprof again",
             )
+        rules = [rule_for(add, function.match, self._say) for function in functions]
         self._room -= needed
         order.exact |= is_exact(add.name, functions[0])
         query = os.fsencode(add.query_id) if add.query_id else None
-        for function in functions:
-            spec = PointSpec(function.match, add.handler, add.at_exit, add.sleep_ns, under, query)
+        for function, rule in zip(functions, rules, strict=True):
+            spec = PointSpec(
+                function.match, add.handler, add.at_exit, add.sleep_ns, under, query, rule
+            )
             # The row comes first, since a hit may be read as soon as the point is there.
             self._rows.append(_row(len(self._rows), add, function))
             try:

@@ -12,6 +12,7 @@ from deepprof.instrument import queries
 from deepprof.instrument.catalogue import Catalogue, holds, named
 from deepprof.instrument.feed import Feed
 from deepprof.instrument.roster import Roster
+from deepprof.instrument.rules import rule_for
 from deepprof.instrument.stacks import Symboliser
 from deepprof.instrument.statements import Add, Remove, Select, Statement
 from deepprof.instrument.stopping import Stopping
@@ -72,6 +73,8 @@ class Session:
         for module in selection.modules:
             self.catalogue.add(module)
         for add in dict.fromkeys(adds):
+            for function in named(add.name, self.catalogue.functions, add.needs):
+                rule_for(add, function.match, lambda _: None)
             if (self.catalogue.functions or not may_turn_up) and (problem := self._missing(add)):
                 if not may_turn_up:
                     raise problem
@@ -82,7 +85,7 @@ class Session:
 
     def join(self, recording: Recording, repatch: Callable[[], None] | None) -> None:
         self._recording, self._repatch = recording, repatch
-        self.roster, symboliser = Roster(self.catalogue, recording), Symboliser()
+        self.roster, symboliser = Roster(self.catalogue, recording, self._say), Symboliser()
         self._feed = Feed(symboliser, self._say)
         self._log = TraceLog(recording.points, symboliser, self._show_logs)
         recording.plans.on_module, recording.instrumentation = self._extend, self._instrumentation
@@ -111,7 +114,8 @@ class Session:
 
     def _show_logs(self, hits: list[RawHit]) -> None:
         points = {number: self.roster.get(number) for number in {hit.point for hit in hits}}
-        self._feed.offer([(points[h.point], h) for h in hits if points[h.point].handler == "log"])
+        shown = {number for number, point in points.items() if point.handler in ("log", "return")}
+        self._feed.offer([(points[hit.point], hit) for hit in hits if hit.point in shown])
 
     def _instrumentation(self) -> Instrumentation:
         hits, stacks, dropped = self._log.snapshot()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from rich.cells import cell_len
 
 from deepprof.binary.families import Ability
+from deepprof.binary.values.expression import Expression
 from deepprof.errors import DeepprofError
 from deepprof.record.shared.point_specs import Handler
 from deepprof.text import printable
@@ -42,6 +43,15 @@ class Position(NamedTuple):
         )
 
 
+class Condition(NamedTuple):
+    text: str
+    expression: Expression
+    orders: str
+    """Of `<`, `=` and `>`: how the value may compare with the literal."""
+    literal: str
+    is_quoted: bool
+
+
 @dataclass(frozen=True)
 class Add:
     name: str
@@ -52,11 +62,16 @@ class Add:
     sleep_ns: tuple[int, int] = (0, 0)
     under: str = ""
     query_id: str = ""
+    where: Condition | None = None
+    every: int = 1
+    result: str = ""
+    error: int = -1
+    """These two are of RETURN."""
 
     @property
     def needs(self) -> Ability:
         """Of a function's sleds."""
-        at_entry = self.handler in (Handler.LOG, Handler.SLEEP) and not self.at_exit
+        at_entry = self.handler in (Handler.LOG, Handler.SLEEP, Handler.RETURN) and not self.at_exit
         return Ability.ENTRY_POINTS if at_entry else Ability.EXIT_POINTS
 
 

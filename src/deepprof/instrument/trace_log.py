@@ -72,6 +72,7 @@ class TraceLog(threading.Thread):
                 cpu=hit.cpu,
                 query_id=texts[hit.tag],
                 stack=traces.setdefault(hit.frames, len(traces)),
+                message=hit.message,
             )
             for hit in sorted(kept, key=lambda hit: hit.time_ns)
         ]

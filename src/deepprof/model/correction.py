@@ -36,16 +36,20 @@ def measured_histogram(tables: Tables) -> Table:
     return np.asarray(rows[rows["count"] > 0])
 
 
+def _raw(tables: Tables) -> Tables:
+    nodes, cells = tables.nodes.copy(), tables.cells.copy()
+    nodes["overhead_ns"] = cells["overhead_ns"] = 0
+    return replace(tables, nodes=nodes, cells=cells)
+
+
 def uncorrected(profile: Profile) -> Profile:
     """The profile as it would be if the hooks had cost nothing: all its times are the raw ones."""
-    nodes, cells = profile.tables.nodes.copy(), profile.tables.cells.copy()
-    nodes["overhead_ns"] = cells["overhead_ns"] = 0
-    tables = replace(profile.tables, nodes=nodes, cells=cells)
+    tables, keyed = _raw(profile.tables), {key: _raw(own) for key, own in profile.keyed.items()}
     old = profile.run.costs
     costs = Costs(
         sample_ns=old.sample_ns, budget_share=old.budget_share, spent_share=old.spent_share
     )
-    return replace(profile, run=replace(profile.run, costs=costs), tables=tables)
+    return replace(profile, run=replace(profile.run, costs=costs), tables=tables, keyed=keyed)
 
 
 def true_ns(rows: Table) -> tree.Integers:

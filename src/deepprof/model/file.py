@@ -37,17 +37,27 @@ def _add(archive: zipfile.ZipFile, name: str, data: bytes) -> None:
     archive.writestr(member, data, method, compresslevel=1)
 
 
+def _add_table(archive: zipfile.ZipFile, name: str, rows: Table) -> None:
+    data = io.BytesIO()
+    np.lib.format.write_array(data, rows, version=(1, 0))
+    _add(archive, f"{name}.npy", data.getvalue())
+
+
 def save(profile: Profile, path: str, keep_old: bool = False) -> None:
-    document = {"format": FORMAT, "version": VERSION} | {
-        item.name: getattr(profile, item.name) for item in fields(profile) if item.name != "tables"
+    document = {"format": FORMAT, "version": VERSION, "keys": list(profile.keyed)} | {
+        item.name: getattr(profile, item.name)
+        for item in fields(profile)
+        if item.name not in ("tables", "keyed")
     }
     document["warnings"] = [record_of(sentence) for sentence in profile.warnings]
     with atomic.replacing(path, keep_old) as stream, zipfile.ZipFile(stream, "w") as archive:
         _add(archive, _DOCUMENT, orjson.dumps(document))
         for name, rows in profile.tables.by_name().items():
-            data = io.BytesIO()
-            np.lib.format.write_array(data, rows, version=(1, 0))
-            _add(archive, f"{name}.npy", data.getvalue())
+            _add_table(archive, name, rows)
+        for number, tables in enumerate(profile.keyed.values()):
+            for name, rows in tables.by_name().items():
+                if len(rows):
+                    _add_table(archive, f"keys/{number}/{name}", rows)
 
 
 def _member(archive: zipfile.ZipFile, name: str, file_size: int) -> bytes:
@@ -91,12 +101,21 @@ def _read(stream: IO[bytes], path: str, size: int) -> Profile:
             )
         if not isinstance(version, int) or version < 1:
             raise ValueError("it has no version")
-        tables = {
-            name: _table(name, _member(archive, f"{name}.npy", size), layout)
-            for name in LAYOUTS
-            if (layout := migration.stored_layout(name, version)) is not None
-        }
-    return validation.checked_profile(migration.up_to_date(document, version), Tables(**tables))
+        document, members = migration.up_to_date(document, version), set(archive.namelist())
+
+        def tables_in(folder: str) -> Tables:
+            return Tables(
+                **{
+                    name: _table(name, _member(archive, f"{folder}{name}.npy", size), layout)
+                    for name in LAYOUTS
+                    if (layout := migration.stored_layout(name, version)) is not None
+                    and (not folder or f"{folder}{name}.npy" in members)
+                }
+            )
+
+        keys = validation.checked_keys(document)
+        keyed = {key: tables_in(f"keys/{number}/") for number, key in enumerate(keys)}
+        return validation.checked_profile(document, tables_in(""), keyed)
 
 
 def load(path: str) -> Profile:

@@ -20,7 +20,7 @@ class Point:
     function_name: str
     """The text that was given to ADD."""
     handler: str
-    """log, sleep or profile."""
+    """log, sleep, profile or return."""
     entry_type: str
     """Entry, Exit or EntryAndExit."""
     symbol: str
@@ -31,6 +31,9 @@ class Point:
     removed: bool = False
     """By a statement, before the recording ended."""
     part: int = 0
+    condition: str = ""
+    """Of its WHERE."""
+    every: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +60,8 @@ class Hit:
     query_id: str
     stack: int
     """An index into the stacks."""
+    message: str = ""
+    """Of a LOG whose text holds expressions."""
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,17 @@ def with_best_timelines(tables: Tables, keep: Keep, origins: tree.Integers | int
     return with_timelines(replace(tables, timelines=timelines), kept)
 
 
+def without_stray_parts(tables: Tables) -> Tables:
+    """Of the invocations whose own timelines are gone."""
+    rows = tables.timelines
+    requests, is_part = (
+        tree.integers(rows["part"]) << 32 | rows["request"],
+        rows["kept_as"] == Kept.PART,
+    )
+    stray = is_part & ~np.isin(requests, requests[~is_part])
+    return with_timelines(tables, np.flatnonzero(~stray)) if stray.any() else tables
+
+
 def merge(parts: Sequence[Tables], keep: Keep) -> Tables:
     """The numbers do not depend on the order of the parts."""
     return with_best_timelines(added(parts), keep)
@@ -112,10 +123,11 @@ def restrict(tables: Tables, kept: NDArray[np.bool_]) -> Tables:
     number = tree.renumbering(kept)
     nodes = tables.nodes[kept]
     nodes["parent"] = number[nodes["parent"]]
+    nearest = tree.nearest_marked(tables.nodes["parent"], kept)
+    nodes["other_ns"] = tree.sums_by(nearest, tables.nodes["other_ns"], len(kept))[kept]
 
     changed = tables.by_name()
     del changed["nodes"]
-    nearest = tree.nearest_marked(tables.nodes["parent"], kept)
     for name in ("waits", "switches", "meanwhile"):
         changed[name] = changed[name].copy()
         changed[name]["node"] = nearest[changed[name]["node"]]

@@ -76,16 +76,28 @@ def _from_1(document: Document) -> Document:
     return document | {"warnings": [asdict(_recognised(one)) for one in sentences], "texts": []}
 
 
-_STEPS: list[Callable[[Document], Document]] = [_from_1]
+def _from_2(document: Document) -> Document:
+    """There are no keys, and points have no conditions."""
+    for held in _records([document.get("instrumentation")]):
+        for point in _records(held.get("points")):
+            point |= {"condition": "", "every": 1}
+        for hit in _records(held.get("hits")):
+            hit["message"] = ""
+    return document | {"by": "", "keys": []}
+
+
+_STEPS: list[Callable[[Document], Document]] = [_from_1, _from_2]
 VERSION = len(_STEPS) + 1
 
 
-_TABLES_SINCE = dict.fromkeys((*FROM_SAMPLES, "held_up"), 2)
+_TABLES_SINCE = dict.fromkeys((*FROM_SAMPLES, "held_up"), 2) | {"captures": 3}
 _COLUMNS_SINCE = {
     ("nodes", "samples"): 2,
     ("nodes", "only_counted"): 2,
     ("cells", "untimed"): 2,
     ("histogram", "stands_for"): 2,
+    ("nodes", "other_ns"): 3,
+    **{("timelines", column): 3 for column in ("request", "key", "capture_count")},
 }
 
 

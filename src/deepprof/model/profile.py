@@ -22,8 +22,11 @@ def _layout(narrow: str, wide: str) -> np.dtype[np.void]:
 
 
 NODE = _layout(
-    "parent function", "calls total_ns overhead_ns untimed inferred samples only_counted"
+    "parent function", "calls total_ns overhead_ns untimed inferred samples only_counted other_ns"
 )
+"""`other_ns` is its self time on other threads, corrected. That is in no other column."""
+OTHER_THREADS, SUSPENDED = "(other threads)", "(suspended)"
+"""Labels: over the work that a call has handed over, and for the time between polls."""
 CELL = _layout("node band", "calls total_ns overhead_ns untimed")
 BUCKET = _layout("node bucket", "count recorded min_ns max_ns stands_for")
 """`stands_for` counts invocations that were not timed, and are taken to be like these."""
@@ -35,12 +38,14 @@ TIMELINE = np.dtype(
         *_layout(
             "node pid tid kept_as cpu part",
             "start_ns duration_ns shortest_ns sample_rank call_count switch_count "
-            "event_count events_dropped",
+            "event_count events_dropped request key capture_count",
         ).descr,
         ("thread_name", "S16"),
         ("tag", "S64"),
     ]
 )
+"""An invocation shares its `request` with its parts, if it has any. `key` is a text, or 0."""
+CAPTURE = _layout("node", "expression text")
 CALL = _layout("node", "start_ns duration_ns")
 SWITCH = _layout("node preempted cpu", "start_ns duration_ns")
 LONGEST_PAYLOAD = 256
@@ -75,10 +80,16 @@ LAYOUTS = {
     "meanwhile": MEANWHILE,
     "untraced": UNTRACED,
     "held_up": HELD_UP,
+    "captures": CAPTURE,
 }
 FROM_SAMPLES = ("inside", "meanwhile", "untraced")
 """Tables whose `text` and `thread` are numbers that `Profile.text` knows."""
-ALONG_TIMELINES = {"calls": "call_count", "switches": "switch_count", "events": "event_count"}
+ALONG_TIMELINES = {
+    "calls": "call_count",
+    "switches": "switch_count",
+    "events": "event_count",
+    "captures": "capture_count",
+}
 """Tables that hold each timeline's rows in turn, and the column that says how many."""
 
 
@@ -97,6 +108,8 @@ class Kept(enum.IntFlag):
     SAMPLE = 2
     LAST = 4
     ALL = 8
+    PART = 16
+    """It is a part of a kept invocation: work on another thread, or one poll."""
 
 
 def kept_reasons(kept_as: int) -> list[str]:
@@ -151,9 +164,17 @@ class Tables:
     meanwhile: Table = field(default_factory=lambda: table(MEANWHILE))
     untraced: Table = field(default_factory=lambda: table(UNTRACED))
     held_up: Table = field(default_factory=lambda: table(HELD_UP))
+    captures: Table = field(default_factory=lambda: table(CAPTURE))
 
     def by_name(self) -> dict[str, Table]:
         return {item.name: getattr(self, item.name) for item in fields(self)}
+
+
+def texts_named(tables: Tables) -> set[int]:
+    named = [getattr(tables, name)["text"] for name in (*FROM_SAMPLES, "captures")]
+    keys = tables.timelines["key"]
+    named += [tables.meanwhile["thread"], tables.captures["expression"], keys[keys != 0]]
+    return set(np.concatenate(named).tolist())
 
 
 def invocation_counts(tables: Tables) -> NDArray[np.int64]:
@@ -296,6 +317,10 @@ class Profile:
     """In a coverage profile, whose tables are empty."""
     texts: list[str] = field(default_factory=list)
     """Sorted. See texts.py."""
+    by: str = ""
+    """The expression of --by."""
+    keyed: dict[str, Tables] = field(default_factory=dict)
+    """For each key: the same as `tables`, of its invocations alone."""
 
     @cached_property
     def text(self) -> dict[int, str]:

@@ -20,6 +20,7 @@ from deepprof.model.profile import (
     InsideKind,
     Profile,
     Tables,
+    texts_named,
 )
 from deepprof.model.warnings import SUMMED, Coded, Record, warning
 
@@ -38,6 +39,7 @@ _SUMMED = {
     "samples",
     "only_counted",
     "stands_for",
+    "other_ns",
     *ALONG_TIMELINES.values(),
 }
 
@@ -136,8 +138,23 @@ def _checked_warning(record: Record) -> Coded:
     return Coded(record)
 
 
-def checked_profile(document: dict[str, Any], tables: Tables) -> Profile:
-    profile: Profile = _reader(Profile)(document | {"tables": tables, "warnings": []})
+def checked_keys(document: dict[str, Any]) -> list[str]:
+    return list(_reader(list[str])(document.get("keys")))
+
+
+def _check_against(profile: Profile, tables: Tables) -> None:
+    _require(_within(tables.events["kind"], 0, len(EventKind)), "an event is of no kind")
+    for parts in (tables.timelines["part"], tables.open_calls["part"]):
+        _require(_within(parts, 0, len(profile.parts) or 1), "a merged run is missing")
+    _require(texts_named(tables) <= profile.text.keys(), "a text is missing")
+    check_tables(tables, len(profile.functions))
+    _check_corrections(tables)
+
+
+def checked_profile(document: dict[str, Any], tables: Tables, keyed: dict[str, Tables]) -> Profile:
+    profile: Profile = _reader(Profile)(
+        document | {"tables": tables, "keyed": keyed, "warnings": []}
+    )
     profile.warnings.extend(map(_checked_warning, _reader(list[Record])(document.get("warnings"))))
     functions = profile.functions
     _require(all(-1 <= f.module < len(profile.modules) for f in functions), "a module is missing")
@@ -146,18 +163,14 @@ def checked_profile(document: dict[str, Any], tables: Tables) -> Profile:
     hits = profile.instrumentation.hits
     _require(all(0 <= hit.point < len(points) for hit in hits), "a hit has no point")
     _require(all(0 <= hit.stack < len(stacks) for hit in hits), "a hit has no stack")
-    _require(_within(tables.events["kind"], 0, len(EventKind)), "an event is of no kind")
     numbered = [owner.part for owners in (profile.processes, points) for owner in owners]
-    for parts in (tables.timelines["part"], tables.open_calls["part"], np.array(numbered)):
-        _require(_within(parts, 0, len(profile.parts) or 1), "a merged run is missing")
+    _require(_within(np.array(numbered), 0, len(profile.parts) or 1), "a merged run is missing")
     depths = [run.pruning.depth or 0 for run in (profile.run, *profile.parts) if run.pruning]
     _require(all(0 <= depth < _LARGEST_SUM for depth in depths), "a depth is out of range")
-    named = [getattr(tables, name)["text"] for name in FROM_SAMPLES] + [tables.meanwhile["thread"]]
-    _require(set(np.concatenate(named).tolist()) <= profile.text.keys(), "a text is missing")
     shares = [run.costs.untraced_share for run in (profile.run, *profile.parts)]
     _require(all(0 <= share <= 1 for share in shares), "a correction is out of range")
     if profile.coverage:
         _check_coverage(profile.coverage, len(functions))
-    check_tables(tables, len(functions))
-    _check_corrections(tables)
+    for own in (tables, *keyed.values()):
+        _check_against(profile, own)
     return profile

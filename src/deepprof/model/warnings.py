@@ -30,6 +30,8 @@ SUMMED = {
     "unfinished": "{count:#invocation} had not returned: timed to when the process was last seen",
     "interrupted": "{count:#invocation} left the thread on a fiber: timed only while running, "
     "with no band or timeline",
+    "unbanded": "{count:#invocation} had too many polls to keep apart: counted and timed, but in "
+    "no band of `explain`{error}",
     "guessed": "{count:#call} may hang under the wrong caller, after a tail call into code that is "
     "not in the tree: add its library with --module, or build with -fno-optimize-sibling-calls",
     "cut_short": "{count:#invocation} ended unseen, and may have lasted longer than reported: take "
@@ -53,6 +55,17 @@ SUMMED = {
     "return_unseen": "{count:#time} the return of a function with a probe could not be followed, "
     "so its time or its EXIT points are missing: it ends in dlopen or dlsym, or the program has a "
     "shadow stack, or has called such functions from thousands of places{error}",
+    "work_unfollowed": "{count:#time} a root started a thread, a parallel region or a pool's task. "
+    "Calls on those threads are not in its tree: add --follow-threads{error}",
+    "work_lost": "{count:#time} work for another thread could not be followed, and is not in the "
+    "tree: it came from too many places at once, or from code without unwind tables{error}",
+    "poll_unjoined": "{count:#time} a coroutine was resumed whose start had not been seen: its "
+    "invocation counts from there{error}",
+    "futures_unfinished": "{count:#invocation} of an async root had not finished, or had been "
+    "dropped: their calls are in the tree, but they are not counted",
+    "call_not_skipped": "{count:#time} RETURN could not skip a call, since the program has a "
+    "shadow stack{error}",
+    "other_keys": "{count:#invocation} had keys after the first {limit:,}, and are under (other)",
     "hits_left_out": "{count:#hit} left out by merging, past its limit: query the files together "
     "with deepprof sql",
 }
@@ -107,6 +120,11 @@ SENTENCES = SUMMED | {
     "root_never_tagged": "'{name}' was never called with a tag that matches '{tag}'",
     "root_without_sleds": "'{name}' also names {functions:#function} without a sled, such as "
     "{example}\n  to record those too, compile with {flags}",
+    "value_missing": "{diagnosis}",
+    "async_inlined": "'{name}' is async, and its body has been inlined into {host}, so that is "
+    "recorded in its place, with all else that it does",
+    "async_unjoined": "the polls of {name} could not be joined, so each counts as an invocation, "
+    "and the time between them is missing",
     "exclude_missing": "--exclude left nothing out: {diagnosis}",
     "point_missing": "{diagnosis}",
     # Coverage.

@@ -2,20 +2,22 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from deepprof.binary import diagnosis
+from deepprof.binary.async_functions import Polling
 from deepprof.binary.families import Ability, Family
 from deepprof.binary.finding.x86_events import FIRST_SOUND_CLANG, is_event
 from deepprof.binary.module import Module
 from deepprof.binary.sites import EVENTS
-from deepprof.model.profile import Costs, Tables
+from deepprof.model.profile import Costs, Tables, invocation_counts
 from deepprof.model.warnings import SUMMED, warning
 from deepprof.record.collect.decode import PAST_DEPTH, PAST_PATHS, hidden_calls_of
 from deepprof.record.collect.functions import FunctionTable
+from deepprof.record.collect.variants import OTHER_KEY
 from deepprof.record.plan.selection import Choice, Selection
 from deepprof.record.shared.layout import runtime
 from deepprof.record.shared.options import Options
@@ -39,6 +41,11 @@ _FAULTS = (
     "excluded_unseen",
     "no_unwinding",
     "return_unseen",
+    "work_unfollowed",
+    "work_lost",
+    "poll_unjoined",
+    "unbanded",
+    "call_not_skipped",
 )
 
 
@@ -138,6 +145,25 @@ def about_probes(selection: Selection) -> Iterator[str]:
     for glob in selection.probing.globs:
         if not any(selection.probing.fits(glob, module) for module in selection.modules):
             yield warning("module_missing", pattern=glob)
+
+
+def about_subjects(selection: Selection, keyed: Mapping[str, Tables], header: Any) -> Iterator[str]:
+    subjects = selection.subjects
+    if OTHER_KEY in keyed and header.key_count >= runtime.DP_MAX_KEYS:
+        count = int(invocation_counts(keyed[OTHER_KEY]).sum())
+        yield warning("other_keys", count=count, limit=runtime.DP_MAX_KEYS)
+    if not subjects.refusal:
+        for error in list(subjects.failures.values())[:_MOST_NAMED]:
+            yield warning("value_missing", diagnosis=str(error))
+    for choice in selection.roots:
+        for poller in choice.pollers.values():
+            name = poller.function.name.short
+            if poller.holds_more:
+                yield warning("async_inlined", name=choice.pattern.text, host=name)
+            if poller.polling == Polling.NONE:
+                yield warning("async_unjoined", name=name)
+    if unfinished := header.futures_unfinished:
+        yield warning("futures_unfinished", count=unfinished)
 
 
 def inferences(tables: Tables) -> Iterator[str]:

@@ -8,13 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from deepprof.errors import DeepprofError
 from deepprof.model import file
 from deepprof.model.instrumentation import Instrumentation
 from deepprof.model.profile import (
-    FROM_SAMPLES,
     Costs,
     Profile,
     Pruning,
@@ -22,19 +19,21 @@ from deepprof.model.profile import (
     Tables,
     called_roots,
     signatures_of,
+    texts_named,
 )
 from deepprof.model.warnings import warning
 from deepprof.record import caveats
 from deepprof.record.budget import Budget
 from deepprof.record.collect.collector import Collector
 from deepprof.record.collect.points import Points
+from deepprof.record.collect.variants import Variants
 from deepprof.record.collect.waits import Waits
 from deepprof.record.kernel.perf_rings import NO_PERF
 from deepprof.record.kernel.stacks import sample_cost_ns
 from deepprof.record.kernel.switches import Switches
 from deepprof.record.plan.selection import Selection
 from deepprof.record.plan.server import PlanServer
-from deepprof.record.samples.evidence import Evidence, Gatherer
+from deepprof.record.samples.evidence import Evidence, Gatherer, OfKey
 from deepprof.record.samples.joining import Ledger
 from deepprof.record.samples.sampler import Sampler
 from deepprof.record.samples.true_times import with_true_times
@@ -69,6 +68,8 @@ class Recording:
     ) -> None:
         self.plans = PlanServer(channel, selection, options, say)
         self.collector = Collector(channel, options, clock, self.plans.modules)
+        self.collector.functions.subjects = selection.subjects
+        self._variants = Variants(channel.header, self.collector.functions, options)
         self.points = Points(channel, clock, self.plans)
         self.instrumentation: Callable[[], Instrumentation] = Instrumentation
         """Gives what a profile is to say of the points."""
@@ -100,7 +101,7 @@ class Recording:
                 sampler.local_tid = local_tid
                 sampler.know_threads(tids)
             ledger = Ledger(sampler, self._clock)
-            self._gatherer = Gatherer(ledger, self._options, functions.number_of, functions.of_key)
+            self._gatherer = Gatherer(ledger, self._options, functions.number_of, functions.base_of)
         self.collector.waits = Waits(switches, ledger, self._channel, self._clock)
 
     def _follow_roots(self) -> None:
@@ -156,18 +157,27 @@ class Recording:
         planning = [*self.plans.problems, *self._selection.probing.problems]
         return [*caveats.faults(self._channel.header), *dict.fromkeys(planning)]
 
-    def _with_true_times(self, tables: Tables, final: bool) -> tuple[Tables, Costs, list[str]]:
-        """Also gives the texts that the tables name."""
+    def _with_true_times(self, tables: Tables, final: bool, of_key: OfKey) -> tuple[Tables, Costs]:
         if not (gatherer := self._gatherer):
-            return *with_true_times(tables, Evidence(), self.collector.costs), []
+            return with_true_times(tables, Evidence(), self.collector.costs)
         tables = replace(tables, meanwhile=gatherer.meanwhile(tables.meanwhile, tables.nodes))
-        tables, costs = with_true_times(
-            tables, gatherer.evidence(tables.nodes, final), self.collector.costs
-        )
-        named = [getattr(tables, name)["text"] for name in FROM_SAMPLES] + [
-            tables.meanwhile["thread"]
-        ]
-        return tables, costs, sorted(gatherer.texts[n] for n in set(np.concatenate(named).tolist()))
+        evidence = gatherer.evidence(tables.nodes, final, of_key)
+        return with_true_times(tables, evidence, self.collector.costs)
+
+    def _finished(self, varied: Tables, final: bool) -> tuple[Tables, dict[str, Tables], Costs]:
+        """The whole has samples that no key can claim, so its times are worked out apart."""
+        variants, keyed = self._variants, {}
+        tables, costs = self._with_true_times(variants.fused(varied), final, variants.plain_number)
+        if self._options.by:
+            of_key = self.collector.functions.of_key
+            keyed = variants.by_key(self._with_true_times(varied, final, of_key)[0])
+        return variants.grafted(tables), keyed, costs
+
+    def _texts(self, tables: Tables, keyed: dict[str, Tables]) -> list[str]:
+        functions = self.collector.functions
+        named = texts_named(tables).union(*map(texts_named, keyed.values()))
+        known = functions.texts | (self._gatherer.texts if self._gatherer else {})
+        return sorted({*(known[number] for number in named), *keyed})
 
     def _pruning(self, tables: Tables) -> Pruning | None:
         options, table = self._options, self.collector.functions
@@ -189,7 +199,8 @@ class Recording:
         self.catch_up()
         harvest = self.collector.snapshot(math.inf if ending else _DECODING_SECONDS)
         [tables], warnings = harvest.parts, self.problems()
-        tables, costs, texts = self._with_true_times(tables, final=ending is not None)
+        functions.keep_texts(tables.captures)
+        tables, keyed, costs = self._finished(tables, final=ending is not None)
         if ending:
             harvest.tally["left running"] = (
                 len(self.collector.running()) * self._options.follow_children
@@ -212,6 +223,7 @@ class Recording:
             *caveats.oddities(harvest.tally, self._options),
             *caveats.unread(self._selection.modules, self._options),
             *caveats.about_probes(self._selection),
+            *caveats.about_subjects(self._selection, keyed, self._channel.header),
             *caveats.inferences(tables),
             *caveats.hidden_by_sampling(tables, costs),
         ]
@@ -238,7 +250,9 @@ class Recording:
             warnings=warnings,
             tables=tables,
             instrumentation=self.instrumentation(),
-            texts=texts,
+            texts=self._texts(tables, keyed),
+            by=printable(self._options.by or ""),
+            keyed=keyed,
         )
 
     def save(self, profile: Profile) -> DeepprofError | None:

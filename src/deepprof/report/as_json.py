@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import orjson
 
-from deepprof.analysis import inside
+from deepprof.analysis import inside, requests
 from deepprof.analysis.certainty import basis_of, is_rough
 from deepprof.analysis.summary import (
     MEASURES,
@@ -44,19 +44,20 @@ def _bands(profile: Profile) -> dict[int, list[Row]]:
 
 
 def _roots(profile: Profile) -> Iterator[Row]:
-    bands = _bands(profile)
+    bands, keys = _bands(profile), requests.key_summaries(profile)
     for root in root_summaries(profile):
         row = _identity(root.function)
         for key in ("node", "invocations", "timed", "recorded", "total_ns", "raw_total_ns"):
             row[key] = getattr(root, key)
         row |= root.spread._asdict() | {f"raw_{k}": v for k, v in root.raw_spread._asdict().items()}
+        row["keys"] = keys.get(root.function, [])
         yield row | {"bands": [] if root.node is None else bands.get(root.node, [])}
 
 
 def _nodes(profile: Profile) -> Iterator[list[Row]]:
     nodes, functions = profile.tables.nodes, profile.functions
     rows, parts = measures(nodes), inside.whole_run(profile)
-    roughness = is_rough(rows, basis_of(profile))
+    roughness, elsewhere = is_rough(rows, basis_of(profile)), requests.on_other_threads(profile)
     for start in range(0, len(nodes), _BATCH):
         batch = slice(start, start + _BATCH)
         columns = (
@@ -64,6 +65,7 @@ def _nodes(profile: Profile) -> Iterator[list[Row]]:
             nodes["function"][batch],
             *(rows[m][batch] for m in MEASURES if m not in _NOT_SHOWN),
             roughness[batch],
+            elsewhere[batch],
         )
         own_parts = parts[slice(*np.searchsorted(parts["node"], (start, start + _BATCH)))]
         by_node = dict[int, list[inside.Inside]]()
@@ -89,6 +91,8 @@ def _nodes(profile: Profile) -> Iterator[list[Row]]:
                 "estimated": untimed > 0,
                 "mostly_overhead": raw > 2 * total,
                 "rough": rough,
+                "other_thread": is_elsewhere,
+                "other_threads_ns": others,
                 "inside": by_node.get(index, ()),
             }
             for index, (
@@ -103,7 +107,9 @@ def _nodes(profile: Profile) -> Iterator[list[Row]]:
                 below,
                 inferred,
                 samples,
+                others,
                 rough,
+                is_elsewhere,
             ) in enumerate(zip(*(column.tolist() for column in columns), strict=True), start)
         ]
 
@@ -138,8 +144,10 @@ def _rows(rows: Table) -> list[Row]:
 
 
 def _timelines(profile: Profile) -> Iterator[Row]:
-    for row in _rows(profile.tables.timelines):
-        del row["sample_rank"]
+    values = requests.values_by_timeline(profile)
+    for row, captured in zip(_rows(profile.tables.timelines), values, strict=True):
+        del row["sample_rank"], row["capture_count"]
+        row |= {"key": profile.text.get(row["key"]), "captured": captured}
         row |= {column: decoded(row[column]) for column in ("thread_name", "tag")}
         yield row | {"kept_as": kept_reasons(row["kept_as"])}
 
@@ -161,6 +169,7 @@ def write_json(
 ) -> None:
     document = {
         "run": profile.run.described(),
+        "by": profile.by or None,
         "roots": list(_roots(profile)),
         "functions": list(_functions(profile, sort)),
         "processes": profile.processes,

@@ -32,11 +32,18 @@ class Folding:
     """At most this many parts of one self time get a row."""
     inside_share: float
     """A part with less of its root's time gets none."""
+    keys: int = 2**62
+    invocations: int = 2**62
+    """At most this many are listed under a tree, with what they captured."""
 
 
 UNFOLDED = Folding(rows=2**62, share=0, small=0, inside=2**62, inside_share=0)
-REPORT = Folding(rows=150, share=0.005, small=50, inside=4, inside_share=0.01)
-SUMMARY = Folding(rows=14, share=0.005, small=14, inside=2, inside_share=0.05)
+REPORT = Folding(
+    rows=150, share=0.005, small=50, inside=4, inside_share=0.01, keys=30, invocations=10
+)
+SUMMARY = Folding(
+    rows=14, share=0.005, small=14, inside=2, inside_share=0.05, keys=8, invocations=3
+)
 
 
 class CallTree:
@@ -54,7 +61,11 @@ class CallTree:
         self._rough_inside = rough_inside(self._nodes, self._inside)
         self._key = self._measures[measures.SORT_COLUMNS[sort]]
         self._sizes = tree.subtree_sums(parent, np.ones(len(parent), np.int64))
-        self._weight = tree.integers(self._measures["total_ns"])
+        self._weight = tree.integers(
+            self._measures["total_ns"] + self._measures["other_threads_ns"]
+        )
+        if sort == "total":
+            self._key = self._weight
         if sort == "calls":
             self._weight = tree.subtree_sums(parent, self._key)
         self._by_parent = np.argsort(parent, kind="stable")

@@ -27,7 +27,9 @@ class Columns:
     def __init__(self, profile: Profile) -> None:
         self._basis = basis_of(profile)
         self._with_blocked = bool(profile.tables.waits["blocked_ns"].any())
-        self.header = ("calls", "total", "self", *["blocked"] * self._with_blocked, "share ")
+        self.with_others = bool(profile.tables.nodes["other_ns"].any())
+        more = ["blocked"] * self._with_blocked + ["other threads"] * self.with_others
+        self.header = ("calls", "total", "self", *more, "share ")
         self.marks = set[str]()
         """Those that the cells so far have had."""
 
@@ -41,8 +43,9 @@ class Columns:
         self.marks.add(mark)
         return mark + duration(ns), ""
 
-    def _blocked(self, ns: int) -> list[Piece]:
-        return [(duration(ns) if ns else "", "")] * self._with_blocked
+    def _apart(self, blocked_ns: int, others_ns: int = 0, mark: str = "") -> list[Piece]:
+        blocked = [(duration(blocked_ns) if blocked_ns else "", "")] * self._with_blocked
+        return blocked + [self._time(others_ns, mark) if others_ns else ("", "")] * self.with_others
 
     def _total(self, row: Any) -> Piece:
         mark = ESTIMATE * bool(row["inferred"] or row["untimed"])
@@ -64,11 +67,15 @@ class Columns:
 
     def cells(self, row: Any, share: float, with_self: bool = True) -> list[Piece]:
         """For a row of measures."""
+        mark = ROUGH if is_rough(row, self._basis) else ESTIMATE * bool(row["untimed"])
+        apart = self._apart(row["blocked_ns"], row["other_threads_ns"], mark)
+        if row["other_threads_ns"] and not row["raw_total_ns"]:
+            return [(f"{row['calls']:,}", ""), ("", ""), ("", ""), *apart, ("", "")]
         return [
             (f"{row['calls']:,}", ""),
             self._total(row),
             self._self(row) if with_self else (NOT_TAKEN, ""),
-            *self._blocked(row["blocked_ns"]),
+            *apart,
             _share(share, "!" if is_mostly_overhead(row) else " "),
         ]
 
@@ -77,4 +84,4 @@ class Columns:
         blocked = int(row["blocked_ns"])
         ns = int(row["running_ns"]) + blocked
         own = self._time(ns, ROUGH if rough else ESTIMATE)
-        return [("", ""), ("", ""), own, *self._blocked(blocked), _share(ns / whole)]
+        return [("", ""), ("", ""), own, *self._apart(blocked), _share(ns / whole)]

@@ -53,10 +53,12 @@ def point_summaries(instrumentation: Instrumentation) -> list[PointSummary]:
 def described(point: Point) -> str:
     """As its ADD has it, after the name."""
     words = [point.handler.upper()]
-    words += [point.entry_type.upper()] * (point.handler != "profile")
+    words += [point.entry_type.upper()] * (point.handler in ("log", "sleep"))
     words += [f"'{text}'" if point.handler == "log" else text for text in point.arguments]
     words += [f"UNDER '{point.under}'"] * bool(point.under)
     words += [f"FOR QUERY '{point.query_id}'"] * bool(point.query_id)
+    words += [f"WHERE {point.condition}"] * bool(point.condition)
+    words += [f"EVERY {point.every}"] * (point.every != 1)
     return " ".join(words)
 
 

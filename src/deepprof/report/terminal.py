@@ -7,11 +7,13 @@ import numpy as np
 
 from deepprof.analysis.certainty import FEWEST_SAMPLES, Basis, basis_of
 from deepprof.analysis.naming import distinct_names, short_name
+from deepprof.analysis.requests import key_summaries
 from deepprof.analysis.summary import RootSummary, caller_totals, function_totals, root_summaries
 from deepprof.model.profile import Profile, Table
 from deepprof.report import measures
 from deepprof.report.call_tree import SUMMARY, UNFOLDED, CallTree, Folding
 from deepprof.report.points import show_points
+from deepprof.report.requests import show_captured, show_keys
 from deepprof.report.screen import Screen
 from deepprof.text import counted, duration, to_the_second
 
@@ -110,6 +112,10 @@ def _show_notes(
     columns: measures.Columns,
     points: int | None = _POINTS_IN_REPORT,
 ) -> None:
+    if columns.with_others:
+        screen.paragraph(
+            ("", ""), "the time of other threads is kept apart: it is in no total or share"
+        )
     _show_legend(screen, profile, columns.marks)
     show_points(screen, profile.instrumentation, points)
     if len(profile.tables.open_calls) or profile.warnings:
@@ -138,12 +144,21 @@ def _show_heading(screen: Screen, profile: Profile) -> None:
     )
 
 
-def _show_trees(screen: Screen, trees: CallTree, roots: Sequence[tuple[str, RootSummary]]) -> None:
+def _show_trees(
+    screen: Screen,
+    profile: Profile,
+    trees: CallTree,
+    roots: Sequence[tuple[str, RootSummary]],
+    folding: Folding,
+) -> None:
+    keys = key_summaries(profile)
     for name, root in roots:
         assert root.node is not None
         screen.line()
         _show_figures(screen, name, root)
         trees.show(screen, root.node)
+        show_keys(screen, profile.by, keys.get(root.function, []), folding.keys)
+        show_captured(screen, profile, root.node, folding.invocations)
     if trees.showed_inside:
         screen.paragraph(
             ("", ""), "[inlined] and [library] rows are parts of a self time, not counted calls"
@@ -153,7 +168,7 @@ def _show_trees(screen: Screen, trees: CallTree, roots: Sequence[tuple[str, Root
 def show_tree(screen: Screen, profile: Profile, sort: str, folding: Folding) -> None:
     trees = CallTree(profile, sort, folding)
     _show_heading(screen, profile)
-    _show_trees(screen, trees, _called_roots(profile))
+    _show_trees(screen, profile, trees, _called_roots(profile), folding)
     if trees.folded:
         screen.paragraph(
             ("", ""), "small branches and recursion are folded: --all shows every path"
@@ -164,7 +179,7 @@ def show_tree(screen: Screen, profile: Profile, sort: str, folding: Folding) -> 
 def show_summary(screen: Screen, profile: Profile) -> None:
     """What `run` ends with."""
     roots, trees = _called_roots(profile), CallTree(profile, "total", SUMMARY)
-    _show_trees(screen, trees, roots[:_ROOTS_IN_SUMMARY])
+    _show_trees(screen, profile, trees, roots[:_ROOTS_IN_SUMMARY], SUMMARY)
     if len(roots) > _ROOTS_IN_SUMMARY:
         screen.line(f"and {counted(len(roots) - _ROOTS_IN_SUMMARY, 'more root')}")
     _show_notes(screen, profile, trees.columns, _POINTS_IN_SUMMARY)

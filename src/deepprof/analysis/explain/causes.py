@@ -13,6 +13,7 @@ from deepprof.analysis.explain.blame import SMALLEST_SHARE, Blamed, Comparison, 
 from deepprof.analysis.explain.combining import combined
 from deepprof.analysis.explain.findings import Cause, Explanation, Kind, RootExplanation, Verdict
 from deepprof.analysis.explain.inside import Insides, Spent, where_spent
+from deepprof.analysis.explain.keys import with_keys
 from deepprof.analysis.explain.meanwhile import OtherThreads, least_rise
 from deepprof.analysis.explain.slowness import Slowness, parse_slowness
 from deepprof.analysis.explain.split import refusal, split_of
@@ -285,7 +286,8 @@ def explain(profile: Profile, slow: str = "p99") -> Explanation:
             found[node] = combined(found[node], whole, grafted.untraced[node])
     roots = [
         replace(
-            with_tags(root, profile), only_counted=int(profile.tables.nodes["only_counted"][node])
+            with_keys(with_tags(root, profile), profile),
+            only_counted=int(profile.tables.nodes["only_counted"][node]),
         )
         for node, root in found.items()
     ]

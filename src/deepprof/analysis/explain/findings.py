@@ -80,6 +80,15 @@ class Tagged:
 
 
 @dataclass(frozen=True)
+class KeyShare:
+    key: str
+    slow_share: float
+    """Of the slow invocations."""
+    share: float
+    """Of all."""
+
+
+@dataclass(frozen=True)
 class RootExplanation:
     name: str
     node: int
@@ -107,6 +116,8 @@ class RootExplanation:
     """The part of the excess that lies in those, and that no sample accounts for."""
     only_counted: int = 0
     """Invocations that were not timed, and are in no group."""
+    keys: list[KeyShare] = field(default_factory=list)
+    """Those of the slow invocations, the commonest first."""
 
 
 @dataclass(frozen=True)

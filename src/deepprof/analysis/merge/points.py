@@ -26,6 +26,7 @@ class _Hit(NamedTuple):
     cpu: int
     query_id: str
     stack: _Stack
+    message: str
 
 
 class TraceLog:
@@ -45,7 +46,7 @@ class TraceLog:
         self._hits += [
             _Hit(
                 *(h.time_ns, keys[h.point], h.pid, h.tid, h.at_exit, h.duration_ns),
-                *(h.thread_name, h.cpu, h.query_id, stacks[h.stack]),
+                *(h.thread_name, h.cpu, h.query_id, stacks[h.stack], h.message),
             )
             for h in held.hits
         ]
@@ -67,7 +68,7 @@ class TraceLog:
             [
                 Hit(
                     *(points[h.point], h.at_exit, h.time_ns, h.duration_ns, h.pid, h.tid),
-                    *(h.thread_name, h.cpu, h.query_id, stacks[h.stack]),
+                    *(h.thread_name, h.cpu, h.query_id, stacks[h.stack], h.message),
                 )
                 for h in sorted(self._hits, key=lambda hit: (hit.point[0], hit))
             ],

@@ -19,7 +19,7 @@ from deepprof.analysis.merge.points import TraceLog
 from deepprof.analysis.merge.warnings import Warnings
 from deepprof.errors import DeepprofError
 from deepprof.model import file, tree
-from deepprof.model.merge import added, with_best_timelines
+from deepprof.model.merge import added, with_best_timelines, without_stray_parts
 from deepprof.model.profile import Process, Profile, Run, Tables
 from deepprof.model.start_time import started_ns
 
@@ -37,7 +37,7 @@ def _largest_sum(tables: Tables) -> float:
     """No count or time of a merged profile is above the sum of these."""
     nodes, cells, waits = tables.nodes, tables.cells, tables.waits
     summed = (
-        *(nodes[column] for column in ("calls", "untimed", "inferred", "only_counted")),
+        *(nodes[column] for column in ("calls", "untimed", "inferred", "only_counted", "other_ns")),
         nodes["total_ns"][nodes["parent"] < 0],
         cells["calls"],
         waits["blocked_ns"],
@@ -76,10 +76,10 @@ class _Survey:
         self._parts = {identity: part for part, identity in enumerate(identities)}
         self.repeated_runs = sum(n > 1 for n in Counter(identities).values())
         self.roots, self.texts = set[int](), set[str]()
-        self.processes = list[Process]()
+        self.processes, self.keyed, self.by = list[Process](), dict[str, Tables](), set[str]()
 
     def renumbered(self) -> Iterator[Tables]:
-        """Reads each file again. Also fills in `roots`, `texts`, `processes` and `trace_log`."""
+        """Reads each file again. Also fills in what the first reading has left empty."""
         for path, fingerprint in self._files:
             profile = file.load(path)
             if _fingerprint(profile) != fingerprint:
@@ -93,15 +93,23 @@ class _Survey:
             self.texts.update(profile.texts)
             self.processes += [replace(p, part=parts[p.part]) for p in profile.processes]
             self.trace_log.add(profile.instrumentation, parts)
-            changed = {}
-            for name, column, numbers in (
-                ("nodes", "function", functions),
-                ("timelines", "part", tree.integers(parts)),
-                ("open_calls", "part", tree.integers(parts)),
-            ):
-                rows = changed[name] = getattr(profile.tables, name).copy()
-                rows[column] = numbers[rows[column]]
-            yield replace(profile.tables, **changed)
+            self.by.add(profile.by)
+            for key, tables in profile.keyed.items():
+                both = [self.keyed.get(key, Tables()), _renumbered(tables, functions, parts)]
+                self.keyed[key] = _sum(both, self.runs)
+            yield _renumbered(profile.tables, functions, parts)
+
+
+def _renumbered(tables: Tables, functions: tree.Integers, parts: Sequence[int]) -> Tables:
+    changed = {}
+    for name, column, numbers in (
+        ("nodes", "function", functions),
+        ("timelines", "part", tree.integers(parts)),
+        ("open_calls", "part", tree.integers(parts)),
+    ):
+        rows = changed[name] = getattr(tables, name).copy()
+        rows[column] = numbers[rows[column]]
+    return replace(tables, **changed)
 
 
 def _size(tables: Tables) -> int:
@@ -114,7 +122,8 @@ def _sum(parts: Iterable[Tables], runs: Sequence[Run]) -> Tables:
 
     def folded(batch: list[Tables]) -> Tables:
         tables = with_distinct_timelines(added(batch))
-        return with_best_timelines(tables, keep, origins[tables.timelines["part"]])
+        best = with_best_timelines(tables, keep, origins[tables.timelines["part"]])
+        return without_stray_parts(best)
 
     batch, room = list[Tables](), _BATCH_BYTES
     for part in parts:
@@ -144,4 +153,6 @@ def merge_files(paths: Sequence[str]) -> Profile:
         parts=survey.runs,
         instrumentation=survey.trace_log.merged(),
         texts=sorted(survey.texts),
+        by=" or ".join(sorted({one for by in survey.by for one in by.split(" or ") if one})),
+        keyed={key: in_order(own) for key, own in sorted(survey.keyed.items())},
     )

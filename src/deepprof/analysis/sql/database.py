@@ -23,12 +23,13 @@ from deepprof.text import decoded, printable
 T = TypeVar("T")
 _POLL_S = 0.05
 _ROWS_AT_ONCE = 20_000
-_TEXT_OF: dict[str, Callable[[bytes], str | None]] = {
+_TEXT_OF: dict[str, Callable[[Any], str | None]] = {
     "thread_name": decoded,
     "tag": decoded,
     "payload": bytes.hex,
     "text": payloads.text_of,
 }
+_NUMBERED_TEXTS = ("key", "expression", "captured")
 
 
 def _adding_to(table: str, exists: bool) -> str:
@@ -74,7 +75,7 @@ class Database(contextlib.ExitStack):
                 paths.append(PathTexts(profile))
             numbers, functions = Numbers(profile), self._numbered(profile)
             for table in set(tables) & set(schema.NUMBERED):
-                self._store(table, source, getattr(numbers, table)(), functions)
+                self._store(table, source, getattr(numbers, table)(), functions, profile)
             for table, stored in points.STORED.items():
                 if any(f"stored.{table} " in schema.VIEWS[view] for view in tables):
                     rows = stored.rows(profile.instrumentation)
@@ -108,14 +109,17 @@ class Database(contextlib.ExitStack):
         )
         return tree.integers([self._names.setdefault(key, len(self._names)) for key in keys])
 
-    def _store(self, table: str, source: int, columns: Columns, functions: tree.Integers) -> None:
+    def _store(
+        self, table: str, source: int, columns: Columns, functions: tree.Integers, profile: Profile
+    ) -> None:
         columns = columns | {c: functions[columns[c]] for c in ("function", "root_function")}
         columns.setdefault("part", np.full(len(columns["function"]), -1))
         replaced, parameters = [], []
-        for name in _TEXT_OF.keys() & columns.keys():
+        text_of = _TEXT_OF | dict.fromkeys(_NUMBERED_TEXTS, profile.text.get)
+        for name in text_of.keys() & columns.keys():
             distinct, columns[name] = np.unique(columns[name], return_inverse=True)
             replaced.append(f"""from_json(?, '["VARCHAR"]')[{name} + 1] as {name}""")
-            parameters.append(orjson.dumps([*map(_TEXT_OF[name], distinct.tolist())]).decode())
+            parameters.append(orjson.dumps([*map(text_of[name], distinct.tolist())]).decode())
         selected = f"{source}::bigint as source, *"
         selected += f" replace ({', '.join(replaced)})" * bool(replaced)
         # DuckDB reads arrays of numbers by itself; for any text it would need pandas.

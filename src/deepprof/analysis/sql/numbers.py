@@ -1,17 +1,19 @@
 """The numbers in one profile's SQL tables. A method has the name of its table."""
 
+from dataclasses import astuple, fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from deepprof.analysis import summary
+from deepprof.analysis import requests, summary
 from deepprof.analysis.certainty import basis_of, is_rough
 from deepprof.analysis.sql.paths import path_hashes
 from deepprof.model import histogram, tree
 from deepprof.model.correction import measured_histogram, true_ns
 from deepprof.model.profile import Profile, Table
+from deepprof.model.texts import text_id
 
 Columns = dict[str, NDArray[Any]]
 
@@ -80,7 +82,8 @@ class Numbers:
         return self._measures(totals) | {"root_function": totals["function"]}
 
     def nodes(self) -> Columns:
-        return self._of_nodes | self._measures(summary.measures(self._nodes))
+        elsewhere = {"other_thread": requests.on_other_threads(self._profile)}
+        return self._of_nodes | self._measures(summary.measures(self._nodes)) | elsewhere
 
     def bands(self) -> Columns:
         """The bands' trees are taken as one forest, with a row for each band and node."""
@@ -154,3 +157,18 @@ class Numbers:
         rows = self._tables.events
         more = {"text": rows["payload"], "value": rows["value"].astype(np.uint64)}
         return self._along(rows, "event_count") | more
+
+    def captures(self) -> Columns:
+        columns = self._along(self._tables.captures, "capture_count")
+        columns["captured"] = columns.pop("text")
+        return columns
+
+    def keys(self) -> Columns:
+        functions, found = self._profile.functions, requests.key_summaries(self._profile)
+        rows = [
+            (*[functions.index(root)] * 2, text_id(one.key), *astuple(one)[1:])
+            for root, own in found.items()
+            for one in own
+        ]
+        names = ("function", "root_function", *(one.name for one in fields(requests.KeySummary)))
+        return dict(zip(names, tree.integers(rows).reshape(-1, len(names)).T, strict=True))

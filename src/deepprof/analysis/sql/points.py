@@ -29,8 +29,8 @@ STORED = {
     "points": Stored(
         lambda held: held.points,
         _types(
-            "id function_id part",
-            "function_name handler entry_type symbol under query_id",
+            "id function_id part every",
+            "function_name handler entry_type symbol under query_id condition",
             "arguments",
             "removed",
         ),
@@ -39,7 +39,10 @@ STORED = {
     "hits": Stored(
         lambda held: held.hits,
         _types(
-            "point time_ns duration_ns pid tid cpu stack", "thread_name query_id", "", "at_exit"
+            "point time_ns duration_ns pid tid cpu stack",
+            "thread_name query_id message",
+            "",
+            "at_exit",
         ),
     ),
 }
@@ -52,7 +55,7 @@ VIEWS = {
         order by s.source, s.number""",
     "instrumentation": f"""
         select id, function_id, function_name, handler, entry_type, symbol, arguments,
-            under, query_id, i.part, {_RUN}
+            under, query_id, i.part, {_RUN}, condition, every
         from stored.points i join stored.runs p on p.source = i.source and p.part = i.part
         where not removed order by i.source, i.number""",
     "trace_log": f"""
@@ -62,7 +65,8 @@ VIEWS = {
             nullif(cpu, -1) as cpu_id, h.query_id, function_id, i.symbol as function_name, handler,
             if(at_exit, 'Exit', 'Entry') as entry_type,
             if(at_exit and duration_ns >= 0, duration_ns, null) as duration_nanoseconds,
-            symbols, lines, if(handler = 'log', arguments[1], null) as message,
+            symbols, lines,
+            if(handler = 'log', coalesce(nullif(message, ''), arguments[1]), null) as message,
             i.id as point_id, pid, i.part, {_RUN}
         from stored.hits h
         join stored.points i on i.source = h.source and i.number = h.point

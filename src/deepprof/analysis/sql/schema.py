@@ -44,6 +44,8 @@ _NUMBERED = {
         pid, tid, thread_name, nullif(cpu, -1) as cpu,
         {_KEPT_AS} as kept_as, call_count, shortest_ns, tag,
         event_count, events_dropped, n.part, path_hash""",
+    "captures": "invocation, f.name, expression, captured as value",
+    "keys": "f.name, key, invocations, p50_ns, p99_ns, max_ns, total_ns",
     "calls": f"invocation, node, depth, f.name, start_ns, duration_ns, {_PATH}",
     "waits": f"""invocation, node, f.name, start_ns, duration_ns, preempted > 0 as preempted,
         nullif(cpu, -1) as cpu, {_PATH}""",
@@ -54,9 +56,16 @@ _NUMBERED = {
         if({_HAS_PAYLOAD}, text, null) as text, {_PATH}""",
 }
 
+# These come last, so that the others keep their places.
+_ADDED = {
+    "functions": ", other_threads_ns",
+    "nodes": ", other_thread, other_threads_ns",
+    "invocations": ", key, nullif(request, 0) as request",
+}
+
 VIEWS = {
     name: f"""
-        select {columns}, p.profile, p.host, p.started, r.build_id
+        select {columns}, p.profile, p.host, p.started, r.build_id{_ADDED.get(name, "")}
         from stored.{name} n
         join stored.names f on f.number = n.function
         join stored.names r on r.number = n.root_function

@@ -16,7 +16,7 @@ from deepprof.binary.finding import (
     x86_xray,
 )
 from deepprof.binary.finding.subject import NOTHING, Finder, Found, Subject
-from deepprof.binary.sites import SITE, Form, SiteKind
+from deepprof.binary.sites import HANDING_OVER, SITE, Form, SiteKind
 from deepprof.binary.sleds import read_sleds
 from deepprof.binary.stock.design import Design
 
@@ -44,6 +44,9 @@ def _sorted(sleds: Records, sites: Records) -> Found:
 def with_probes(subject: Subject, compiled: Found, design: Design) -> Found:
     """A probe takes the place of an entry sled that has no exits."""
     probes, jumps = design.sites.copy(), design.jumps
+    if not len(probes) and not len(compiled.sites):
+        watched = _WATCHED[subject.elf.machine](subject)
+        return _sorted(compiled.sleds, watched[np.isin(watched["kind"], HANDING_OVER)])
     if not len(probes):
         return compiled
     places = np.stack([jumps["site"], np.where(jumps["pad"], jumps["pad"], jumps["site"])])

@@ -6,8 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from deepprof.binary.finding import x86_plt
 from deepprof.binary.finding.subject import Subject
 from deepprof.binary.image import Addresses
+from deepprof.binary.library_calls import WATCHED
+from deepprof.binary.sites import HANDING_OVER
 from deepprof.binary.stock import aarch64
 from deepprof.binary.stock.design import Design, Scope
 from deepprof.binary.stock.parts import Frameless, parts_of
@@ -28,11 +31,20 @@ def _uncollected() -> Iterator[None]:
             gc.enable()
 
 
+def _hands_over_without_plt(subject: Subject) -> bool:
+    names = {name for name in subject.slots.values() if WATCHED.get(name) in HANDING_OVER}
+    return subject.elf.machine == "x86_64" and bool(
+        names - {e.name for e in x86_plt.entries(subject)}
+    )
+
+
 def design_probes(
     subject: Subject, scope: Scope, sledded: Addresses, frameless: Frameless
 ) -> Design:
     """`sledded` are the functions that are in trees already."""
     image, symbols = subject.image, subject.symbols
+    if not (scope.functions or scope.library_calls or _hands_over_without_plt(subject)):
+        return Design()
     parts = parts_of(subject, frameless)
     if not parts.is_function.any():
         return Design()

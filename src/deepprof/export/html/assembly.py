@@ -27,6 +27,7 @@ _TREE_SCRIPTS = (
     "gestures.js",
     "search.js",
     "heading.js",
+    "keys.js",
     "histogram.js",
     "explanation.js",
     "flame.js",

@@ -13,7 +13,9 @@ from deepprof.analysis.explain.causes import explain
 from deepprof.analysis.explain.findings import Cause, Group, RootExplanation
 from deepprof.analysis.inside import label
 from deepprof.analysis.naming import distinct_names, short_name
+from deepprof.analysis.requests import key_summaries
 from deepprof.analysis.summary import RootSummary, root_summaries
+from deepprof.export.html.branches import Branch, with_branches
 from deepprof.export.html.packing import Columns
 from deepprof.export.html.paths import Paths
 from deepprof.export.html.timelines import timelines
@@ -133,7 +135,8 @@ def _notes(profile: Profile, roots: list[RootSummary], paths: Paths, shown: int)
     return [printable(note) for note in notes]
 
 
-def contents(profile: Profile) -> tuple[Facts, dict[str, Columns]]:
+def contents(whole: Profile) -> tuple[Facts, dict[str, Columns]]:
+    (profile, branches), keys = with_branches(whole), key_summaries(whole)
     explanation, bands, roots = explain(profile), Bands(profile), root_summaries(profile)
     tables = replace(bands.profile.tables, inside=bands.renumbered(profile.tables.inside))
     paths = Paths(replace(profile, tables=tables), [cause.node for cause in explanation.causes])
@@ -143,15 +146,35 @@ def contents(profile: Profile) -> tuple[Facts, dict[str, Columns]]:
         timeline["band"] = int(bands.number(original.get(timeline["root"], 0), timeline["band"]))
     summaries, functions = {root.node: root for root in roots}, paths.functions
     names = distinct_names(functions, range(len(functions)))
+    tops = {found.node: int(tables.nodes["function"][found.node]) for found in explanation.roots}
+    ordered = sorted(explanation.roots, key=lambda found: tops[found.node] in branches)
+    places = {branches.get(tops[found.node]): place for place, found in enumerate(ordered)}
+
+    def related(found: RootExplanation) -> Facts:
+        """The other trees of the same root."""
+        own = branches.get(tops[found.node])
+        root = own.of if own else summaries[found.node].function
+        return {
+            "key": own.key if own else None,
+            "is_work": bool(own and own.key is None),
+            "work": places.get(Branch(root, None)),
+            "keys": [
+                asdict(one) | {"tree": places.get(Branch(root, one.key))}
+                for one in keys.get(root, [])
+            ],
+        }
+
     facts = {
-        "heading": _heading(profile),
+        "by": whole.by,
+        "heading": _heading(whole),
         "warnings": ["\n".join(map(printable, text.split("\n"))) for text in profile.warnings],
         "notes": _notes(profile, roots, paths, len(kept)),
         "explanation_notes": [printable(note) for note in explanation.notes],
         "roots": [
             _root(summaries[found.node], found, bands, paths)
             | {"explanation": _explanation(profile, found, paths)}
-            for found in explanation.roots
+            | related(found)
+            for found in ordered
         ],
         "timelines": kept,
         "all_bands": ALL_BANDS,

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from deepprof.analysis import requests
 from deepprof.analysis.payloads import events_by_timeline, label_of
 from deepprof.export.html.packing import Columns
 from deepprof.model import histogram, tree
@@ -12,15 +13,23 @@ from deepprof.text import decoded, printable
 
 MOST_TIMELINES = 1_000
 MOST_SPANS = 2_000_000
+MOST_PARTS = 200
 
 
-def _chosen(timelines: Table) -> tree.Integers:
-    """The slowest first. Those that only --keep-all asked for are the first to go."""
+def _chosen(timelines: Table, parts: dict[int, list[int]]) -> tree.Integers:
+    """The slowest first, and then their parts. Those that only --keep-all asked for are the
+    first to go."""
     order = np.lexsort((-timelines["duration_ns"], timelines["kept_as"] == int(Kept.ALL)))
-    spans = (timelines["call_count"] + timelines["switch_count"])[order]
-    order, spans = order[spans <= MOST_SPANS], spans[spans <= MOST_SPANS]
-    order = order[np.cumsum(spans) <= MOST_SPANS][:MOST_TIMELINES]
-    return tree.integers(order[np.argsort(-timelines["duration_ns"][order], kind="stable")])
+    order = order[timelines["kept_as"][order] != Kept.PART]
+    sizes = timelines["call_count"] + timelines["switch_count"]
+    for index, own in parts.items():
+        sizes[index] += sizes[own].sum()
+    order = order[sizes[order] <= MOST_SPANS]
+    order = order[np.cumsum(sizes[order]) <= MOST_SPANS][:MOST_TIMELINES]
+    order = order[np.argsort(-timelines["duration_ns"][order], kind="stable")]
+    return tree.integers(
+        [*order, *{part: None for at in order.tolist() for part in parts.get(at, ())}]
+    )
 
 
 def _along(rows: Table, counts: tree.Integers, chosen: tree.Integers) -> Table:
@@ -37,6 +46,7 @@ def _facts(profile: Profile, row: np.void, events: Table, root: int) -> dict[str
         "kept_as": kept_reasons(int(row["kept_as"])),
         "thread": decoded(bytes(row["thread_name"])),
         "tag": decoded(bytes(row["tag"])),
+        "key": requests.key_of(profile, row),
         "events": [
             {
                 "start": int(event["start_ns"]),
@@ -55,15 +65,34 @@ def timelines(
 ) -> tuple[list[dict[str, Any]], dict[str, Columns]]:
     """`place` is each node's number on the page."""
     tables, function = profile.tables, profile.tables.nodes["function"]
-    chosen = _chosen(tables.timelines)
+    rows, roots = (
+        tables.timelines,
+        tree.nearest_marked(tables.nodes["parent"], tables.nodes["parent"] < 0),
+    )
+    parts = {
+        index: [part for part in own if roots[rows["node"][part]] == rows["node"][index]][
+            :MOST_PARTS
+        ]
+        for index, own in requests.parts_by_timeline(profile).items()
+    }
+    chosen, values = _chosen(rows, parts), requests.values_by_timeline(profile)
+    numbers = {index: number for number, index in enumerate(chosen.tolist())}
     calls = _along(tables.calls, tables.timelines["call_count"], chosen)
     switches = _along(tables.switches, tables.timelines["switch_count"], chosen)
-    events, rows = events_by_timeline(tables), tables.timelines
-    facts = [_facts(profile, rows[i], events[i], int(place[rows["node"][i]])) for i in chosen]
+    events, depths = events_by_timeline(tables), tree.depths(tables.nodes["parent"])
+    facts = [
+        _facts(profile, rows[i], events[i], int(place[rows["node"][i]]))
+        | {
+            "captured": list(values[i].items()),
+            "parts": [numbers[part] for part in parts.get(i, ())],
+        }
+        for i in numbers
+    ]
+    tops = np.repeat(depths[rows["node"][chosen]], rows["call_count"][chosen])
     return facts, {
         "calls": {
             "function": function[calls["node"]],
-            "depth": tree.depths(tables.nodes["parent"])[calls["node"]],
+            "depth": np.maximum(depths[calls["node"]] - tops, 0),
             "start": calls["start_ns"],
             "duration": calls["duration_ns"],
         },

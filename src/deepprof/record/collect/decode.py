@@ -11,7 +11,7 @@ from deepprof.model import histogram, tree
 from deepprof.model.merge import by_node_and, restrict
 from deepprof.model.profile import BUCKET, CELL, NODE, OPEN_CALL, Costs, Table, Tables, table
 from deepprof.record.collect.blocks import BlockCalls, block_calls
-from deepprof.record.collect.functions import FunctionTable
+from deepprof.record.collect.functions import VARIANT, FunctionTable
 from deepprof.record.collect.timelines import read_timelines
 from deepprof.record.collect.unfolded import Unfolded
 from deepprof.record.collect.waits import RecorderWaits
@@ -85,9 +85,11 @@ class Decoder:
         # Each is read after those that may name its items, since they do so only once it exists.
         bands = arena.items("dp_band", recorder["newest_bands"])
         pages = arena.items("dp_cells", recorder["newest_cells"])
+        if joined := recorder["newest_joined_cells"]:
+            pages = np.concatenate([pages, arena.items("dp_cells", joined)])
         repeats = arena.items("dp_block_counts", recorder["newest_block_counts"])
         blocks = arena.items("dp_block", arena.record("dp_recorder", at)["newest_blocks"])
-        along = read_timelines(arena, recorder, self.clock, pid, waits)
+        along = read_timelines(arena, recorder, self.clock, pid, waits, self.functions)
         by_band, meanwhile = waits.by_band(), waits.meanwhile()
         raw = arena.items("dp_node", arena.record("dp_recorder", at)["newest_nodes"]).copy()
         if len(raw) < 2:
@@ -154,7 +156,9 @@ class Decoder:
         )
         if nodes["total_ns"][parent < 0].sum(dtype=float) > 2.0**58:
             raise CorruptError
-        nodes["function"][call] = self.functions.of_keys(raw["function"][call] % _UNTRACED)
+        keys = raw["function"] % np.where(parent < 0, _UNTRACED, np.uint64(VARIANT))
+        keys[(parent >= 0) & (keys == runtime.DP_WORK_FUNCTION)] = 0  # only in overwritten memory
+        nodes["function"][call] = self.functions.of_keys(keys[call])
 
         shown = call & ((raw["timed"] != 0) | (kind[raw["parent"]] != runtime.DP_NODE_CALL))
         shown &= (parent >= 0) | (raw["timed"] != 0)

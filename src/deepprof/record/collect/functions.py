@@ -9,19 +9,29 @@ from numpy.typing import NDArray
 
 from deepprof.binary.matching import Match
 from deepprof.binary.module import Module
-from deepprof.model.profile import Function, ModuleInfo
+from deepprof.model.profile import SUSPENDED, Function, ModuleInfo, Table
+from deepprof.model.texts import text_id
 from deepprof.record.plan.module_plan import plan_base
+from deepprof.record.plan.subjects import Subject, Subjects
+from deepprof.record.shared.layout import runtime
 from deepprof.text import printable
 
 UNKNOWN = "(unknown function)"
+FIRST_VARIANT = 1 << 30
+VARIANT = 1 << runtime.DP_VARIANT_SHIFT
 
 
 class FunctionTable:
-    """Only the functions that were called, or are roots, get a row."""
+    """Only the functions that were called, or are roots, get a row. A root's variants get numbers
+    from FIRST_VARIANT on, and no row: variants.py takes those out of the tables."""
 
     def __init__(self, loaded: Mapping[int, Module]) -> None:
         self.functions: list[Function] = []
         self.modules: list[ModuleInfo] = []
+        self.variants: list[int] = []
+        """As the runtime has them."""
+        self.subjects = Subjects()
+        self.texts: dict[int, str] = {}
         self._loaded = loaded
         self._module_numbers: dict[Module, int] = {}
         self._numbers: dict[tuple[Module, int] | str, int] = {}
@@ -43,6 +53,31 @@ class FunctionTable:
             self._numbers[text] = len(self.functions)
             self.functions.append(Function(text, text))
         return self._numbers[text]
+
+    def text(self, text: str) -> int:
+        self.texts[number := text_id(text)] = text
+        return number
+
+    def keep_texts(self, captures: Table) -> None:
+        """Forgets the others, which are of timelines that have been replaced or beaten."""
+        named = np.append(captures["text"], captures["expression"]).tolist()
+        self.texts = {number: self.texts[number] for number in named}
+
+    def subject_of(self, key: int) -> Subject:
+        module = self._loaded.get(key % VARIANT >> 32)
+        if not module or not len(module.sleds):
+            return Subject()
+        at = int(np.searchsorted(module.sleds["address"], plan_base(module) + key % 2**32))
+        return self.subjects.of(
+            module, int(module.sleds["function"][min(at, len(module.sleds) - 1)])
+        )
+
+    def base_of(self, number: int) -> int | None:
+        """The function that a root's node is of; None for work that was handed over."""
+        if number < FIRST_VARIANT:
+            return number
+        key = self.variants[number - FIRST_VARIANT] % VARIANT
+        return None if key == runtime.DP_WORK_FUNCTION else self.of_key(key)
 
     def of_match(self, match: Match) -> int:
         """Of several names for one function, the profile keeps the one that is asked for first."""
@@ -67,13 +102,19 @@ class FunctionTable:
 
     def of_keys(self, keys: NDArray[Any]) -> NDArray[np.int64]:
         distinct, where = np.unique(keys, return_inverse=True)
+        for key in distinct[distinct >= runtime.DP_SUSPENDED_FUNCTION].tolist():
+            if key == runtime.DP_SUSPENDED_FUNCTION:
+                self._by_key[key] = self.label(SUSPENDED)
+            elif key not in self._by_key:
+                self._by_key[key] = FIRST_VARIANT + len(self.variants)
+                self.variants.append(key)
         new = np.array([key for key in distinct.tolist() if key not in self._by_key], np.uint64)
         for index in np.unique(new >> np.uint64(32)).tolist():
             self._learn(self._loaded.get(index), new[new >> np.uint64(32) == index])
         return np.array([self._by_key[key] for key in distinct.tolist()], np.int64)[where]
 
     def _learn(self, module: Module | None, keys: NDArray[np.uint64]) -> None:
-        if module is None or not len(module.sites):
+        if module is None or not len(module.sleds):
             self._by_key.update(dict.fromkeys(keys.tolist(), self.label(UNKNOWN)))
             return
         addresses = plan_base(module) + (keys & np.uint64(0xFFFFFFFF)).astype(np.int64)
@@ -93,6 +134,12 @@ class FunctionTable:
 
     def _number(self, module: Module, address: int, symbol: int, xray_id: int) -> int:
         if (module, address) in self._numbers:
+            return self._numbers[module, address]
+        poller = self.subjects.of(module, address).poller
+        if poller and (shown := poller.shown_as).address != address:
+            self._numbers[module, address] = self._number(
+                module, shown.address, shown.symbol, xray_id
+            )
             return self._numbers[module, address]
         if module not in self._module_numbers:
             self._module_numbers[module] = len(self.modules)

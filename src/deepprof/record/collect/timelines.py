@@ -4,11 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from deepprof.model.profile import CALL, EVENT, SWITCH, TIMELINE, Kept, Table, table
+from deepprof.model.profile import CALL, CAPTURE, EVENT, SWITCH, TIMELINE, Kept, Table, table
+from deepprof.record.collect.functions import FunctionTable
 from deepprof.record.collect.waits import RecorderWaits
 from deepprof.record.shared.arena import Arena, CorruptError
 from deepprof.record.shared.clock import Clock
 from deepprof.record.shared.layout import runtime, struct
+from deepprof.record.shared.values import shown
 
 _REASONS = np.zeros(runtime.DP_KEEP_KINDS, np.int32)
 for _reason in Kept:
@@ -20,6 +22,7 @@ class Timelines(NamedTuple):
     calls: Table
     switches: Table
     events: Table
+    captures: Table
 
 
 def _switches(timelines: Table, opened: Table, waits: RecorderWaits, clock: Clock) -> Table:
@@ -66,8 +69,28 @@ def _events(arena: Arena, records: Table, clock: Clock) -> Table:
     )
 
 
+def _captures(arena: Arena, record: Any, functions: FunctionTable) -> list[tuple[int, int, int]]:
+    wanted, layout = functions.subjects.captures, struct("dp_value")
+    data = arena.read(int(record["captures_at"]), len(wanted) * layout.itemsize)
+    readings = functions.subject_of(int(record["function"])).captures
+    return [
+        (
+            int(record["root"]) % 2**31,
+            functions.text(one.text),
+            functions.text(shown(reading, value)),
+        )
+        for one, reading, value in zip(wanted, readings, np.frombuffer(data, layout), strict=False)
+        if reading
+    ]
+
+
 def read_timelines(
-    arena: Arena, recorder: Any, clock: Clock, pid: int, waits: RecorderWaits
+    arena: Arena,
+    recorder: Any,
+    clock: Clock,
+    pid: int,
+    waits: RecorderWaits,
+    functions: FunctionTable,
 ) -> Timelines:
     """Calls and switches are in the order that they began."""
     every = arena.items("dp_timeline", recorder["newest_timelines"])
@@ -92,7 +115,13 @@ def read_timelines(
         tag=_texts(records, "tag"),
         event_count=records["note_count"],
         events_dropped=records["notes_dropped"] % 2**48,
+        request=records["request"] % 2**32,
     )
+    captured = {
+        at: _captures(arena, records[at], functions)
+        for at in np.flatnonzero(records["captures_at"]).tolist()
+    }
+    timelines["capture_count"][list(captured)] = [len(own) for own in captured.values()]
     reasons = _REASONS[every["keep"][places]]
     np.bitwise_or.at(timelines["kept_as"], group, reasons)
     sampled = reasons == Kept.SAMPLE
@@ -119,4 +148,5 @@ def read_timelines(
     timelines = timelines[steady]
     switches = _switches(timelines, records["opened"][steady].astype(np.int64), waits, clock)
     events = events[np.repeat(steady, records["note_count"])]
-    return Timelines(timelines, calls[order[steady[owner]]], switches, events)
+    captures = np.array([row for at, own in captured.items() if steady[at] for row in own], CAPTURE)
+    return Timelines(timelines, calls[order[steady[owner]]], switches, events, captures)

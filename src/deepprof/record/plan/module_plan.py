@@ -1,6 +1,6 @@
 """A module's plan: its sleds as the runtime wants them, each with its kind and its role."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +29,8 @@ class Choices(NamedTuple):
     at_exit: Collection[int]
     conditional: Collection[int] = ()
     """Roots that only a point has made so, which may not apply to every call."""
+    subjects: Collection[int] = ()
+    """Roots that have a dp_subject."""
 
 
 def plan_base(module: Module) -> int:
@@ -100,7 +102,9 @@ def _roles(module: Module, choices: Choices, root_alone: bool) -> NDArray[np.int
     always |= np.isin(sites["kind"], NAMING) & (root & (sites["form"] == Form.NAMED)).any()
     countable = np.zeros(len(sites), np.bool_)
     if root_alone:
-        countable = _countable(sites, root) & entry
+        countable = (
+            _countable(sites, root & ~np.isin(sites["function"], list(choices.subjects))) & entry
+        )
         always |= _tail_callees(sites, root) & (leave | probe)
     return np.asarray(
         root * runtime.DP_ROLE_ROOT
@@ -149,14 +153,19 @@ def planned_sleds(module: Module, choices: Choices, root_alone: bool) -> Records
     return sleds
 
 
-def as_plan(module: Module, sleds: Records, patch_all: bool) -> bytes:
+def as_plan(
+    module: Module, sleds: Records, patch_all: bool, subjects: Sequence[bytes] = ()
+) -> bytes:
     has_roots = bool((sleds["role"] & runtime.DP_ROLE_ALWAYS_ON).any())
-    graph = None if patch_all else graph_of(module)
+    graph = None if patch_all or not len(module.sleds) else graph_of(module)
     firsts, needed = needs(module, graph) if graph else (np.zeros(1), np.zeros(0))
     counts = (len(sleds), has_roots, not len(module.compiled.sleds), len(firsts) - 1, len(needed))
     head = ffi.new("struct dp_plan *", [plan_base(module), *module.cold_parts, *counts])
     arrays = np.concatenate([firsts, needed, np.zeros(len(sleds) if graph else 0, np.int64)])
-    body = sleds.tobytes() + np.append(arrays, [0] * (len(arrays) % 2)).astype("<u4").tobytes()
+    body = sleds.tobytes() + arrays.astype("<u4").tobytes()
+    body += bytes(-len(body) % 8)
+    head.subjects_at, head.subject_count = ffi.sizeof(head[0]) + len(body), len(subjects)
+    body += b"".join(subjects)
     if len(module.design.sites):
         head.trampolines_at = ffi.sizeof(head[0]) + len(body)
         body += trampolines.packed(module)

@@ -8,12 +8,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from deepprof.binary.async_functions import bodies_named, pollers_of
 from deepprof.binary.families import Ability
 from deepprof.binary.finding.subject import Subject
+from deepprof.binary.library_calls import WATCHED
 from deepprof.binary.matching import find
 from deepprof.binary.module import Module
 from deepprof.binary.patterns import Pattern
 from deepprof.binary.probes.entries import is_language_runtime
+from deepprof.binary.sites import HANDING_OVER
 from deepprof.binary.stock import design_probes
 from deepprof.binary.stock.design import Scope
 from deepprof.binary.symbols import read_exports
@@ -22,6 +25,7 @@ from deepprof.model.warnings import warning
 from deepprof.record.shared.unwind_table import UnwindTable
 
 _SYSTEM = re.compile(r"(/usr)?/(lib\w*|s?bin)/")
+_OPENMP = re.compile(r"lib(gomp|i?omp5?)[-.]")
 _MOST_ROOTS_WITH_RETURNS = 64
 
 
@@ -30,8 +34,10 @@ def is_of_system(module: Module) -> bool:
 
 
 class Probing:
-    def __init__(self, globs: Sequence[str] = (), library_calls: bool = False) -> None:
-        self.globs, self._library_calls = globs, library_calls
+    def __init__(
+        self, globs: Sequence[str] = (), library_calls: bool = False, follows: bool = False
+    ) -> None:
+        self.globs, self._library_calls, self._follows = globs, library_calls, follows
         self.executable: Module | None = None
         """Of the process whose modules are being added."""
         self.running: set[Module] = set()
@@ -81,9 +87,20 @@ class Probing:
         own = self.is_wanted and not is_of_system(module)
         return own or module in self._chosen or self._is_asked_for(module)
 
+    def _hands_work_over(self, module: Module) -> bool:
+        """The threads of an OpenMP runtime outlast the region that starts them."""
+        if not self._follows or _OPENMP.match(module.file_name):
+            return False
+        with contextlib.suppress(DeepprofError):
+            return any(WATCHED.get(name) in HANDING_OVER for name in module.imports)
+        return False
+
     def _probe(self, module: Module, scope: Scope, roots: Sequence[Pattern]) -> None:
         module.fetch_names()
-        found = {match.address for root in roots for match in find(root, [module])[1]}
+        named = [match for root in roots for match in find(root, [module])[1]]
+        named += [match for root in roots for match in bodies_named(root, [module])]
+        polled = [poller.function for own in pollers_of(named).values() for poller in own]
+        found = {match.address for match in (*named, *polled)}
         scope = scope._replace(roots=sorted(found)[:_MOST_ROOTS_WITH_RETURNS])
         with module.open() as elf:
             if elf.identity != module.identity:
@@ -115,7 +132,9 @@ class Probing:
         for module in modules:
             calls = self._library_calls and (module in probed or len(module.sleds) > 0)
             scope = Scope(module in probed, calls, module not in self.running, counted)
-            if module in self.planned or scope[:2] == self._scopes.get(module, (False, False))[:2]:
+            known = (False, False) if not self._hands_work_over(module) else None
+            known = self._scopes[module][:2] if module in self._scopes else known
+            if module in self.planned or scope[:2] == known:
                 continue
             self._scopes[module] = scope
             try:

@@ -12,7 +12,7 @@ from deepprof.binary.elf import FileIdentity, Records
 from deepprof.binary.module import Module
 from deepprof.errors import DeepprofError
 from deepprof.record.plan.loading import ModuleServer
-from deepprof.record.plan.module_plan import Choices, as_plan, planned_sleds
+from deepprof.record.plan.module_plan import Choices, as_plan, plan_base, planned_sleds
 from deepprof.record.plan.selection import Selection
 from deepprof.record.plan.trampolines import pads_of, wide_probes
 from deepprof.record.process.pausing import PAUSED, put_in_stopped, take_out_pads
@@ -42,6 +42,7 @@ class PlanServer(ModuleServer):
             for found in (self._selection.roots_in, self._selection.excluded_in)
         )
         choices = self.choices(module, Choices(roots, excluded, {}, (), ()))
+        choices = choices._replace(subjects=self._selection.subjects.functions_in(module))
         return planned_sleds(module, choices, self._options.times_roots_alone)
 
     def changes(self, modules: Collection[Module]) -> Records:
@@ -66,7 +67,8 @@ class PlanServer(ModuleServer):
         with self.lock:
             sleds = self._planned[index] = self._sleds(module)
             self._selection.probing.planned.add(module)
-        return as_plan(module, sleds, self._options.patch_all)
+        subjects = self._selection.subjects.packed(module, plan_base(module))
+        return as_plan(module, sleds, self._options.patch_all, subjects)
 
     def learn(self, module: Module, pid: int) -> None:
         """A root in this module may need probes in some that were loaded before it."""

@@ -11,9 +11,12 @@ from deepprof.model.profile import ALL_BANDS, MEANWHILE, UNTRACED, InsideKind, T
 from deepprof.model.texts import stack_text, text_id
 from deepprof.record.samples.code import Whose
 from deepprof.record.samples.joining import NO_ROOT, Ledger
-from deepprof.record.samples.placing import NumberOf, Placed, Placer, Reading, name_of
+from deepprof.record.samples.placing import BaseOf, NumberOf, Placed, Placer, Reading, name_of
 from deepprof.record.shared.layout import runtime
 from deepprof.record.shared.options import Options
+
+OfKey = Callable[[int], int]
+"""Gives the number in the tree of a function as the runtime knows it."""
 
 RUNNING, BLOCKED, IN_HOOK = range(3)
 NOTHING_INSIDE = -1
@@ -42,11 +45,10 @@ def _rows(layout: np.dtype[np.void], rows: list[tuple[int, ...]]) -> Table:
 
 class Gatherer:
     def __init__(
-        self, ledger: Ledger, options: Options, number_of: NumberOf, of_key: Callable[[int], int]
+        self, ledger: Ledger, options: Options, number_of: NumberOf, base_of: BaseOf
     ) -> None:
-        """`of_key` gives the number of a function as the runtime knows it."""
         self._ledger, self._options = ledger, options
-        self._number_of, self._of_key = number_of, of_key
+        self._number_of, self._base_of = number_of, base_of
         self._stacks, self._reading = ledger.sampler.stacks, Reading()
         self.texts: dict[int, str] = {}
 
@@ -65,19 +67,22 @@ class Gatherer:
     def _under_root(self, function: int, stack: int) -> int:
         calls = self._reading.calls(self._stacks[stack])
         numbers = [call.code and self._number_of(call.code.module, call.function) for call in calls]
-        calls = calls[numbers.index(function) + 1 :] if function in numbers else calls
+        base = self._base_of(function)
+        calls = calls[numbers.index(base) + 1 :] if base in numbers else calls
         # What a library does inside says little, and often has no names.
         ours = [at for at, call in enumerate(calls) if call.code and call.code.sledded]
         return self._text(
             stack_text([name_of(call) for call in calls[: max(ours, default=-1) + 2]])
         )
 
-    def _untraced(self, ns: Counter[tuple[int, int, int, bool]], roots: dict[int, int]) -> Table:
+    def _untraced(
+        self, ns: Counter[tuple[int, int, int, bool]], roots: dict[int, int], of_key: OfKey
+    ) -> Table:
         """The time blocked is known exactly, and its samples only divide it."""
         blocked = Counter[tuple[int, int]]()
         for (root, band), worth in self._ledger.blocked.items():
             if root >= _UNTRACED or self._options.depth == 0:
-                blocked[self._of_key(root % _UNTRACED), band] += worth
+                blocked[of_key(root % _UNTRACED), band] += worth
         rows: list[tuple[int, ...]] = []
         seen = defaultdict[int, defaultdict[int, Counter[int]]](lambda: defaultdict(Counter))
         for (function, band, text, is_blocked), worth in ns.items():
@@ -97,9 +102,9 @@ class Gatherer:
             ]
         return by_text(_rows(UNTRACED, rows))
 
-    def evidence(self, nodes: Table, final: bool) -> Evidence:
+    def evidence(self, nodes: Table, final: bool, of_key: OfKey) -> Evidence:
         """Only the `final` one asks which functions are inlined."""
-        sampler, placer = self._ledger.sampler, Placer(nodes, self._number_of)
+        sampler, placer = self._ledger.sampler, Placer(nodes, self._number_of, self._base_of)
         roots, (worths, counts) = placer.children(-1), self._ledger.totals()
         self._reading.learn_calls(self._stacks)
         # A sample that no invocation has claimed is of one that is open, or was too short to tell
@@ -116,7 +121,7 @@ class Gatherer:
                 int(worth * (1 if key.blocked else sampler.worth)),
                 self._stacks[key.stack][0].whose != Whose.PROGRAM,
             )
-            function = self._of_key(key.root % _UNTRACED) if key.root != NO_ROOT else None
+            function = of_key(key.root % _UNTRACED) if key.root != NO_ROOT else None
             if (function is not None and function not in roots) or (
                 function is None and not trusting
             ):
@@ -149,7 +154,7 @@ class Gatherer:
         disturbed: list[tuple[int, ...]] = [
             (roots[function], root < _UNTRACED, bucket, samples, count)
             for (root, bucket, samples), count in self._ledger.disturbed.items()
-            if (function := self._of_key(root % _UNTRACED)) in roots
+            if (function := of_key(root % _UNTRACED)) in roots
         ]
         running_ns = (
             sum(ns for key, ns in worths.items() if key.root >= _UNTRACED and not key.blocked)
@@ -159,7 +164,7 @@ class Gatherer:
         return Evidence(
             _rows(FOUND, found),
             _rows(DISTURBED, disturbed),
-            self._untraced(untraced, roots),
+            self._untraced(untraced, roots, of_key),
             min(hooks_ns / (running_ns + blocked_ns + sampler.period_ns), 1),
             sampler.period_ns,
             sampler.cost_ns,

@@ -19,6 +19,8 @@ from deepprof.text import printable
 
 NumberOf = Callable[[Module, int], int | None]
 """A function's number in the profile, if it has one."""
+BaseOf = Callable[[int], int | None]
+"""That of the function which a root's number stands for; None for work that was handed over."""
 
 UNKNOWN_CODE = "(unknown code)"
 _MOST_TAIL_CALLS, _MOST_TRIED = 4, 200
@@ -110,9 +112,11 @@ class Placed(NamedTuple):
 
 
 class Placer:
-    def __init__(self, nodes: Table, number_of: NumberOf) -> None:
+    def __init__(
+        self, nodes: Table, number_of: NumberOf, base_of: BaseOf = lambda number: number
+    ) -> None:
         self._parent, self._function = (tree.integers(nodes[c]) for c in ("parent", "function"))
-        self._calls, self._number_of = nodes["calls"], number_of
+        self._calls, self._number_of, self._base_of = nodes["calls"], number_of, base_of
         self._by_parent = np.lexsort((-self._calls, self._parent))
         self._parents = self._parent[self._by_parent]
         self._children: dict[int, dict[int, int]] = {}
@@ -181,9 +185,13 @@ class Placer:
         """`root` is the invocation's node, if it is known. None if the stack is in no
         invocation."""
         roots = self.children(-1)
+        if root is not None:
+            if (base := self._base_of(int(self._function[root]))) is None:
+                return self._descend(root, None, calls)
+            roots = {base: root}
         for at, call in enumerate(calls):
             number = self._number(call)
-            if number in roots and root in (None, roots[number]):
+            if number in roots:
                 return self._descend(roots[number], call, calls[at + 1 :])
         if root is None:
             return None

@@ -72,6 +72,8 @@ def _settings(options: Options, clock: Clock) -> dict[str, Any]:
         "keep_all": keep.all,
         "follow_children": options.follow_children,
         "deepprof_pid": os.getpid(),
+        "capture_count": len(options.captures),
+        "follow_threads": options.follow_threads,
         "coverage": options.coverage,
         "long_ticks": round(_LONG_NS / clock.ns_per_tick),
     }

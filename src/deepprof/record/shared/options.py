@@ -43,6 +43,10 @@ class Options:
     modules: list[str] = field(default_factory=list)
     """Globs. These get probes, whether a root needs any or not."""
     library_calls: bool = False
+    by: str | None = None
+    captures: list[str] = field(default_factory=list)
+    """Expressions, as is `by`."""
+    follow_threads: bool = False
 
     @property
     def times_roots_alone(self) -> bool:

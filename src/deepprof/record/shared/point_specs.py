@@ -1,11 +1,13 @@
 """What the runtime is told of a point, and what it tells of a hit."""
 
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from deepprof.binary.matching import Match
 from deepprof.binary.module import Module
+from deepprof.binary.values.reading import Reading, Style
 
 
 class Handler(enum.Enum):
@@ -14,6 +16,23 @@ class Handler(enum.Enum):
     PROFILE = enum.auto()
     DESCENDANTS = enum.auto()
     """Makes the function a root, and logs its entries and exits as PROFILE does."""
+    RETURN = enum.auto()
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What few points have."""
+
+    condition: Reading | None = None
+    orders: str = ""
+    """Of `<`, `=` and `>`: how the value may compare with the literal."""
+    literal: int | bytes = 0
+    every: int = 1
+    result: tuple[Style, int] | None = None
+    error: int = -1
+    message: Sequence[str] = ()
+    """The pieces of text around the values that are shown."""
+    shown: Sequence[Reading] = ()
 
 
 @dataclass(frozen=True)
@@ -30,6 +49,15 @@ class PointSpec:
     """It fires only inside one of these, which are roots for as long as it is there."""
     query: bytes | None = None
     """It fires only on a thread with this tag, of at most 63 bytes."""
+    rule: Rule | None = None
+
+    @property
+    def ends(self) -> tuple[bool, bool]:
+        """Whether it needs the entry, and the exit."""
+        both = self.handler in (Handler.PROFILE, Handler.DESCENDANTS)
+        rule = self.rule
+        decides_first = rule and not (rule.condition and rule.condition.at_exit)
+        return bool(both or decides_first or not self.at_exit), both or self.at_exit
 
 
 class RawHit(NamedTuple):
@@ -47,3 +75,4 @@ class RawHit(NamedTuple):
     tag: bytes
     frames: tuple[tuple[Module | None, int], ...]
     """Innermost first: an address as its ELF file has it, inside the function or the call."""
+    message: str = ""

@@ -31,7 +31,10 @@ function correctionOf(heading, { overhead }) {
 
 function showRoot({ facts, nodes }, root) {
   byId("root-name").textContent = facts.names[nodes.function[root.node]];
-  byId("correction").textContent = correctionOf(facts.heading, root);
+  byId("correction").textContent = root.is_work
+    ? "What other threads did for this root. None of it is in the root's own time."
+    : correctionOf(facts.heading, root);
+  byId("spread").hidden = root.is_work;
   const tile = (label, value) =>
     element("div", {}, element("dt", {}, label), element("dd", {}, value));
   const times = ["mean", "min", "p50", "p90", "p99", "max"];

@@ -23,6 +23,10 @@ class Page {
     this.root = root;
     this.tree = new Tree(this.data, root.node);
     showRoot(this.data, root);
+    const { roots } = this.data.facts;
+    byId("roots").selectedIndex = roots.indexOf(root);
+    showKeys(this.data.facts, root, (place) => this.chooseRoot(roots[place]));
+    document.querySelector(".pair").hidden = root.is_work;
     this.histogram.show(root);
     showExplanation(this.data.facts, this.tree, root.explanation, (node) => {
       this.chooseRange(root.explanation.slow);

@@ -25,6 +25,32 @@ function framesOfCalls(calls, timeline, rootFunction) {
   return new Frames({ start, width, depth, function: fn, ...linked(depth, holds) });
 }
 
+/** Below the invocation's own calls, each thread that had a part in it gets rows of its own. */
+function withTracks(own, timeline, parts) {
+  const threads = Map.groupBy(parts, (part) => part.timeline.tid);
+  const names = ["start", "width", "depth", "function", "parent", "end"];
+  const all = Object.fromEntries(names.map((name) => [name, [...own[name]]]));
+  all.track = all.start.map(() => timeline);
+  let row = own.rows;
+  for (const track of threads.values()) {
+    for (const { timeline: part, frames } of track) {
+      const [first, offset] = [all.start.length, part.start_ns - timeline.start_ns];
+      for (let i = 0; i < frames.size; i++) {
+        all.start.push(frames.start[i] + offset);
+        all.width.push(frames.width[i]);
+        all.depth.push(frames.depth[i] + row);
+        all.function.push(frames.function[i]);
+        all.parent.push(i ? frames.parent[i] + first : 0);
+        all.end.push(frames.end[i] + first);
+        all.track.push(part);
+      }
+    }
+    row += Math.max(...track.map(({ frames }) => frames.rows));
+  }
+  all.end[0] = all.start.length;
+  return new Frames(all);
+}
+
 class Timelines {
   constructor(data) {
     const { facts } = data;
@@ -55,7 +81,7 @@ class Timelines {
 
   /** `bands` holds the numbers of the first and the last, or is null. */
   show(root, bands) {
-    const own = this.data.facts.timelines.filter((timeline) => timeline.root === root.node);
+    const own = this.data.facts.timelines.filter((timeline) => timeline.root === root.node && timeline.kept_as[0] !== "part");
     const listed = own.filter(({ band }) => !bands || (band >= bands[0] && band <= bands[1]));
     const kept = counted(own.length, "kept invocation");
     byId("timelines-scope").textContent = bands
@@ -80,6 +106,7 @@ class Timelines {
   #item(timeline) {
     const input = element("input", { type: "radio", name: "kept" });
     input.addEventListener("change", () => this.#choose(timeline));
+    const words = timeline.tag || timeline.captured[0]?.[1] || timeline.key;
     const stripes = timeline.waits_known ? stateStripes(timeline.times) : [];
     return element(
       "label",
@@ -88,7 +115,7 @@ class Timelines {
       element("b", {}, duration(timeline.duration_ns)),
       element("span", { class: "split" }, ...stripes),
       quiet(timeline.kept_as[0]),
-      timeline.tag && element("span", { class: "tag" }, timeline.tag),
+      words && element("span", { class: "tag" }, words),
     );
   }
 
@@ -102,6 +129,7 @@ class Timelines {
         element("code", {}, timeline.thread),
         quiet(`thread ${timeline.tid} of process ${timeline.pid}`),
         timeline.tag && element("span", {}, "tag ", element("code", {}, timeline.tag)),
+        timeline.parts.length && quiet(`below it, ${counted(timeline.parts.length, "part")} by thread`),
         timeline.host && quiet(`on ${timeline.host}`),
         quiet(cpus.length ? `CPU ${cpus.join(", ")}` : "CPU unknown"),
         quiet(`${duration(timeline.start_ns)} into the run`),
@@ -111,19 +139,26 @@ class Timelines {
         shortest && quiet(`without calls under ${duration(shortest)}`),
       ],
     );
+    const values = [...(timeline.key === null ? [] : [[this.data.facts.by, timeline.key]]), ...timeline.captured];
+    const rows = values.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value || "''")]);
+    fill(byId("captured"), rows).hidden = !rows.length;
     this.events.show(timeline, this.chart);
     this.lane.show(timeline, timeline.switches);
-    this.chart.show(
-      framesOfCalls(timeline.calls, timeline, this.data.nodes.function[timeline.root]),
-    );
+    const framesOf = (one) => framesOfCalls(one.calls, one, this.data.nodes.function[one.root]);
+    const parts = timeline.parts
+      .map((number) => this.data.facts.timelines[number])
+      .map((part) => ({ timeline: part, frames: framesOf(part) }));
+    const own = framesOf(timeline);
+    this.chart.show(parts.length ? withTracks(own, timeline, parts) : own);
   }
 
   #describe(call) {
-    const { start, width, function: fn } = this.chart.frames;
+    const { start, width, function: fn, track } = this.chart.frames;
     showDetails(byId("timeline-details"), functionLine(this.data.facts, fn[call]), [
       figure(percent(width[call] / (width[0] || 1)), ""),
       figure(duration(width[call]), "long"),
       figure(duration(start[call]), "after the start"),
+      track && quiet(`on thread ${track[call].tid} (${track[call].thread})`),
     ]);
   }
 }

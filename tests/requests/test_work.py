@@ -1,0 +1,152 @@
+"""--follow-threads: work that a root hands to other threads."""
+
+import json
+
+import pytest
+from harness import PROFILE, clang
+from toolchains import Emulated, gcc, on_x86, stock, xray
+
+import deepprof
+
+WORKERS = """
+#include <condition_variable>
+#include <deepprof.h>
+#include <deque>
+#include <functional>
+#include <future>
+#include <thread>
+LEAF(leaf)
+FN void shard(int request) { leaf(); usleep(request == 7 ? 40000 : 1000); leaf(); GO_ON; }
+std::mutex lock;
+std::condition_variable ready;
+std::deque<std::function<void()>> tasks;
+FN void serve() {
+  for (;;) {
+    std::unique_lock<std::mutex> held(lock);
+    ready.wait(held, [] { return !tasks.empty(); });
+    auto task = tasks.front();
+    tasks.pop_front(), held.unlock();
+    if (!task) return;
+    task();
+  }
+}
+FN void submit(std::function<void()> task) {
+  deepprof_token token = deepprof_hand_over();
+  std::lock_guard<std::mutex> held(lock);
+  tasks.push_back(task ? [=] { deepprof_work work(token); task(); } : task);
+  ready.notify_one();
+}
+FN void *start(void *request) { shard((long)request); return 0; }
+FN void spread(char mode, int request) {
+  if (mode == 't') {
+    pthread_t thread;
+    pthread_create(&thread, 0, start, (void *)(long)request), pthread_join(thread, 0);
+  } else if (mode == 'a') {
+    std::async(std::launch::async, shard, request).get();
+  } else if (mode == 'p') {
+    auto done = std::make_shared<std::promise<void>>();
+    submit([=] { shard(request), done->set_value(); });
+    done->get_future().get();
+  } else {
+#pragma omp parallel for num_threads(2) schedule(static)
+    for (int i = 0; i < 2; i++) i ? shard(request) : leaf();
+  }
+}
+FN void root(char mode, int request) { spread(mode, request); GO_ON; }
+int main(int, char **words) {
+  std::thread pool(serve);
+  for (int i = 0; i < 50; i++) root(*words[1], i), spread(*words[1], 0);
+  submit(nullptr), pool.join();
+}"""
+BUILDS = {
+    "clang": lambda: (xray(version=19), []),
+    "gcc, stock": lambda: (stock("g++"), []),
+    "clang, stock, -O0, no PLT": lambda: (stock(clang(19)), ["-O0", "-fno-plt"]),
+}
+FOLLOW = ["--follow-threads"]
+
+
+def check_followed(report):
+    [(path, calls)] = [item for item in report.paths.items() if item[0].endswith(";shard")]
+    assert path.startswith("root;spread;") and ";(other threads);" in path
+    assert (calls, report.paths[f"{path};leaf"], report.root["invocations"]) == (50, 100, 50)
+    assert not report.warns("unseen") and not report.warns("--follow-threads")
+    [shard] = [node for node in report["nodes"] if node["name"] == "shard"]
+    assert (shard["other_thread"], shard["total_ns"]) == (True, 0)
+    assert report["nodes"][0]["other_threads_ns"] > 80e6
+
+
+@pytest.mark.parametrize("build", BUILDS)
+def test_work_hangs_under_the_call_that_handed_it_over(bench, build):
+    bench.toolchain, flags = BUILDS[build]()
+    program = bench.build(WORKERS, "-fopenmp", *flags)
+    for mode in ("thread", "async", "pool", "omp"):
+        check_followed(bench.profile(program, mode, options=FOLLOW))
+        slowest = deepprof.load(bench.folder / PROFILE).timelines
+        assert all(len(timeline.parts) == 1 for timeline in slowest), mode
+        assert all(timeline.parts[0].tid != timeline.tid for timeline in slowest)
+        assert max(timeline.parts[0].duration_ns for timeline in slowest) >= 40e6
+
+
+def test_work_on_the_other_architecture(tmp_path):
+    with Emulated(tmp_path) as bench:
+        program = bench.build(WORKERS, "-Wno-unknown-pragmas")
+        for mode in ("thread", "async", "pool"):
+            check_followed(bench.profile(program, mode, options=FOLLOW))
+
+
+def test_without_the_flag_it_says_that_there_was_more(bench):
+    program = bench.build(WORKERS, "-fopenmp", version=19)
+    for mode in ("thread", "async", "pool", "omp"):
+        report = bench.profile(program, mode)
+        assert report.warns("50 times a root started a thread"), mode
+        assert "shard" not in report.calls
+
+
+def test_work_follows_keys_depths_and_exports(bench):
+    program = bench.build(WORKERS, "-Wno-unknown-pragmas")
+    report = bench.profile(program, "thread", options=[*FOLLOW, "--by", "arg1", "--depth", "3"])
+    assert max(report.paths, key=len) == "root;spread;(other threads);start;shard"
+    profile = deepprof.load(bench.folder / PROFILE)
+    assert profile.key("7").tree.other_threads_ns > 35e6
+    assert [node.calls for node in profile.key("7").tree.walk()] == [1] * 5
+    assert "other threads" in bench.deepprof("report").stdout
+    profile.export("chrome", trace := bench.folder / "trace.json")
+    events = json.loads(trace.read_text())["traceEvents"]
+    tids = {name: {e["tid"] for e in events if e["name"] == name} for name in ("root", "start")}
+    assert tids["start"] and not tids["root"] & tids["start"]
+    query = "select calls from nodes where other_thread and name = 'shard'"
+    assert deepprof.sql(query, profile) == [{"calls": 50}]
+
+
+def test_work_that_hands_work_on(bench):
+    program = bench.build("""
+        LEAF(leaf)
+        FN void *inner(void *) { leaf(); GO_ON; pthread_exit(0); }
+        FN void in_thread(void *(*body)(void *)) {
+          pthread_t thread;
+          pthread_create(&thread, 0, body, 0), pthread_join(thread, 0);
+        }
+        FN void *outer(void *) { in_thread(inner); return 0; }
+        FN void root() { in_thread(outer); GO_ON; }
+        int main() { for (int i = 0; i < 3; i++) root(); }""")
+    path = "root;in_thread;(other threads);outer;in_thread;(other threads);inner;leaf"
+    assert bench.profile(program, options=FOLLOW).paths[path] == 3
+
+
+@on_x86
+@pytest.mark.parametrize("toolchain", [gcc, lambda: xray(version=19)])
+def test_a_root_that_ends_in_a_parallel_region_gets_its_true_time(bench, toolchain):
+    bench.toolchain = toolchain()
+    program = bench.build(
+        """
+        FN void cell(int i) { usleep(i ? 30000 : 100); GO_ON; }
+        FN void root() {
+        #pragma omp parallel for num_threads(2) schedule(static)
+          for (int i = 0; i < 2; i++) cell(i);
+        }
+        int main() { for (int i = 0; i < 3; i++) root(); }""",
+        "-fopenmp",
+    )
+    report = bench.profile(program)
+    assert report.root["raw_min_ns"] > 29e6 and not report.warns("unseen")
