@@ -33,9 +33,8 @@ struct Large {
   long first, second, third;
 };
 
-template <typename... Values> static void use(const Values &...values) {
-  ([&] { __asm__ volatile("" : : "r"(&values) : "memory"); }(), ...);
-}
+static void keep(const void *value) { __asm__ volatile("" : : "r"(value) : "memory"); }
+template <typename... Values> static void use(const Values &...values) { (keep(&values), ...); }
 
 FN int scalars(signed char tiny, Verb verb, float ratio, bool flag, unsigned count, double scale,
                long fifth, void *sixth, int seventh) {

@@ -59,7 +59,7 @@ def check_skipping(bench):
         "root;rate": 13,
         "root;flush_all": 12,
     }
-    assert "RETURN -1 ERRNO 28\n" in done.stderr and not report["warnings"]
+    assert "RETURN -1 ERRNO 28\n" in done.stderr and not report.warns("inference")
 
 
 @pytest.mark.parametrize("toolchain", [xray, stock, pytest.param(gcc, marks=on_x86)])

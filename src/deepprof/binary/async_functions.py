@@ -10,11 +10,11 @@ import numpy as np
 
 from deepprof.binary.elf import RELOCATION
 from deepprof.binary.finding.subject import Subject
-from deepprof.binary.image import Addresses
+from deepprof.binary.graph import call_graph
 from deepprof.binary.matching import Match, find
 from deepprof.binary.module import Module
 from deepprof.binary.patterns import Pattern
-from deepprof.binary.probes.x86_arrivals import branches_in
+from deepprof.binary.sites import SITE
 from deepprof.binary.values.convention import MACHINES
 from deepprof.binary.values.reading import Word
 
@@ -49,17 +49,31 @@ def _containing(module: Module, word: str) -> Iterator[tuple[Match, str]]:
         yield Match(module, index), module.symbols.names[index]
 
 
-def _of_coroutine(ramp: Match) -> list[Poller]:
+def _callers_of(function: Match, subject: Subject) -> list[Match]:
+    graph = call_graph(subject, np.zeros(0, SITE))
+    starts = (
+        graph.starts[graph.callers[graph.starts[graph.callees] == function.address]]
+        if graph
+        else []
+    )
+    symbols = function.module.symbols_at(np.unique(np.array(starts, np.int64))).tolist()
+    return [Match(function.module, symbol) for symbol in symbols if symbol >= 0]
+
+
+def _of_coroutine(ramp: Match, subject: Subject) -> list[Poller]:
+    """gcc's ramp leaves the first poll to the actor, unless it has inlined that."""
     module, machine = ramp.module, MACHINES[ramp.module.machine]
     symbol, frame = module.symbols.names[ramp.symbol], Word(machine.arguments[0])
+    own = re.escape(symbol)
     for match, name in _containing(module, symbol):
-        if re.fullmatch(rf"{re.escape(symbol)}\.resume(\.llvm\.\d+)?", name):
+        is_actor = re.fullmatch(rf".*{own}\.[Ff]rame\.actor(\.lto_priv\.\d+)?", name)
+        if is_actor and ramp.address in (caller.address for caller in _callers_of(match, subject)):
+            return [Poller(match, ramp, Polling.ACTOR, frame, match.address)]
+        if is_actor or re.fullmatch(rf"{own}\.resume(\.llvm\.\d+)?", name):
             return [
                 Poller(ramp, ramp, Polling.RAMP, Word(machine.results[0]), match.address),
                 Poller(match, ramp, Polling.RESUME, frame, match.address),
             ]
-        if re.fullmatch(rf".*{re.escape(symbol)}\.[Ff]rame\.actor(\.lto_priv\.\d+)?", name):
-            return [Poller(match, ramp, Polling.ACTOR, frame, match.address)]
     return []
 
 
@@ -121,17 +135,6 @@ class _RustCode:
             held |= {one.op0_register or slot: source} if source is not None else {}
         return None
 
-    def callers_of(self, function: Match) -> list[Match]:
-        found: list[Addresses] = [
-            ends[targets == function.address]
-            for ends, targets, how in branches_in(self._image)
-            if how == "call"
-        ]
-        starts = np.unique(self._subject.holders(np.concatenate(found) - 1)[0])
-        return [
-            Match(self._module, at) for at in self._module.symbols_at(starts).tolist() if at >= 0
-        ]
-
     def poller(self, body: Match, shown_as: Match, holds_more: bool = False) -> Poller:
         state = self.state_of(body) if self.is_body(body) else None
         polling = Polling.RUST if state else Polling.NONE
@@ -149,7 +152,7 @@ class _RustCode:
         ]
         if bodies := [match for match in inner if self.is_body(match)]:
             return [self.poller(body, function) for body in bodies]
-        hosts = self.callers_of(function) if self.is_maker(function) else []
+        hosts = _callers_of(function, self._subject) if self.is_maker(function) else []
         return [self.poller(host, host, holds_more=True) for host in hosts if self.is_body(host)]
 
 
@@ -168,14 +171,20 @@ def pollers_of(functions: list[Match]) -> dict[Match, list[Poller]]:
         own = [
             function for function in functions if function.module is module and function.symbol >= 0
         ]
-        if any(next(module.symbols.containing(part), -1) >= 0 for part in (".resume", ".actor")):
-            found |= {function: _of_coroutine(function) for function in own}
-        if module.is_rust and module.machine == "x86_64":
-            with module.open() as elf:
-                subject = Subject(elf)
-                subject.symbols = module.symbols
-                code = _RustCode(module, subject)
-                found |= {
-                    function: found.get(function) or code.pollers(function) for function in own
-                }
+        has_coroutines = any(
+            next(module.symbols.containing(part), -1) >= 0 for part in (".resume", ".actor")
+        )
+        if not (has_coroutines or module.is_rust):
+            continue
+        with module.open() as elf:
+            subject = Subject(elf)
+            subject.symbols = module.symbols
+            rust = (
+                _RustCode(module, subject)
+                if module.is_rust and module.machine == "x86_64"
+                else None
+            )
+            for function in own:
+                found[function] = _of_coroutine(function, subject) if has_coroutines else []
+                found[function] += rust.pollers(function) if rust else []
     return {function: pollers for function, pollers in found.items() if pollers}
