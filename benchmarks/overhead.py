@@ -108,7 +108,10 @@ class _Overhead:
         yield Target(what, adaptive["two"] / adaptive["one"], 1.1)
 
     def empty_root(self) -> Iterator[Target]:
-        best = self._best(_EMPTY_ROOT, PLAIN, tools.ROOT_ALONE, ADAPTIVE, *self.baseline)
+        keyed = tools.deepprof("--by", "arg0")
+        best = self._best(_EMPTY_ROOT, PLAIN, tools.ROOT_ALONE, ADAPTIVE, keyed, *self.baseline)
+        added = best[keyed.name]["invocation"] - best[ADAPTIVE.name]["invocation"]
+        yield Target("added to an invocation by an integer key", added, 20, unit=" ns")
         clocks = best[PLAIN.name]["clocks"]
         yield from self._in_clock_pairs(
             "an invocation of an empty root",

@@ -6,12 +6,13 @@
 #include <x86intrin.h>
 
 #define ROUNDS 15
+#define KEYS 8
 
 static volatile unsigned long sink;
 
-__attribute__((noinline)) void root(void) { __asm__ volatile(""); }
+__attribute__((noinline)) void root(int key) { __asm__ volatile("" : : "r"(key)); }
 
-static void clock_pair(void) { sink = __rdtsc() - __rdtsc(); }
+static void clock_pair(int key) { (void)key, sink = __rdtsc() - __rdtsc(); }
 
 static double now(void) {
   struct timespec time;
@@ -19,12 +20,12 @@ static double now(void) {
   return time.tv_sec * 1e9 + time.tv_nsec;
 }
 
-static inline __attribute__((always_inline)) double best(void (*work)(void), int count) {
+static inline __attribute__((always_inline)) double best(void (*work)(int), int count) {
   double least = 1e18;
   for (int round = 0; round < ROUNDS; round++) {
     double start = now();
     for (int i = 0; i < count; i++)
-      work();
+      work(i % KEYS);
     double taken = now() - start;
     least = taken < least ? taken : least;
   }

@@ -35,7 +35,7 @@ extern const uint8_t door_code[DOORS][DOOR_BYTES];
 
 /* Gives its place plus 1, or 0. Relaxed: threads go by the hash alone. */
 static uint16_t link_to(uint16_t caller, uint64_t function) {
-  uint64_t hash = (function * HASH_FACTOR >> 7 ^ function ^ (uint64_t)caller << 48) * HASH_FACTOR | 1;
+  uint64_t hash = hash_stir(hash_stir(caller, 0), function) | 1;
   for (uint64_t i = 0; i < MOST_TRIES; i++) {
     uint64_t place = ((hash >> 32) + i) % DP_LINK_PLACES;
     struct dp_link *link = &channel_header->links[place];

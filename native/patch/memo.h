@@ -36,3 +36,9 @@ static inline void memo_put(struct memo *memo, uint64_t key, uint64_t value) {
   __atomic_store_n(&entry->value, value, __ATOMIC_RELAXED);
   __atomic_store_n(&entry->check, key ^ value, __ATOMIC_RELAXED);
 }
+
+static inline uint64_t hash_stir(uint64_t hash, uint64_t more) {
+  hash = (hash ^ more) * HASH_FACTOR;
+  hash = (hash ^ hash >> 32) * HASH_FACTOR;
+  return hash ^ hash >> 29;
+}

@@ -25,11 +25,6 @@ const struct dp_subject *subjects_find(struct recorder *recorder, uint64_t funct
   return known->subject;
 }
 
-static uint64_t stir(uint64_t hash, uint64_t more) {
-  hash = (hash ^ more) * HASH_FACTOR;
-  return hash ^ hash >> 29;
-}
-
 /* Relaxed throughout: threads go by the hash alone, and deepprof reads the rest later. */
 NOT_INLINED static bool claim(struct dp_key *key, uint64_t hash, uint64_t function,
                               const struct dp_value *value) {
@@ -49,9 +44,9 @@ static uint64_t variant_of(uint64_t function, const struct dp_expression *expres
                            const struct registers *registers) {
   struct dp_value value;
   values_read(expression, registers, &value);
-  uint64_t hash = stir(stir(function, value.state << DP_VARIANT_SHIFT), value.number);
+  uint64_t hash = hash_stir(hash_stir(function, value.state << DP_VARIANT_SHIFT), value.number);
   for (uint64_t i = 0; values_is_text(expression) && i < value.number; i++)
-    hash = stir(hash, value.text[i]);
+    hash = hash_stir(hash, value.text[i]);
   hash += !hash;
   for (uint64_t i = 0; i < DP_KEY_PLACES; i++) {
     uint64_t place = ((hash >> 32) + i) % DP_KEY_PLACES;

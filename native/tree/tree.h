@@ -23,6 +23,7 @@ bool tree_start(struct recorder *recorder);
 /* `above` is the caller's hash, or under a label that label's index. So the buckets that a log will
  * need are known before any node is read. */
 static inline uint32_t tree_hash(uint32_t above, uint64_t function) {
+  function += function >> DP_VARIANT_SHIFT;
   return (uint32_t)((function + ((uint64_t)above << 20) + above) * HASH_FACTOR >> 32);
 }
 

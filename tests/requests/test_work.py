@@ -119,6 +119,17 @@ def test_work_follows_keys_depths_and_exports(bench):
     assert deepprof.sql(query, profile) == [{"calls": 50}]
 
 
+def test_each_of_many_keys_has_its_work(bench):
+    program = bench.build("""
+        FN void *start(void *) { return 0; }
+        FN void root(long key) {
+          pthread_t thread;
+          pthread_create(&thread, 0, start, (void *)key), pthread_join(thread, 0);
+        }
+        int main() { for (int i = 0; i < 300; i++) root(i); }""")
+    assert bench.profile(program, options=[*FOLLOW, "--by", "arg0"]).calls["start"] == 300
+
+
 def test_work_that_hands_work_on(bench):
     program = bench.build("""
         LEAF(leaf)

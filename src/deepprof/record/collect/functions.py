@@ -54,6 +54,10 @@ class FunctionTable:
             self.functions.append(Function(text, text))
         return self._numbers[text]
 
+    def known_label(self, text: str) -> int:
+        """-1 if no node has had it."""
+        return self._numbers.get(text, -1)
+
     def text(self, text: str) -> int:
         self.texts[number := text_id(text)] = text
         return number

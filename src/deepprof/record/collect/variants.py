@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from deepprof.model import tree
 from deepprof.model.correction import true_ns
-from deepprof.model.merge import added, merge, restrict, without_stray_parts
-from deepprof.model.profile import ALL_BANDS, NODE, OTHER_THREADS, Tables, table
+from deepprof.model.merge import added, by_node_and, merge, restrict, without_stray_parts
+from deepprof.model.profile import ALL_BANDS, NODE, OTHER_THREADS, SUSPENDED, WAIT, Tables, table
 from deepprof.record.collect.functions import FIRST_VARIANT, UNKNOWN, VARIANT, FunctionTable
 from deepprof.record.shared.layout import ffi, runtime, struct
 from deepprof.record.shared.options import Options
@@ -108,8 +108,19 @@ class Variants:
         depth = self._options.depth
         return tables if depth is None else restrict(tables, ~is_work | (depths <= depth))
 
+    def _suspended_as_blocked(self, tables: Tables) -> Tables:
+        label = self._functions.known_label(SUSPENDED)
+        cells = tables.cells[tables.nodes["function"][tables.cells["node"]] == label]
+        waits = table(WAIT, node=cells["node"], band=cells["band"], blocked_ns=true_ns(cells))
+        return (
+            replace(tables, waits=by_node_and(np.concatenate([tables.waits, waits]), "band"))
+            if len(cells)
+            else tables
+        )
+
     def grafted(self, tables: Tables) -> Tables:
         """With the work under the calls that handed it over. The times have to be the true ones."""
+        tables = self._suspended_as_blocked(tables)
         tops = np.flatnonzero(tables.nodes["function"] >= FIRST_VARIANT).tolist()
         if not tops:
             return without_stray_parts(tables)
