@@ -248,6 +248,8 @@ bool channel_add_process(void) {
   return true;
 }
 
+uint64_t channel_process_at(void) { return process_at; }
+
 void channel_add_load(struct dp_load load) {
   struct dp_load *item =
       channel_process ? list_append(&loads, &channel_process->newest_loads, sizeof load) : NULL;

@@ -21,6 +21,7 @@ void channel_forget(void);
 
 /* Announces this process, leaving what it inherited from a parent to the parent. */
 bool channel_add_process(void);
+uint64_t channel_process_at(void);
 
 /* Under the lock of modules.c. */
 void channel_add_load(struct dp_load load);

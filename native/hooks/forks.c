@@ -7,6 +7,7 @@
 #include "hooks/points.h"
 #include "hooks/reconcile.h"
 #include "patch/jumps.h"
+#include "patch/keeper.h"
 #include "patch/modules.h"
 #include "patch/probes.h"
 #include "patch/watcher.h"
@@ -35,10 +36,13 @@ NOT_INLINED static void become_child(void) {
     recorders_after_fork();
     points_after_fork();
     if (settings.follow_children && !monitor_retired() && !channel_abandoned() &&
-        channel_add_process())
+        channel_add_process()) {
       modules_describe_process();
-    else
+      if (channel_attached && !settings.coverage)
+        keeper_adopt_process();
+    } else {
       monitor_retire();
+    }
     budget_charge(budget_chore_ticks(began));
   }
   signals_restore(mask);

@@ -5,6 +5,7 @@
 
 #include "base/channel.h"
 #include "base/system.h"
+#include "patch/mapped_files.h"
 
 #define LONGEST_WAIT_NS (30 * NS_PER_SECOND)
 #define BLIND_WAIT_NS NS_PER_SECOND
@@ -21,13 +22,13 @@ static uint64_t modified_ns(const struct stat *file) {
   return (uint64_t)(file->st_mtim.tv_sec * NS_PER_SECOND + file->st_mtim.tv_nsec);
 }
 
-static uint32_t find(const struct stat *file) {
+static uint32_t find(const struct stat *file, bool running) {
   uint32_t count = __atomic_load_n(&channel_header->module_count, __ATOMIC_RELAXED);
   for (uint32_t i = 0; i < count && i < DP_MAX_MODULES; i++) {
     const struct dp_module *module = &channel_header->modules[i];
     if (state_of(module) != DP_MODULE_BLANK && module->device == file->st_dev &&
         module->inode == file->st_ino && module->size == (uint64_t)file->st_size &&
-        module->modified_ns == modified_ns(file))
+        module->modified_ns == modified_ns(file) && module->running == running)
       return i;
   }
   return DP_MAX_MODULES;
@@ -103,13 +104,24 @@ static uint32_t index_by_name(const char *name, bool executable) {
     SYSTEM(SYS_close, opened);
   if (found < 0)
     return DP_MAX_MODULES; /* the vDSO */
-  uint32_t index = find(&file);
+  uint32_t index = find(&file, false);
   return index < DP_MAX_MODULES ? index : ask(&file, publish_path(name, executable), 0, false);
+}
+
+/* Processes that map the same file share its plan. The size and the time tell it from a later file
+ * that has been given its inode. */
+static uint32_t index_by_address(const char *name, bool executable, uintptr_t address,
+                                 bool running) {
+  struct stat file = {0};
+  SYSTEM(SYS_newfstatat, AT_FDCWD, executable ? "/proc/self/exe" : name, &file);
+  file.st_dev = mapped_file_digest(address);
+  uint32_t index = file.st_dev ? find(&file, running) : DP_MAX_MODULES;
+  return index < DP_MAX_MODULES ? index : ask(&file, 0, address, running);
 }
 
 const void *plan_for(const char *name, uintptr_t address, bool executable, bool earlier,
                      uint32_t *index) {
-  *index = channel_attached ? ask(&(struct stat){0}, 0, address, earlier)
+  *index = channel_attached ? index_by_address(name, executable, address, earlier)
                             : index_by_name(name, executable);
   if (*index == DP_MAX_MODULES)
     return NULL;

@@ -1,6 +1,7 @@
 #include "patch/trampolines.h"
 
 #include "base/channel.h"
+#include "base/threads.h"
 #include "patch/jumps.h"
 #include "patch/patcher.h"
 #include "patch/sleds.h"
@@ -42,7 +43,7 @@ static void turn_wide(struct module *module, enum wide turn) {
 }
 
 bool trampolines_install(struct module *module) {
-  struct dp_module *shared = &channel_header->modules[module->index];
+  const struct dp_module *shared = &channel_header->modules[module->index];
   struct trampolines *found = module->all_trampolines;
   while (found && found->digest != trampolines_planned(module->plan)->digest)
     found = found->older;
@@ -55,13 +56,13 @@ bool trampolines_install(struct module *module) {
     if (sled->form == DP_FORM_PROBE)
       probe_aim(module, sled);
   patcher_publish(found->code, found->code_bytes);
-  modules_publish(module);
   bool writable = protect(found, PROT_READ | PROT_EXEC) && patcher_protect_code(module, true);
   module->has_wide_probes = writable;
-  if (writable)
-    turn_wide(module, shared->running ? WIDE_READY : WIDE_IN);
+  if (writable) {
+    modules_publish(module); /* which tells deepprof that it may put the wide ones in */
+    turn_wide(module, shared->running && !thread_is_alone() ? WIDE_READY : WIDE_IN);
+  }
   patcher_protect_code(module, false);
-  shared->stubs_address = writable ? (uintptr_t)found->code : 0;
   return writable;
 }
 

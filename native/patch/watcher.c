@@ -13,6 +13,7 @@
 
 #include "base/channel.h"
 #include "base/system.h"
+#include "patch/keeper.h"
 #include "patch/monitor.h"
 
 #define LINKS_OF_TWO_THREADS 4
@@ -25,7 +26,7 @@ static _Alignas(16) char stack[32 * 1024];
 static uint32_t stack_in_use; /* the kernel clears it, and wakes us, when the thread has ended */
 static bool inherited;
 
-static uint32_t capabilities(long thread) {
+uint32_t watcher_capabilities(long thread) {
   struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, (int)thread};
   struct __user_cap_data_struct data[2] = {0};
   SYSTEM(SYS_capget, &header, data);
@@ -59,7 +60,7 @@ static void watch(void) {
   SYSTEM(SYS_prctl, PR_SET_NAME, "deepprof");
   long process = SYSTEM(SYS_getpid);
   /* libc's setuid does not reach this thread, which must not keep what the program gave up. */
-  uint32_t privileges = capabilities(0);
+  uint32_t privileges = watcher_capabilities(0);
   uint64_t busy_at = monotonic_ns(), visits_before = 0;
   for (;;) {
     struct timespec nap = {.tv_nsec = nap_ns()};
@@ -67,7 +68,7 @@ static void watch(void) {
     end_if_left_alone();
     if (channel_abandoned())
       monitor_retire();
-    bool must_end = monitor_retired() || (privileges & ~capabilities(process));
+    bool must_end = monitor_retired() || (privileges & ~watcher_capabilities(process));
 
     uint64_t now = monotonic_ns(), visits = 0;
     if (!monitor_empty(&visits) || visits != visits_before)
@@ -88,6 +89,7 @@ NOT_INLINED bool watcher_start(void) {
     return false; /* a vfork child, whose threads end at its exec */
   if (inherited && channel_is_emulated())
     return false; /* qemu 7 aborts if a child starts a thread, after its parent had one */
+  keeper_revive();
   /* Acquire: pairs with the kernel's store as the last watcher ends. */
   while (__atomic_load_n(&stack_in_use, __ATOMIC_ACQUIRE))
     futex_wait(&stack_in_use, 1, NS_PER_MS);

@@ -12,6 +12,7 @@
 
 #include "base/channel.h"
 #include "base/system.h"
+#include "session/handover.h"
 #include "session/session.h"
 
 #define CONTROL DP_CONTROL_DESCRIPTOR
@@ -65,13 +66,20 @@ static bool has_controller(void) {
   return !vacant;
 }
 
-/* `file` is the one that was last opened for the shared memory, or negative. */
-static long carry_out(uint32_t request, long *file) {
+/* `file` is the one that was last opened for the shared memory or its socket, or negative. */
+static long carry_out(struct dp_control *control, uint32_t request, long *file) {
   if (request == DP_REQUEST_REPATCH)
     return session_repatch();
-  long result = request == DP_REQUEST_START ? session_start(*file) : session_end();
+  if (request == DP_REQUEST_FOLLOW)
+    return session_follow_children();
+  long result = request == DP_REQUEST_START     ? session_start(*file)
+                : request == DP_REQUEST_RECEIVE ? handover_receive(*file)
+                                                : session_end();
   SYSTEM(SYS_close, *file);
-  *file = -1;
+  *file = request == DP_REQUEST_RECEIVE ? result : -1;
+  control->process_at = channel_process_at();
+  if (request == DP_REQUEST_CONNECT && result == 0)
+    result = *file = handover_connect(control);
   if (request == DP_REQUEST_OPEN && result == 0)
     result = *file = private_file("deepprof");
   return result;
@@ -85,7 +93,7 @@ static void answer_requests(struct dp_control *control, bool dormant) {
     uint32_t asked = __atomic_load_n(&control->asked, __ATOMIC_ACQUIRE);
     if (asked != answered) {
       uint32_t request = control->request;
-      long result = carry_out(request, &file);
+      long result = carry_out(control, request, &file);
       control->result = (int32_t)result;
       /* Release: pairs with deepprof's reading this before the result. */
       __atomic_store_n(&control->answered, answered = asked, __ATOMIC_RELEASE);
@@ -93,7 +101,7 @@ static void answer_requests(struct dp_control *control, bool dormant) {
       engaged = request != DP_REQUEST_STOP;
       patient_until = 0;
     } else if (engaged && !has_controller()) {
-      carry_out(DP_REQUEST_STOP, &file);
+      carry_out(control, DP_REQUEST_STOP, &file);
       engaged = false;
     } else if (engaged || (!dormant && monotonic_ns() < patient_until)) {
       futex_wait(&control->asked, asked, LOOK_NS);

@@ -12,6 +12,7 @@
 #include "hooks/forks.h"
 #include "hooks/named.h"
 #include "hooks/points.h"
+#include "patch/keeper.h"
 #include "patch/modules.h"
 #include "patch/plans.h"
 #include "patch/watcher.h"
@@ -43,12 +44,10 @@ static bool grace_period(void) {
   return true;
 }
 
-long session_end(void) {
+/* A keeper calls it too, so it must touch no thread-local variable of its own. */
+static long end(void) {
   if (!runtime_has_recorded())
     return 0;
-  if (!channel_attached && !channel_abandoned())
-    return -EBUSY;
-  process_is_recorded(); /* a forked child has to know that it is one */
   monitor_retire();
   deadline = monotonic_ns() + PATIENCE_NS;
   while (watcher_is_running() || recorders_being_acquired() || points_running() ||
@@ -74,11 +73,28 @@ long session_end(void) {
   return 0;
 }
 
+long session_end(void) {
+  if (runtime_has_recorded()) {
+    process_is_recorded(); /* a forked child has to know that it is one */
+    if ((!channel_attached || keeper_has_process()) && !channel_abandoned())
+      return -EBUSY;
+  }
+  keeper_dismiss();
+  return end();
+}
+
 long session_start(long file) {
   if (runtime_has_recorded() || !channel_use(file))
     return -EINVAL;
   channel_attached = true;
+  settings.follow_children &= settings.coverage;
+  keeper_end_with(end);
   return runtime_start() ? 0 : -ENOMEM;
+}
+
+long session_follow_children(void) {
+  settings.follow_children = true;
+  return 0;
 }
 
 long session_repatch(void) {

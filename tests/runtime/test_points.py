@@ -54,7 +54,6 @@ def test_points_come_and_go_on_every_kind_of_sled_and_the_tree_stays_exact(bench
         control, memory = held.enter_context(controlling(target))
         channel = held.enter_context(open_channel(options, clock, memory))
         recording = Recording([], options, selection, channel, clock, print)
-        recording.plans.module_at = target.module_at
         recording.plans.start()
         held.callback(recording.plans.stop)
         control.start()

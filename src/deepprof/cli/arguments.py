@@ -97,11 +97,20 @@ def tag_pattern(text: str) -> str:
     return text
 
 
-def add_process(parser: argparse.ArgumentParser, required: bool = True) -> None:
+def add_process(parser: argparse.ArgumentParser, required: bool = True, many: bool = False) -> None:
     add = parser.add_argument
-    text = "a pid, or a program's name"
-    add("-p", "--process", required=required, metavar="PID|NAME", help=text)
+    text = "a pid, or a program's name" + "; repeatable" * many
+    add("-p", "--process", action="append", required=required, metavar="PID|NAME", help=text)
     add("--duration", type=time_span, metavar="TIME", help="stop after this long (default: Ctrl-C)")
+
+
+def only_process(arguments: argparse.Namespace) -> str:
+    if len(arguments.process) > 1:
+        raise DeepprofError(
+            f"deepprof {arguments.name} takes one process, and -p was given more than once",
+            "run it once for each process",
+        )
+    return str(arguments.process[0])
 
 
 def add_roots(parser: argparse.ArgumentParser, required: bool = True) -> None:

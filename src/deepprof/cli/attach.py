@@ -1,4 +1,4 @@
-"""Record every call under the roots of a process that is already running."""
+"""Record every call under the roots of processes that are already running."""
 
 import argparse
 
@@ -11,10 +11,12 @@ _ERROR = 2
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add_process(parser)
+    add_process(parser, many=True)
+    children = parser.add_mutually_exclusive_group().add_argument
+    children("--children", action="store_true", help="also their descendants, now and later")
+    children("--no-children", action="store_true", help="only these processes (the default)")
     add("--count", type=whole_number(10**15), metavar="N", help="stop after N invocations")
     add_recording(parser)
-    add("--no-children", action="store_true", help="children are never followed when attached")
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -24,8 +26,9 @@ def execute(arguments: argparse.Namespace) -> int:
     from deepprof.record.attach import attach
     from deepprof.record.process.target import find_pid
 
-    options = options_of(arguments, follow_children=False, count=arguments.count)
+    options = options_of(arguments, follow_children=arguments.children, count=arguments.count)
+    pids = [find_pid(text, arguments.children) for text in arguments.process]
     with showing_progress() as progress:
-        outcome = attach(find_pid(arguments.process), options, arguments.duration, say, progress)
+        outcome = attach(pids, options, arguments.duration, say, progress)
     show_outcome(outcome, options.output)
     return _ERROR if outcome.error else 0

@@ -3,7 +3,14 @@
 import argparse
 import gc
 
-from deepprof.cli.arguments import NAME_HELP, add_command, add_process, command_of, say
+from deepprof.cli.arguments import (
+    NAME_HELP,
+    add_command,
+    add_process,
+    command_of,
+    only_process,
+    say,
+)
 from deepprof.cli.gates import add_gate, gate_status
 from deepprof.cli.recording import add_output, end_as, show_outcome
 from deepprof.cli.run import OWN_FAILURE
@@ -50,9 +57,8 @@ def execute(arguments: argparse.Namespace) -> int:
         from deepprof.record.coverage.attached import cover_process
         from deepprof.record.process.target import find_pid
 
-        outcome = cover_process(
-            find_pid(arguments.process), scope, options, arguments.duration, say
-        )
+        pid = find_pid(only_process(arguments), children)
+        outcome = cover_process(pid, scope, options, arguments.duration, say)
     show_outcome(outcome, options.output)
     gate = gate_status(outcome.profile, arguments.fail_under)
     return end_as(outcome.status or OWN_FAILURE * bool(outcome.error) or gate)

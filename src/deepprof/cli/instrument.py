@@ -5,7 +5,7 @@ import functools
 import os
 import sys
 
-from deepprof.cli.arguments import add_process, say
+from deepprof.cli.arguments import add_process, only_process, say
 from deepprof.cli.recording import add_output, show_outcome
 from deepprof.errors import DeepprofError
 
@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.duration == 0:
         raise DeepprofError("that would record nothing", "give --duration more than 0")
+    process = only_process(arguments)
 
     from deepprof.instrument import live
     from deepprof.instrument.parser import parse_arguments
@@ -60,7 +61,7 @@ def execute(arguments: argparse.Namespace) -> int:
         session, tell = Session([], prompt.say, sys.stdout, arguments.json), prompt.say
         conduct = functools.partial(prompt.converse, session)
 
-    pid = find_pid(arguments.process)
+    pid = find_pid(process)
     outcome = live.instrument(pid, arguments.output, arguments.duration, session, tell, conduct)
     if outcome.profile or outcome.error:
         show_outcome(outcome, arguments.output)

@@ -1,47 +1,40 @@
-"""`deepprof attach`, from finding the process to the saved profile."""
+"""`deepprof attach`, from finding the processes to the saved profile."""
 
 import math
-import platform
-import resource
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from deepprof.errors import DeepprofError
 from deepprof.model import atomic
+from deepprof.model.profile import Profile
+from deepprof.model.warnings import record_of, warning
 from deepprof.record.driving import Driver
+from deepprof.record.family import Family
+from deepprof.record.holders import Holders
 from deepprof.record.instrumenter import Instrumenter
+from deepprof.record.kernel.perf_rings import usable_cpus
+from deepprof.record.members import Members
 from deepprof.record.plan.selection import Selection
-from deepprof.record.process.control import Control, controlling
+from deepprof.record.process import descriptors
+from deepprof.record.process.lineage import threads_of, with_descendants
+from deepprof.record.process.liveness import is_running
 from deepprof.record.process.signals import STOPPING
-from deepprof.record.process.target import Target
 from deepprof.record.recording import Ending, Recording
+from deepprof.record.roster import Roster, survey
 from deepprof.record.run import Outcome, keep_up
-from deepprof.record.shared.channel import open_channel
+from deepprof.record.shared.channel import Channel, open_channel
 from deepprof.record.shared.clock import Clock
 from deepprof.record.shared.options import Options
+from deepprof.text import counted
 
 DETACHED = "was left running"
 _POLL_SECONDS = 0.02
 # How long the invocations that are open at the end get to finish.
 _CLOSING_SECONDS = 0.5
-
-
-def _check(target: Target, selection: Selection) -> list[str]:
-    """Refuses before the process is touched. Gives what there is to say about the names."""
-    modules = target.modules()
-    executable = modules[0]
-    if executable.machine != platform.machine():
-        raise DeepprofError(f"{executable.path} is built for {executable.machine}")
-    selection.probing.executable = executable
-    messages = selection.add(modules)
-    for choice in selection.roots + selection.excludes:
-        excused = choice.without_sleds and choice in selection.excludes
-        if choice.refusal or not (choice.matches or excused):
-            raise selection.why_missing(choice)
-    return messages
+# For each thread on each CPU: context switches and two timers, one of which can be done without.
+_PERF_EVENTS = 3
 
 
 def _invocations(recording: Recording) -> int:
@@ -58,47 +51,69 @@ def _await_open_invocations(recording: Recording) -> None:
                 return
 
 
+def _observe(recording: Recording, roster: Roster) -> list[str]:
+    """With the descriptors that the processes leave. Gives a warning if those are too few."""
+    threads = [tid for pid in roster.readable for tid in threads_of(pid)]
+    numbering = roster.numbering
+    for_event = len(threads) * len(usable_cpus())
+    with descriptors.set_aside(len(roster.pids) + descriptors.SPARE + 1):
+        free = descriptors.free()
+        if free > for_event:
+            recording.observe(threads, numbering.inner if numbering.is_nested else None)
+    if recording.collector.sampler or free > _PERF_EVENTS * for_event:
+        return []
+    limit = descriptors.limit()
+    needed = limit - free + _PERF_EVENTS * for_event + descriptors.SPARE
+    return [warning("descriptor_limit", limit=limit, threads=len(threads), needed=needed)]
+
+
 @dataclass(frozen=True)
 class Attachment:
-    """A recording of a running process."""
+    """A recording of running processes."""
 
-    target: Target
+    pid: int
+    """The first that was named."""
     recording: Recording
-    _control: Control
+    family: Family
+    _channel: Channel
     _clock: Clock
     _running: ExitStack
     _say: Callable[[str], None]
+    _warnings: list[str]
 
     def is_served(self) -> bool:
-        """False once the process has gone."""
-        return self._control.is_served
+        """False once the processes have gone."""
+        return self.family.goes_on()
 
-    def _wind_down(self) -> str:
-        """Gives how it ended."""
-        if not self.is_served():
-            time.sleep(_POLL_SECONDS)
-            return "ended" if self.target.has_ended else "ended, or executed another program"
-        self.recording.admit_no_more()
-        _await_open_invocations(self.recording)
-        return DETACHED
+    def _children_missed(self, profile: Profile) -> bool:
+        header, named = self._channel.header, self.family.named
+        idle = any(record_of(text).code == "root_never_called" for text in profile.warnings)
+        if header.settings.follow_children or not idle:
+            return False
+        return bool(header.forks_begun or {*with_descendants(named)} - {*named})
 
-    def finish(self) -> Outcome:
+    def finish(self, suggest_children: bool = False) -> Outcome:
         """Switches everything off, and saves the profile."""
-        ending = Ending(self._wind_down(), self._clock.ticks(), 0)
-        try:
-            self._control.stop()
-            if ending.words == DETACHED:
-                self.recording.plans.take_out_pads(self.target)
-        except DeepprofError as error:
-            self._say(str(error))
+        family = self.family
+        self.recording.admit_no_more()
+        if self.is_served():
+            _await_open_invocations(self.recording)
+        ticks = self._clock.ticks()
+        family.stop(self._say)
         self._running.close()
-        profile = self.recording.profile(ending)
+        words = DETACHED if is_running(self.pid) else "ended"
+        words = "executed another program" if self.pid in family.executed else words
+        warnings = [*self._warnings, *family.warnings()]
+        profile = self.recording.profile(Ending(words, ticks, 0))
+        if suggest_children and self._children_missed(profile):
+            warnings.append(warning("has_children"))
+        profile = replace(profile, warnings=[*profile.warnings, *warnings])
         return Outcome(0, profile, self.recording.save(profile))
 
 
 @contextmanager
 def attached(
-    pid: int,
+    pid: int | Sequence[int],
     options: Options,
     say: Callable[[str], None],
     progress: Callable[[float, int], None] | None = None,
@@ -107,48 +122,54 @@ def attached(
     """Call it on the main thread. It leaves the signals that end a recording blocked."""
     selection = Selection.of(options)
     atomic.check_writable(options.output)
-    # The kernel's records take a descriptor for each thread on each CPU.
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    with closing(Target(pid)) as target, ExitStack() as held:
-        for message in _check(target, selection):
-            say(message)
-        if instrumenter:
-            instrumenter.check(selection, may_turn_up=False)
-        command, clock = target.command(), Clock()
-        # A thread that has been borrowed must not be left half way.
-        signal.pthread_sigmask(signal.SIG_BLOCK, STOPPING)
-        control, memory = held.enter_context(controlling(target))
+    descriptors.raise_limit()
+    holders = Holders(selection)
+    roster = survey([pid] if isinstance(pid, int) else pid, holders, options.follow_children, say)
+    if instrumenter:
+        instrumenter.check(selection, may_turn_up=False)
+    clock = Clock()
+    # A thread that has been borrowed must not be left half way.
+    signal.pthread_sigmask(signal.SIG_BLOCK, STOPPING)
+    with closing(Members(options.follow_children)) as members, ExitStack() as held:
+        memory = members.found(roster.required[0]) if roster.required else -1
         channel = held.enter_context(open_channel(options, clock, memory))
-        recording = Recording(command, options, selection, channel, clock, say)
-        recording.collector.only_pid = target.pid
-        nested = target.local_tid(target.pid) != target.pid
-        recording.observe(target.threads(), target.local_tid if nested else None)
+        recording = Recording(roster.command, options, selection, channel, clock, say)
+        recording.collector.outer_pid = recording.plans.outer_pid = roster.numbering.outer
+        recording.plans.opened |= roster.opened
+        warnings = _observe(recording, roster)
         held.callback(recording.close)
 
         running = held.enter_context(ExitStack())
         clock.start_run()
         if instrumenter:
-            instrumenter.join(recording, control.repatch)
+            instrumenter.join(recording, members.by_pid[roster.named[0]].control.repatch)
         keep_up(recording, instrumenter, running, say, progress)
+        Driver(channel, clock, recording.plans).serve(running)
+        family = Family(roster, holders, members, recording, channel)
         with recording.admitting_none():
-            Driver(channel, clock, recording.plans).join(target, control, running)
-        yield Attachment(target, recording, control, clock, running, say)
+            family.start()
+            if not instrumenter:  # whose points may have fired already
+                clock.start_run()
+        yield Attachment(roster.named[0], recording, family, channel, clock, running, say, warnings)
 
 
 def attach(
-    pid: int,
+    pid: int | Sequence[int],
     options: Options,
     duration_ns: int | None,
     say: Callable[[str], None],
     progress: Callable[[float, int], None] | None = None,
 ) -> Outcome:
-    """Records until the time is up, the count is reached, a signal comes, or the process goes."""
+    """Records until the time is up, the count is reached, a signal comes, or the processes go."""
     with attached(pid, options, say, progress) as attachment:
-        say(f"recording process {attachment.target.pid}; press Ctrl-C to finish")
+        first, *others = attachment.family.members.by_pid
+        more = f" and {counted(len(others), 'other')}" * bool(others)
+        say(f"recording process {first}{more}; press Ctrl-C to finish")
         deadline = math.inf if duration_ns is None else time.monotonic() + duration_ns / 1e9
         while attachment.is_served() and (left := deadline - time.monotonic()) > 0:
             if options.count and _invocations(attachment.recording) >= options.count:
                 break
             if signal.sigtimedwait(STOPPING, min(left, _POLL_SECONDS)):
                 break
-        return attachment.finish()
+            attachment.family.look_around()
+        return attachment.finish(suggest_children=True)

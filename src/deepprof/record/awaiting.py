@@ -6,6 +6,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from deepprof.record.collect.collector import Collector
 from deepprof.record.process.signals import FORWARDED, STOPPING, Relay
@@ -18,6 +19,13 @@ _GRACE_SECONDS = 0.3
 _POLL_SECONDS = 0.02
 
 
+class Exit(NamedTuple):
+    status: int
+    cpu_ns: int
+    user: int
+    told_to_stop: bool
+
+
 def ending_words(status: int) -> str:
     if status >= 0:
         return f"exited with status {status}"
@@ -25,16 +33,17 @@ def ending_words(status: int) -> str:
     return f"was killed by {known.get(-status, f'signal {-status}')}"
 
 
-def await_program(program: "subprocess.Popen[bytes]", relay: Relay) -> tuple[int, int, bool]:
-    """Gives its status, its CPU time, and whether someone asked for the run to stop."""
+def await_program(program: "subprocess.Popen[bytes]", relay: Relay) -> Exit:
     told_to_stop = False
-    while not (ended := os.wait4(program.pid, os.WNOHANG))[0]:
+    while not (last := os.waitid(os.P_PID, program.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
         received = signal.sigtimedwait(AWAITED, 1)
         if received and received.si_signo in FORWARDED:
             told_to_stop |= received.si_signo in (signal.SIGINT, signal.SIGTERM)
             relay.forward(received, program.pid)
-    program.returncode, used = os.waitstatus_to_exitcode(ended[1]), ended[2]
-    return program.returncode, round((used.ru_utime + used.ru_stime) * 1e9), told_to_stop
+    _, status, used = os.wait4(program.pid, 0)
+    program.returncode = os.waitstatus_to_exitcode(status)
+    cpu_ns = round((used.ru_utime + used.ru_stime) * 1e9)
+    return Exit(program.returncode, cpu_ns, last.si_uid, told_to_stop)
 
 
 def await_descendants(

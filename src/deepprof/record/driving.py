@@ -33,7 +33,7 @@ class Driver(NamedTuple):
     clock: Clock
     plans: ModuleServer
 
-    def _serve(self, running: ExitStack) -> None:
+    def serve(self, running: ExitStack) -> None:
         self.plans.start()
         running.callback(self.plans.stop)
 
@@ -58,19 +58,18 @@ class Driver(NamedTuple):
             relay = Relay()
             running.callback(relay.close)
             started(program.pid, running)
-            self._serve(running)
-            status, cpu_ns, told_to_stop = await_program(program, relay)
+            self.serve(running)
+            status, cpu_ns, user, told_to_stop = await_program(program, relay)
             ending = Ending(ending_words(status), self.clock.ticks(), cpu_ns)
             with lock:
-                collector.note_exit(program.pid, ending.ticks)
+                collector.note_exit(program.pid, ending.ticks, user)
             if follow_children and not told_to_stop:
                 await_descendants(collector, lock, self.channel, self.clock, say)
         return status, ending
 
-    def join(self, target: Target, control: Control, running: ExitStack) -> None:
-        """Starts the runtime in a process that is running."""
-        self.plans.module_at = target.module_at
-        self._serve(running)
-        with suppress(GoneError):
-            control.start()
-        self.plans.put_in_wide_probes(target)
+
+def join(target: Target, control: Control, plans: ModuleServer) -> None:
+    """Starts the runtime in a process that is running. The plans have to be served."""
+    with suppress(GoneError):
+        plans.records[target.pid] = control.start()
+        plans.put_in_wide_probes(target)

@@ -16,6 +16,7 @@ from deepprof.record.recording import Recording
 from deepprof.record.shared.channel import open_channel
 from deepprof.record.shared.clock import Clock
 from deepprof.record.shared.options import Options
+from deepprof.record.unfollowed import unfollowed
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ def _nothing_to_record(selection: Selection, options: Options, unmet: list[str])
     reasons = [str(selection.why_missing(choice)) for choice in selection.roots[:1]] + unmet
     if not any(len(module.sleds) for module in selection.modules):
         reasons.append(
-            "a child is not seen if it is static, or is started without LD_PRELOAD"
+            "a child is not seen if it is static, or is started without LD_PRELOAD or as another "
+            "user"
             if options.follow_children
             else "with --no-children, a wrapper has to exec the program"
         )
@@ -85,13 +87,16 @@ def run(
             *(recording.collector, recording.lock, options.follow_children, say, started),
         )
         unmet = instrumenter.unmet() if instrumenter else []
+        recording.read_rings()
+        unseen = list(unfollowed(recording.collector, options.follow_children))
         has_points = instrumenter and recording.instrumentation().points
         if not (has_points or any(choice.matches for choice in selection.roots)):
-            reasons = [*recording.problems(), *_nothing_to_record(selection, options, unmet)]
+            reasons = [*recording.problems(), *unseen]
+            reasons += _nothing_to_record(selection, options, unmet)
             return Outcome(
                 status, None, DeepprofError("\n  ".join(reasons), "no profile was written")
             )
         profile = recording.profile(ending)
     warnings = [warning("point_missing", diagnosis=text) for text in unmet]
-    profile = replace(profile, warnings=[*profile.warnings, *warnings])
+    profile = replace(profile, warnings=[*profile.warnings, *unseen, *warnings])
     return Outcome(status, profile, recording.save(profile))

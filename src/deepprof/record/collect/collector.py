@@ -4,7 +4,7 @@ import contextlib
 import math
 import time
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,6 +45,7 @@ class Followed:
 
     at: int
     pid: int
+    parent_pid: int
     forked_from: int
     started: int
     last_seen: int
@@ -66,8 +67,10 @@ class Collector:
         self.starts: list[tuple[int, int]] = []
         """The pid and the ticks of each process that the runtime has been in."""
         self.waits: Waits | None = None
-        self.only_pid = 0
-        """Of the one process, if it was attached to: it may know itself by another number."""
+        self.outer_pid: Callable[[int], int] = lambda pid: pid
+        """For processes in another pid namespace, which has numbers of its own. 0 if it is gone."""
+        self.exit_users: dict[int, int] = {}
+        """By pid, the user that our own child ended as."""
         self._channel, self._options, self._clock, self._loaded = channel, options, clock, loaded
         self._decoder = Decoder(clock, self.functions, options.depth)
         self._followed: list[Followed] = []
@@ -82,14 +85,19 @@ class Collector:
     def sampler(self) -> Sampler | None:
         return self.waits.ledger.sampler if self.waits and self.waits.ledger else None
 
+    def _arrival(self, at: int, record: Any) -> Followed:
+        own, parent = (int(record[name]) % 2**31 for name in ("pid", "parent_pid"))
+        pid, parent, started = self.outer_pid(own), self.outer_pid(parent), int(record["started"])
+        last_seen = started if pid else self._clock.ticks()
+        forked_from = int(record["forked_from"])
+        return Followed(at, pid or own, parent, forked_from, started, last_seen, ended=not pid)
+
     def survey(self) -> None:
         """Finds the processes that have started, and those that have ended."""
         newest, arrivals = int(self._channel.header.newest_process), []
         try:
             for at, process in self._arena().chain("dp_process", newest, until=self._newest):
-                started = int(process["started"])
-                pid = self.only_pid or int(process["pid"]) % 2**31
-                arrivals.append(Followed(at, pid, int(process["forked_from"]), started, started))
+                arrivals.append(self._arrival(at, process))
         except CorruptError:
             self._done.tally["corrupt"] += 1
         self._newest = newest
@@ -97,10 +105,12 @@ class Collector:
         self.starts += [(process.pid, process.started) for process in arrivals]
         running = {process.pid: process for process in self._followed if not process.ended}
         for process in reversed(arrivals):
+            self._followed.append(process)
+            if process.ended:
+                continue
             if before := running.get(process.pid):
                 before.ended, before.last_seen = True, process.started
             running[process.pid] = process
-            self._followed.append(process)
             if sampler := self.sampler:
                 sampler.add_process(self._arena(), process.pid, process.at, process.forked_from)
         for process in running.values():
@@ -109,13 +119,22 @@ class Collector:
             else:
                 process.ended = True
 
-    def note_exit(self, pid: int, ticks: int) -> None:
+    def note_exit(self, pid: int, ticks: int, user: int) -> None:
         """For our own child, whose end we know more exactly than by looking."""
+        self.exit_users[pid] = user
         self.survey()
         for process in reversed(self._followed):
             if process.pid == pid:
                 process.ended, process.last_seen = True, ticks
                 return
+
+    def _plain_children(self) -> set[int]:
+        return {self.outer_pid(pid % 2**31) for pid in self._channel.header.plain_child_pids if pid}
+
+    def pids(self) -> set[int]:
+        """Of the processes that the runtime has been in, and that have not been seen to end."""
+        self.survey()
+        return {p.pid for p in self._followed if not p.ended} | self._plain_children()
 
     def running(self) -> list[tuple[Followed, bool]]:
         """The processes that still run our runtime, and whether each holds a root."""
@@ -124,10 +143,9 @@ class Collector:
             if not process.ended and liveness.has_runtime(process.pid):
                 record = self._arena().record("dp_process", process.at)
                 result.append((process, bool(record["has_roots"] and not record["stopped"])))
-        header, known = self._channel.header, {process.pid for process, _ in result}
-        for pid in {pid % 2**31 for pid in header.plain_child_pids if pid} - known:
+        for pid in self._plain_children() - {process.pid for process, _ in result}:
             if liveness.is_running(pid) and liveness.has_runtime(pid):
-                result.append((Followed(0, pid, 0, 0, 0), True))
+                result.append((Followed(0, pid, 0, 0, 0, 0), True))
         return result
 
     @property
@@ -192,7 +210,7 @@ class Collector:
             into.processes.append(
                 Process(
                     pid=process.pid,
-                    parent_pid=int(record["parent_pid"]),
+                    parent_pid=process.parent_pid,
                     executable=printable(module.path) if module else "",
                     threads=threads,
                     invocations=invocations,

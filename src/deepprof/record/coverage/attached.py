@@ -16,8 +16,10 @@ from deepprof.model.warnings import warning
 from deepprof.record.attach import DETACHED
 from deepprof.record.coverage.scope import Scope
 from deepprof.record.coverage.tally import Tally
-from deepprof.record.driving import Driver
+from deepprof.record.driving import Driver, join
+from deepprof.record.process import descriptors
 from deepprof.record.process.control import Control, controlling
+from deepprof.record.process.namespaces import Numbering
 from deepprof.record.process.signals import STOPPING
 from deepprof.record.process.target import Target
 from deepprof.record.recording import Ending
@@ -45,13 +47,14 @@ class _Attachments:
         self._tally, self._options, self._clock, self._held = tally, options, clock, held
 
     def add(self, target: Target) -> None:
+        descriptors.require(0, len(self.controls) + 1)
         control, memory = self._held.enter_context(controlling(target))
         channel = self._held.enter_context(open_channel(self._options, self._clock, memory))
         server = self._tally.serve(channel)
-        # In a pid namespace of its own, it knows its children by other numbers.
-        server.own_pid = target.pid * (target.local_tid(target.pid) == target.pid)
+        server.outer_pid = Numbering(target.pid).outer
         self.controls.append(control)
-        Driver(channel, self._clock, server).join(target, control, self._held)
+        Driver(channel, self._clock, server).serve(self._held)
+        join(target, control, server)
         self.longest_stop = max(self.longest_stop, server.longest_stop)
 
     def add_children(self, pid: int) -> None:
@@ -72,6 +75,7 @@ def cover_process(
     """Records until the time is up, a signal comes, or the processes go. Call it on the main
     thread. It leaves the signals that end a recording blocked."""
     atomic.check_writable(options.output)
+    descriptors.raise_limit()
     with closing(Target(pid)) as target, ExitStack() as held:
         modules = target.modules()
         if modules[0].machine != platform.machine():

@@ -12,7 +12,7 @@ from deepprof.errors import DeepprofError
 from deepprof.model.warnings import warning
 from deepprof.record import preflight
 from deepprof.record.collect.collector import Collector
-from deepprof.record.coverage.executions import Executions
+from deepprof.record.coverage.executions import ExecutionRings
 from deepprof.record.coverage.scope import Scope
 from deepprof.record.coverage.tally import Tally
 from deepprof.record.driving import Command, Driver
@@ -64,7 +64,7 @@ def cover_command(
         server = tally.serve(channel)
         processes = Collector(channel, options, clock, server.modules)
 
-        executions = list[Executions]()
+        executions = list[ExecutionRings]()
 
         def free_ended() -> None:
             with lock:
@@ -73,7 +73,7 @@ def cover_command(
                 processes.harvest_ended()
 
         def started(pid: int, running: ExitStack) -> None:
-            executions.append(held.enter_context(closing(Executions(pid, clock))))
+            executions.append(held.enter_context(closing(ExecutionRings(pid, clock))))
             running.enter_context(tally.saving(free_ended))
 
         status, ending = Driver(channel, clock, server).run(

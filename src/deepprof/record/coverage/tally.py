@@ -15,9 +15,9 @@ from deepprof.model.profile import Costs, Function, Keep, ModuleInfo, Profile, R
 from deepprof.model.warnings import warning
 from deepprof.record import caveats
 from deepprof.record.autosave import LARGEST_SHARE, SAVE_SECONDS
-from deepprof.record.coverage.executions import NAME_BYTES
 from deepprof.record.coverage.scope import Scope
 from deepprof.record.coverage.server import Designs, ProbeServer, Reading
+from deepprof.record.kernel.executions import NAME_BYTES
 from deepprof.record.recording import Ending
 from deepprof.record.shared.channel import Channel
 from deepprof.record.shared.clock import Clock

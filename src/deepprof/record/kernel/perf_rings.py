@@ -85,12 +85,14 @@ def _open(event: Event, pid: int, cpu: int) -> int:
     attributes = ffi.new("char[]", _ATTRIBUTES.pack(_SOFTWARE, _ATTRIBUTES.size, *fields))
     numbers = (ffi.cast("long", number) for number in (pid, cpu, -1, _CLOSE_ON_EXEC))
     descriptor = int(libc.syscall(_PERF_EVENT_OPEN[platform.machine()], attributes, *numbers))
+    if descriptor < 0 and ffi.errno == errno.EMFILE:
+        raise OSError(errno.EMFILE, "the limit of open files, ulimit -n, is too low")
     if descriptor < 0:
         raise OSError(ffi.errno, os.strerror(ffi.errno))
     return descriptor
 
 
-def _usable_cpus() -> list[int]:
+def usable_cpus() -> list[int]:
     """All that the program can move to, which may be more than deepprof was started on."""
     own = os.sched_getaffinity(0)
     try:
@@ -109,7 +111,7 @@ class Rings:
         self._descriptors: list[int] = []
         self._rings: dict[int, mmap.mmap] = {}
         try:
-            for cpu in _usable_cpus():
+            for cpu in usable_cpus():
                 self._add_ring(event, tids, cpu)
         except OSError:
             self.close()

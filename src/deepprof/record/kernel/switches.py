@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from deepprof.model.profile import Table, table
+from deepprof.record.kernel.executions import Executions
 from deepprof.record.kernel.perf_rings import Drained, Event, Flag, Rings, header_word
 from deepprof.record.shared.clock import Clock
 
@@ -14,7 +15,7 @@ _RECORD = np.dtype([(name, "i8") for name in ("tid", "at", "out", "preempted", "
 ABSENCE = np.dtype([(name, "i8") for name in ("tid", "left", "back", "preempted", "was_on", "cpu")])
 
 _DUMMY, _SAMPLE_TID, _SAMPLE_TIME = 9, 2, 4
-_FLAGS = Flag.CONTEXT_SWITCH | Flag.SAMPLE_ID_ALL | Flag.USE_CLOCK | Flag.EXCLUDE_KERNEL
+_FLAGS = Flag.CONTEXT_SWITCH | Flag.COMM | Flag.SAMPLE_ID_ALL | Flag.USE_CLOCK | Flag.EXCLUDE_KERNEL
 _RING_PAGES = (512, 64)  # the first may be more than a user is allowed to lock
 _OUT, _PREEMPTED = 1 << 13, 1 << 14
 _SWITCH = header_word(kind=14, misc=0, size=24)
@@ -37,6 +38,8 @@ class Switches:
         except PermissionError:
             self._rings = Rings(event, tids, _RING_PAGES[-1])
         self._clock = clock
+        self.executions = Executions(clock)
+        """They come in the same rings, which saves descriptors."""
         self._undecided = table(_RECORD)
         self._drained_at = clock.ticks()
         self.fill = 0.0
@@ -69,6 +72,8 @@ class Switches:
         if self.fill >= 1:
             self.gaps.append((self._drained_at, self._clock.ticks()))
         self._drained_at = ticks
+        for ring in rings:
+            self.executions.read(ring.words, ticks, ns)
         records = np.concatenate([self._undecided, *(self._records(r, ticks, ns) for r in rings)])
         records = records[np.lexsort((records["at"], records["tid"]))]
 

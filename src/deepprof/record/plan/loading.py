@@ -12,10 +12,12 @@ from deepprof.binary.module import Module
 from deepprof.errors import DeepprofError
 from deepprof.model.warnings import warning
 from deepprof.record.process.target import Target
+from deepprof.record.shared.arena import Arena, CorruptError
 from deepprof.record.shared.channel import Channel, futex_wait, futex_wake
 from deepprof.record.shared.layout import RUNTIME_PATH, ffi, runtime
 
 _LONGEST_PATH = 8192
+_MOST_LOAD_BYTES = 64 << 20
 
 
 class ModuleServer(threading.Thread, abc.ABC):
@@ -26,13 +28,15 @@ class ModuleServer(threading.Thread, abc.ABC):
         self.modules: dict[int, Module] = {}
         """By their index in the shared header."""
         self.problems: list[str] = []
-        self.module_at: Callable[[int], Module | None] = lambda _: None
-        """Finds the file at an address of a process that was attached to."""
-        self.own_pid = 0
-        """Of that process, if children that it forks may ask too."""
+        self.outer_pid: Callable[[int], int] = lambda pid: pid
+        """For processes in another pid namespace, which has numbers of its own."""
+        self.records: dict[int, int] = {}
+        """By pid, where the dp_process of each that was attached to is."""
         self.on_doorbell: Callable[[], None] = lambda: None
         self._channel = channel
         self._known = {module.identity: module for module in known}
+        self.opened = dict(self._known)
+        """The files that have been read, which each Target adds to."""
         self._answered: set[int] = set()
         self._stopping = False
 
@@ -47,6 +51,20 @@ class ModuleServer(threading.Thread, abc.ABC):
     @abc.abstractmethod
     def put_in_wide_probes(self, target: Target) -> None:
         """In a process that was running as the plans were made."""
+
+    def placed(self, target: Target) -> dict[int, tuple[int, int]]:
+        """By module with probes: its address in that process, and that of its trampolines."""
+        arena = Arena(self._channel.read, _MOST_LOAD_BYTES)
+        try:
+            record = arena.record("dp_process", self.records.get(target.pid, 0))
+            loads = arena.items("dp_load", record["newest_loads"])
+        except CorruptError:
+            return {}
+        return {
+            index: (start, trampolines)
+            for index, start, trampolines in loads[["module", "start", "trampolines"]].tolist()
+            if trampolines and index in self.modules
+        }
 
     def run(self) -> None:
         header = self._channel.header
@@ -86,16 +104,11 @@ class ModuleServer(threading.Thread, abc.ABC):
             request.state = runtime.DP_MODULE_ANSWERED
             futex_wake(ffi.addressof(request, "state"))
 
-    def _module_at(self, pid: int, address: int) -> Module | None:
-        if self.own_pid in (0, pid):
-            return self.module_at(address)
-        with closing(Target(pid)) as child:
-            return child.module_at(address)
-
     def _module(self, request: Any) -> Module | None:
         if request.address:
-            module = self._module_at(request.pid, request.address)
-            return module and (self._known.get(module.identity) or self._learn(module, request.pid))
+            with closing(Target(self.outer_pid(request.pid), self.opened)) as target:
+                module = target.module_at(request.address)
+            return module and (self._known.get(module.identity) or self._learn(module, target.pid))
         identity = FileIdentity(request.device, request.inode, request.size, request.modified_ns)
         if identity not in self._known:
             text = self._channel.read(request.path_at, _LONGEST_PATH).partition(b"\0")[0]

@@ -4,15 +4,17 @@ import errno
 import fcntl
 import mmap
 import os
+import socket
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from deepprof.errors import DeepprofError
 from deepprof.record.process import denials, injection
+from deepprof.record.process.namespaces import socket_beside
 from deepprof.record.process.target import Target
 from deepprof.record.shared.channel import futex_wait, futex_wake
-from deepprof.record.shared.layout import ffi, runtime
+from deepprof.record.shared.layout import ffi, libc, runtime
 
 _PATIENCE_SECONDS = 30
 _APPEARING_SECONDS = 1
@@ -27,9 +29,16 @@ class GoneError(Exception):
 class Control:
     def __init__(self, target: Target, tid: int) -> None:
         self._target, self.tid, self._stopped = target, tid, False
+        self.has_stopped = False
+        """Whether `stop` found the process still there."""
         self._descriptor = self._open(runtime.DP_CONTROL_DESCRIPTOR)
-        self._mapping = mmap.mmap(self._descriptor, ffi.sizeof("struct dp_control"))
-        self._shared = ffi.from_buffer("struct dp_control *", self._mapping)
+        # Python's mmap would keep a descriptor for each process.
+        access = mmap.PROT_READ | mmap.PROT_WRITE
+        mapping = libc.mmap(ffi.NULL, mmap.PAGESIZE, access, mmap.MAP_SHARED, self._descriptor, 0)
+        if int(ffi.cast("long", mapping)) == -1:
+            os.close(self._descriptor)
+            raise DeepprofError(f"deepprof has no memory left for process {target.pid}")
+        self._shared = ffi.cast("struct dp_control *", mapping)
 
     def _open(self, number: int) -> int:
         return os.open(self._target.folder / f"task/{self.tid}/fd/{number}", os.O_RDWR)
@@ -49,6 +58,7 @@ class Control:
             with suppress(BlockingIOError):
                 fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 self._shared.controller_pid = os.getpid()
+                self._close_descriptor()  # the mapping holds the lock
                 return
             time.sleep(0.005)
         raise _taken(self._target, f"deepprof attach (pid {self._shared.controller_pid})")
@@ -90,8 +100,34 @@ class Control:
         """A descriptor of an empty file that the process can map."""
         return self._open(self._ask(runtime.DP_REQUEST_OPEN))
 
-    def start(self) -> None:
+    def give_memory(self, memory: int) -> int:
+        """In place of `open_memory`. Anyone can connect to the socket, but only it is answered."""
+        name = os.urandom(len(self._shared.socket_name) // 2).hex().encode()
+        self._shared.socket_name = list(name)
+        try:
+            with socket_beside(self._target.pid) as listener:
+                listener.bind(b"\0" + name)
+                listener.listen()
+                listener.setblocking(False)
+                self._ask(runtime.DP_REQUEST_CONNECT)
+                while not _send_to(self._target.pid, listener, memory):
+                    pass
+        except OSError as error:
+            raise DeepprofError(
+                f"cannot share memory with process {self._target.pid}: {error.strerror}",
+                "attach to it alone",
+            ) from error
+        self._ask(runtime.DP_REQUEST_RECEIVE)
+        return memory
+
+    def start(self) -> int:
+        """Gives the offset of the process's record."""
         self._ask(runtime.DP_REQUEST_START)
+        return int(self._shared.process_at)
+
+    def follow_children(self) -> None:
+        with suppress(GoneError):
+            self._ask(runtime.DP_REQUEST_FOLLOW)
 
     def repatch(self) -> None:
         """Does nothing if the process has gone."""
@@ -103,10 +139,24 @@ class Control:
         with suppress(GoneError):
             if wanted:
                 self._ask(runtime.DP_REQUEST_STOP)
+                self.has_stopped = True
+
+    def _close_descriptor(self) -> None:
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+        self._descriptor = -1
 
     def close(self) -> None:
-        fcntl.flock(self._descriptor, fcntl.LOCK_UN)
-        os.close(self._descriptor)
+        self._close_descriptor()
+        mapping, self._shared = self._shared, ffi.new("struct dp_control *")
+        libc.munmap(mapping, mmap.PAGESIZE)
+
+
+def _send_to(pid: int, listener: socket.socket, descriptor: int) -> bool:
+    """False if the next connection was some other process's."""
+    with listener.accept()[0] as connection:
+        peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)
+        return peer == pid and bool(socket.send_fds(connection, [b"\0"], [descriptor]))
 
 
 def _taken(target: Target, by: str) -> DeepprofError:
@@ -117,13 +167,18 @@ def _launcher(target: Target) -> str:
     with suppress(OSError, IndexError, ValueError):
         channel = (target.folder / "environ").read_bytes().split(b"DEEPPROF_CHANNEL=/proc/")[1]
         return f"deepprof run (pid {int(channel.partition(b'/')[0])})"
-    return "deepprof run"
+    return "a deepprof that launched it, or follows its parent"
 
 
 @contextmanager
 def _one_at_a_time(target: Target) -> Iterator[None]:
     """Two that injected at once would each find the process traced. It is only a courtesy."""
-    folder, deadline = os.open(target.folder, os.O_RDONLY), time.monotonic() + _PATIENCE_SECONDS
+    try:
+        folder = os.open(target.folder, os.O_RDONLY)
+    except (FileNotFoundError, ProcessLookupError):
+        yield
+        return
+    deadline = time.monotonic() + _PATIENCE_SECONDS
     try:
         while time.monotonic() < deadline:
             with suppress(BlockingIOError):
@@ -160,8 +215,9 @@ def _find_thread(target: Target) -> int | None:
 
 
 @contextmanager
-def controlling(target: Target) -> Iterator[tuple[Control, int]]:
-    """With a descriptor for the shared memory. All is switched off at the end of the block."""
+def controlling(target: Target, shared: int | None = None) -> Iterator[tuple[Control, int]]:
+    """With a descriptor for the shared memory, which the process makes unless it is given one.
+    All is switched off at the end of the block."""
     if target.status(target.pid).get("State", "").startswith("T"):
         raise DeepprofError(f"process {target.pid} is stopped", f"kill -CONT {target.pid}")
     for _ in range(_INJECTIONS):
@@ -173,11 +229,11 @@ def controlling(target: Target) -> Iterator[tuple[Control, int]]:
             continue
         try:
             control = Control(target, tid)
-        except FileNotFoundError:
+        except (FileNotFoundError, ProcessLookupError):
             continue
         try:
             control.take()
-            memory = control.open_memory()
+            memory = control.open_memory() if shared is None else control.give_memory(shared)
         except GoneError:
             control.close()
             continue

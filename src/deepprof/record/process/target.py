@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 import psutil
 
+from deepprof.binary.elf import FileIdentity
 from deepprof.binary.module import Module
 from deepprof.errors import DeepprofError
+from deepprof.record.process.lineage import threads_of, topmost
 from deepprof.text import listing
 
 _DELETED = " (deleted)"
@@ -31,8 +33,9 @@ class Mapping(NamedTuple):
         return "x" in self.access and bool(self.inode)
 
 
-def find_pid(text: str) -> int:
-    """From a pid, or the name of a program that just one process runs."""
+def find_pid(text: str, with_children: bool = False) -> int:
+    """From a pid, or the name of a program that just one process runs: `with_children`, just one
+    process and its descendants."""
     if re.fullmatch(r"\s*\d{1,9}\s*", text):
         return int(text)
     found = {
@@ -45,6 +48,8 @@ def find_pid(text: str) -> int:
             or process.info["name"] in (text, text[:_LONGEST_NAME])
         )
     }
+    if with_children:
+        found = {pid: found[pid] for pid in topmost(found)}
     if len(found) > 1:
         raise DeepprofError(
             f"{len(found)} processes are called '{text}'",
@@ -56,7 +61,8 @@ def find_pid(text: str) -> int:
 
 
 class Target:
-    def __init__(self, pid: int) -> None:
+    def __init__(self, pid: int, opened: dict[FileIdentity, Module] | None = None) -> None:
+        """Targets that share `opened` read each file once."""
         try:
             self.pid = int(self._fields(Path(f"/proc/{pid}"))["Tgid"])
             self._handle = os.pidfd_open(self.pid)
@@ -64,10 +70,12 @@ class Target:
             raise DeepprofError(f"there is no process {pid}", "find it with ps or pgrep") from None
         self.folder = Path(f"/proc/{self.pid}")
         self._modules: dict[tuple[int, str], Module] = {}
-        self._local_tids: dict[int, int] = {}
+        self._opened = {} if opened is None else opened
 
     def close(self) -> None:
-        os.close(self._handle)
+        if self._handle >= 0:
+            os.close(self._handle)
+        self._handle = -1
 
     @staticmethod
     def _fields(folder: Path) -> dict[str, str]:
@@ -83,19 +91,12 @@ class Target:
 
     @property
     def has_ended(self) -> bool:
-        return bool(select.select([self._handle], [], [], 0)[0])
+        waiting = select.poll()
+        waiting.register(self._handle, select.POLLIN)
+        return bool(waiting.poll(0))
 
     def threads(self) -> list[int]:
-        try:
-            return sorted(map(int, os.listdir(self.folder / "task")))
-        except OSError:
-            return []
-
-    def local_tid(self, tid: int) -> int:
-        """The thread's number as the process knows it, in a pid namespace of its own."""
-        if tid not in self._local_tids:
-            self._local_tids[tid] = int(self.status(tid).get("NSpid", "0").split()[-1])
-        return self._local_tids[tid]
+        return threads_of(self.pid)
 
     def command(self) -> list[str]:
         words = (self.folder / "cmdline").read_bytes().rstrip(b"\0").split(b"\0")
@@ -130,8 +131,10 @@ class Target:
         mapped = f"{self.folder}/map_files/{mapping.start:x}-{mapping.end:x}"
         for place in (path, f"{self.folder}/root{path}", f"{self.folder}/exe", mapped):
             with contextlib.suppress(OSError):
-                if os.stat(place).st_ino == mapping.inode or place == mapped:
-                    module = self._modules[mapping.inode, path] = Module(place, shown_as=path)
+                if (file := os.stat(place)).st_ino == mapping.inode or place == mapped:
+                    module = self._opened.get(FileIdentity.of(file)) or Module(place, shown_as=path)
+                    module = self._opened.setdefault(module.identity, module)
+                    self._modules[mapping.inode, path] = module
                     return module
         raise DeepprofError(
             f"{path} has been replaced since process {self.pid} loaded it",
@@ -147,7 +150,11 @@ class Target:
 
     def modules(self) -> list[Module]:
         """Those that can be read, with the executable first."""
-        mappings, executable = self.mappings(), os.stat(self.folder / "exe").st_ino
+        mappings = self.mappings()
+        try:
+            executable = os.stat(self.folder / "exe").st_ino
+        except OSError:
+            raise DeepprofError(f"process {self.pid} has ended", "give -p a running one") from None
         found: dict[Module, None] = {}
         for mapping in sorted(mappings, key=lambda m: m.inode != executable):
             if mapping.is_code_of_a_file and "libdeepprof" not in mapping.path:
@@ -156,4 +163,6 @@ class Target:
                 except DeepprofError:
                     if mapping.inode == executable:
                         raise
+        if not found:
+            raise DeepprofError(f"process {self.pid} has loaded no program yet", "try again")
         return list(found)
