@@ -19,16 +19,16 @@ long handover_connect(const struct dp_control *control) {
 
 long handover_receive(long socket) {
   char byte = 0;
-  struct {
+  union {
     struct cmsghdr head;
-    int file;
+    int words[CMSG_SPACE(sizeof(int)) / sizeof(int)];
   } rights = {0};
   struct msghdr message = {.msg_iov = &(struct iovec){&byte, 1},
                            .msg_iovlen = 1,
                            .msg_control = &rights,
-                           .msg_controllen = CMSG_LEN(sizeof rights.file)};
+                           .msg_controllen = CMSG_LEN(sizeof(int))};
   long result = SYSTEM(SYS_recvmsg, socket, &message, MSG_CMSG_CLOEXEC);
   if (result < 0)
     return result;
-  return rights.head.cmsg_type == SCM_RIGHTS ? rights.file : -EMFILE;
+  return rights.head.cmsg_type == SCM_RIGHTS ? rights.words[CMSG_LEN(0) / sizeof(int)] : -EMFILE;
 }

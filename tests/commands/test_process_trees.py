@@ -28,7 +28,10 @@ extern "C" void wide();
 LEAF(leaf)
 FN void root() { leaf(); wide(); GO_ON; }
 INLINE long code() { return *(volatile short *)root * 65537L + *(volatile short *)wide; }
-INLINE void answer(long number) { prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY), dprintf(1, "%ld\n", number); }
+INLINE void answer(long number) {
+  prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+  dprintf(1, "%ld\n", number);
+}
 int main(int, char **words) {
   sigset_t all;
   sigfillset(&all);
@@ -89,8 +92,11 @@ def mappings(pid):
     return Path(f"/proc/{pid}/maps").read_text()
 
 
-def is_left_alone(pid):
-    return psutil.Process(pid).num_threads() == 1 and "rw-s" not in mappings(pid)
+def await_left_alone(pids):
+    def is_left_alone(pid):
+        return psutil.Process(pid).num_threads() == 1 and "rw-s" not in mappings(pid)
+
+    eventually(lambda: all(map(is_left_alone, pids)), "the runtime's threads have ended")
 
 
 @pytest.mark.parametrize("sleds", [True, False], ids=["sleds", "stock"])
@@ -115,7 +121,7 @@ def test_descendants_now_and_later_are_counted_and_left_as_they_were(bench, sled
         assert not report.warns("not here")
         assert not report.warns("still running")
         assert not any(server.ask(pid, IS_PATCHED) for pid in pids)
-        eventually(lambda: all(map(is_left_alone, pids)), "the runtime's threads have ended")
+        await_left_alone(pids)
         sizes.append([psutil.Process(pid).memory_info().vms for pid in pids[:6]])
     assert sizes[1] == sizes[2]
 
@@ -129,7 +135,7 @@ def test_all_ends_with_a_deepprof_that_is_killed(bench):
     assert all(server.ask(pid, IS_PATCHED) for pid in pids)
     assert "follows its parent" in bench.refusal("attach", "-p", busy, "--root", "leaf", status=2)
     attached.kill()
-    eventually(lambda: all(map(is_left_alone, pids)), "the runtime's threads have ended")
+    await_left_alone(pids)
     assert not any(server.ask(pid, IS_PATCHED) for pid in pids)
 
 
@@ -162,7 +168,7 @@ def test_children_are_suggested_and_an_exec_is_named(bench):
     server.ask(child, EXEC_SHELL)
     report = finish(bench, attached, interrupt=False)
     assert report["run"]["ending"] == "executed another program"
-    assert report.warns(f"process {child} ended as it executed sh")
+    assert report.warns(f"process {child} ended as it executed {psutil.Process(child).exe()}")
     assert not report.warns("add --children")
 
 

@@ -99,7 +99,8 @@ class Attachment:
         if self.is_served():
             _await_open_invocations(self.recording)
         ticks = self._clock.ticks()
-        family.stop(self._say)
+        with self.recording.lock:
+            family.stop(self._say)
         self._running.close()
         words = DETACHED if is_running(self.pid) else "ended"
         words = "executed another program" if self.pid in family.executed else words
@@ -140,16 +141,15 @@ def attached(
         held.callback(recording.close)
 
         running = held.enter_context(ExitStack())
-        clock.start_run()
         if instrumenter:
             instrumenter.join(recording, members.by_pid[roster.named[0]].control.repatch)
-        keep_up(recording, instrumenter, running, say, progress)
         Driver(channel, clock, recording.plans).serve(running)
         family = Family(roster, holders, members, recording, channel)
         with recording.admitting_none():
             family.start()
-            if not instrumenter:  # whose points may have fired already
-                clock.start_run()
+            recording.catch_up()
+            clock.start_run()
+            keep_up(recording, instrumenter, running, say, progress)
         yield Attachment(roster.named[0], recording, family, channel, clock, running, say, warnings)
 
 

@@ -2,6 +2,9 @@
 
 A child that a recorded process forks records itself. All others need attaching to: those that were
 there before, and those that have executed a program.
+
+Whatever goes over all the processes holds the recording's lock. Beside a busy thread, each of its
+many system calls would be followed by a wait for the interpreter.
 """
 
 import os
@@ -72,9 +75,7 @@ class Family:
         self._goes_on, self._due = False, 0.0
 
     def _recorded(self) -> set[int]:
-        with self._recording.lock:
-            pids = self._recording.collector.pids()
-        forked = pids - self.members.by_pid.keys()
+        forked = self._recording.collector.pids() - self.members.by_pid.keys()
         return {*self.members.by_pid, *filter(is_running, filter(has_runtime, forked))}
 
     def _attach(self, pid: int) -> bool:
@@ -88,10 +89,11 @@ class Family:
             return False
         if not self._roster.numbering.covers(pid):
             raise DeepprofError(f"process {pid} is in another pid namespace", "attach to it alone")
-        descriptors.require(1, len(self.members.by_pid) + 1)
+        if is_late := not self._channel.header.closing:
+            descriptors.require(1, len(self.members.by_pid) + 1)
         self.members.start(pid, self._channel.descriptor, plans)
         self.executed.pop(pid, None)
-        if not self._channel.header.closing:
+        if is_late:
             self._joined_late.add(name)
         if holds and not self._holders.has_sites(program):
             raise DeepprofError(f"the root cannot be probed in process {pid}", "attach to it alone")
@@ -102,58 +104,70 @@ class Family:
             return self._attach(pid)
         except DeepprofError as error:
             # One that has just been forked refuses, if it has begun to record itself.
-            if is_running(pid) and (pid in self.members.by_pid or pid not in self._recorded()):
+            with self._recording.lock:
+                refused = pid not in self.members.by_pid and pid in self._recorded()
+            if is_running(pid) and not refused:
                 self._failures[pid] = str(error)
             return False
 
-    def _look(self) -> None:
-        """A process is attached to when it is seen for the second time. By then the loader has done
-        its work, and a vfork child has left its parent's memory."""
+    def _find_settled(self) -> list[tuple[int, int]]:
+        """Those that need attaching to, and are seen for the second time. By then the loader has
+        done its work, and a vfork child has left its parent's memory."""
         recorded = self._recorded()
         self._living = with_descendants([*self._living, *recorded])
         others = [_program_of(pid) for pid in self._living if pid not in recorded]
         self._passed_over.intersection_update(others)
         waited, self._waiting = self._waiting, set(others) - self._passed_over
-        settled = waited & self._waiting
-        for program in others:
-            if program in settled and not signal.sigpending() & STOPPING:
-                self._waiting.remove(program)
-                if not self._try(program[0]):
-                    self._passed_over.add(program)
         wrappers = {*self.named} & {*self._living} - self.executed.keys()
         self._goes_on = bool(recorded or self._waiting or wrappers)
+        return [program for program in others if program in waited and program in self._waiting]
+
+    def _attach_all(self, programs: list[tuple[int, int]]) -> None:
+        for program in programs:
+            if signal.sigpending() & STOPPING:
+                return
+            self._waiting.remove(program)
+            if not self._try(program[0]):
+                self._passed_over.add(program)
 
     def start(self) -> None:
-        """While no invocation is admitted."""
+        """While no invocation is admitted, and no other thread reads the recording."""
         roster, plans = self._roster, self._recording.plans
         for pid in roster.required:
             self.members.start(pid, self._channel.descriptor, plans)
         for _ in range(_FIRST_LOOKS * self._follows):
-            self._look()
+            self._attach_all(self._find_settled())
             if not self._waiting:
                 break
             time.sleep(_SETTLING_SECONDS)
         if not self.members.by_pid:
             raise DeepprofError(next(iter(self._failures.values()), "no process was attached to"))
 
+    def _executed_by(self, pid: int) -> str:
+        """For one whose control thread has gone. Empty if it has simply ended."""
+        _await(lambda: not (is_running(pid) and has_runtime(pid)))
+        with suppress(OSError):
+            if not has_runtime(pid):
+                return printable(os.readlink(f"/proc/{pid}/exe"))
+        return next((name for one, name in self._executions() if one == pid), "")
+
     def _note_gone(self) -> None:
         for pid in self.members.drop_gone():
-            if pid in self.named:
-                _await(lambda: not (is_running(pid) and has_runtime(pid)))  # noqa: B023
-                if is_running(pid) and not has_runtime(pid):
-                    self.executed[pid] = printable(thread_name(pid, pid))
-                elif names := [name for one, name in self._executions() if one == pid]:
-                    self.executed[pid] = names[-1]
+            if pid in self.named and (program := self._executed_by(pid)):
+                self.executed[pid] = program
 
     def look_around(self) -> None:
-        """Call it often: it does nothing until a look is due."""
-        if time.monotonic() < self._due:
+        """Call it often: it does nothing until a look is due, and does not wait for a save."""
+        lock, began = self._recording.lock, time.thread_time()
+        if time.monotonic() < self._due or not lock.acquire(timeout=_SETTLING_SECONDS):
             return
-        began = time.thread_time()
-        self._note_gone()
-        if self._follows:
-            self._look()
+        try:
+            self._note_gone()
+            settled = self._find_settled() if self._follows else []
+        finally:
+            lock.release()
         pause = (time.thread_time() - began) / _SHARE_OF_LOOKS
+        self._attach_all(settled)
         self._due = time.monotonic() + max(pause, _BETWEEN_LOOKS_SECONDS)
 
     def goes_on(self) -> bool:
@@ -173,6 +187,7 @@ class Family:
                 pass
 
     def stop(self, say: Callable[[str], None]) -> None:
+        """Under the recording's lock."""
         self._note_gone()
         if self._follows:
             self._channel.header.owner[0] = 0  # as if deepprof had gone, which keepers wait for
@@ -181,12 +196,12 @@ class Family:
             self._release_forked()
 
     def _executions(self) -> list[tuple[int, str]]:
-        with self._recording.lock:
-            self._recording.read_rings()
-            waits = self._recording.collector.waits
-            return [(e.pid, decoded(e.name)) for e in (waits.executions.all if waits else ())]
+        self._recording.read_rings()
+        waits = self._recording.collector.waits
+        return [(e.pid, decoded(e.name)) for e in (waits.executions.all if waits else ())]
 
     def warnings(self) -> Iterator[str]:
+        """Once no other thread reads the recording."""
         alike: dict[str, list[int]] = {}
         for pid, text in self._failures.items():
             alike.setdefault(re.sub(r"\d+", "", text), []).append(pid)
