@@ -18,6 +18,9 @@ int pthread_mutex_lock(void *);
 int pthread_mutex_unlock(void *);
 int fallocate(int, int, long, long);
 int mprotect(void *, size_t, int);
+void *mmap(void *, size_t, int, int, int, long);
+int munmap(void *, size_t);
+int setns(int, int);
 long ptrace(int, int, void *, void *);
 long syscall(long, ...);
 """

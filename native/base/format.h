@@ -42,8 +42,8 @@
  * root alone. */
 #define DP_UNTRACED_BIT 63
 
-/* The bits of a root's `function` from here up to that one are its variant, each of which has a tree
- * of its own: 0, a key's place plus 1, or DP_OTHER_KEY. */
+/* The bits of a root's `function` from here up to that one are its variant, each of which has a
+ * tree of its own: 0, a key's place plus 1, or DP_OTHER_KEY. */
 #define DP_VARIANT_SHIFT 44
 #define DP_MAX_KEYS 256
 #define DP_KEY_PLACES 1024
@@ -201,7 +201,8 @@ struct dp_expression {
 /* How the calls of a function add up to the invocations of an async one. */
 enum dp_polling {
   DP_POLLING_NONE,
-  DP_POLLING_RUST,   /* its future has a byte of state: 0 before the first poll, 1 or 2 after the last */
+  DP_POLLING_RUST, /* its future has a byte of state: 0 before the first poll, 1 or 2 after the last
+                    */
   DP_POLLING_ACTOR,  /* gcc's: its frame begins with its own address, until it is done */
   DP_POLLING_RESUME, /* clang's: the same, but the first poll is the ramp */
   DP_POLLING_RAMP    /* it returns the frame, or an object that begins with a pointer to that */
@@ -211,7 +212,7 @@ enum dp_polling {
 struct dp_subject {
   uint32_t offset; /* of its entry sled */
   uint32_t polling;
-  uint64_t resume;      /* of a coroutine: that function's address as the ELF file has it */
+  uint64_t resume;       /* of a coroutine: that function's address as the ELF file has it */
   struct dp_word future; /* the address of the state, or of the frame */
   struct dp_expression key;
   struct dp_expression captures[DP_MAX_CAPTURES];
@@ -274,7 +275,7 @@ struct dp_settings {
   uint32_t long_ticks;    /* the shortest time that can hold a context switch */
   uint32_t capture_count;
   uint32_t follow_threads;
-  uint8_t tag[128];       /* unless empty, a glob that an invocation's tag has to match */
+  uint8_t tag[128]; /* unless empty, a glob that an invocation's tag has to match */
 };
 
 /* ---- Written by the runtime ---- */
@@ -309,8 +310,8 @@ struct dp_fault {
 enum dp_module_state { DP_MODULE_BLANK, DP_MODULE_ASKED, DP_MODULE_ANSWERED };
 
 /* One ELF file that some process has loaded. The first to load it asks deepprof for its plan. In a
- * process that was attached to, the file's name may lead elsewhere by now: only `address` is set.
- */
+ * process that was attached to, the file's name may lead elsewhere by now: `address` is set, and
+ * `device` is a digest of what /proc says is mapped there. */
 struct dp_module {
   uint32_t state;
   uint32_t pid;
@@ -485,8 +486,16 @@ struct dp_link {
   uint64_t caller; /* a place plus 1; 0 for a root */
 };
 
-/* The last is for a part of an invocation, on any thread. It stays while that one's timeline does. */
-enum dp_keep { DP_KEEP_SLOWEST, DP_KEEP_SAMPLE, DP_KEEP_LAST, DP_KEEP_ALL, DP_KEEP_PART, DP_KEEP_KINDS };
+/* The last is for a part of an invocation, on any thread. It stays while that one's timeline does.
+ */
+enum dp_keep {
+  DP_KEEP_SLOWEST,
+  DP_KEEP_SAMPLE,
+  DP_KEEP_LAST,
+  DP_KEEP_ALL,
+  DP_KEEP_PART,
+  DP_KEEP_KINDS
+};
 
 struct dp_timeline {
   uint64_t serial; /* of the invocation on its recorder; 0 while this record is being rewritten */
@@ -509,7 +518,7 @@ struct dp_timeline {
   uint32_t note_count;
   uint32_t note_capacity;
   uint64_t notes_dropped;
-  uint64_t request; /* a number that an invocation shares with its parts, or 0 */
+  uint64_t request;  /* a number that an invocation shares with its parts, or 0 */
   uint64_t function; /* whose subject the captures follow */
   uint64_t captures_at;
   struct dp_value *captures;
@@ -790,6 +799,9 @@ enum dp_request {
   DP_REQUEST_START,   /* deepprof has filled in its header */
   DP_REQUEST_REPATCH, /* make the changes that the dp_points lists */
   DP_REQUEST_STOP,    /* switch the sleds off, and let go of the memory */
+  DP_REQUEST_CONNECT, /* in place of OPEN: connect to deepprof's socket */
+  DP_REQUEST_RECEIVE, /* and take the shared memory that it has sent there */
+  DP_REQUEST_FOLLOW,  /* all probes are in: record the children that are forked from now on */
 };
 
 /* A second, small file. It is descriptor DP_CONTROL_DESCRIPTOR of the thread that serves it, which
@@ -802,7 +814,9 @@ struct dp_control {
   uint32_t request;
   int32_t result; /* or a negative errno */
   uint32_t controller_pid;
-  uint32_t dormant; /* the thread stays between recordings */
+  uint32_t dormant;        /* the thread stays between recordings */
+  uint8_t socket_name[20]; /* an abstract one, without its leading NUL */
+  uint64_t process_at;     /* its dp_process, once it has started */
 };
 
 /* Heads the code that deepprof copies into a process to load the runtime. See bootstrap.S. */

@@ -73,8 +73,9 @@ void hook_fired(const struct registers *registers, enum event_kind kind, uintptr
   else if (kind >= EVENT_NAMED_ENTRY)
     named_fired(registers, kind == EVENT_NAMED_EXIT);
   else if (kind == EVENT_CUSTOM)
-    careful_note(DP_NOTE_CUSTOM, 0, *arch_argument_place(registers, 0), *arch_argument_place(registers, 1));
+    careful_note(DP_NOTE_CUSTOM, 0, *arch_argument_place(registers, 0),
+                 *arch_argument_place(registers, 1));
   else
-    careful_note(DP_NOTE_TYPED, *arch_argument_place(registers, 0), *arch_argument_place(registers, 1),
-                 *arch_argument_place(registers, 2));
+    careful_note(DP_NOTE_TYPED, *arch_argument_place(registers, 0),
+                 *arch_argument_place(registers, 1), *arch_argument_place(registers, 2));
 }

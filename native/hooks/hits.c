@@ -59,7 +59,8 @@ static bool claim(struct dp_points *area, struct dp_point *point, uint64_t *numb
 }
 
 OFF_THE_CLOCK void hits_add(struct dp_points *area, uint16_t point, bool at_exit,
-                            uintptr_t function, struct cursor cursor, const struct registers *registers) {
+                            uintptr_t function, struct cursor cursor,
+                            const struct registers *registers) {
   uint64_t ticks = clock_ticks(), number = 0;
   if (!claim(area, &area->points[point], &number))
     return;

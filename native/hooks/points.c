@@ -96,15 +96,18 @@ static bool fires(const struct recorder *recorder, const struct firing *firing,
   bool at_exit = firing->sled.kind != DP_SLED_ENTRY, both = has_both_ends(point);
   struct dp_rule *rule = rule_of(point);
   return applies(recorder, point) && (both || point->at_exit >= at_exit) &&
-         (!rule || rules_allow(rule, values_of(firing), firing->cursor.cfa, at_exit, both || point->at_exit)) &&
+         (!rule || rules_allow(rule, values_of(firing), firing->cursor.cfa, at_exit,
+                               both || point->at_exit)) &&
          (both || point->at_exit == at_exit);
 }
 
-/* These are decided before the call is recorded. Gives a bit for each, in the order of the chain. */
+/* These are decided before the call is recorded. Gives a bit for each, in the order of the chain.
+ */
 static uint64_t wanting_descendants(const struct firing *firing) {
   struct recorder *recorder = NULL;
   uint64_t wanted = 0, number = 0;
-  for (uint16_t place = channel_points ? firing->sled.ordinal : 0; place; place = following(place)) {
+  for (uint16_t place = channel_points ? firing->sled.ordinal : 0; place;
+       place = following(place)) {
     const struct dp_point *point = &channel_points->points[place];
     if (point->handler != DP_HANDLER_DESCENDANTS)
       continue;
@@ -162,7 +165,8 @@ static void run_handlers(struct firing *firing, uint64_t descendants) {
                    ? descendants >> number++ % 64 & 1
                    : !(returns && firing->skips_call) && fires(recorder, firing, point);
     if (hit)
-      hits_add(channel_points, place, at_exit, firing->entry_sled, firing->cursor, values_of(firing));
+      hits_add(channel_points, place, at_exit, firing->entry_sled, firing->cursor,
+               values_of(firing));
     else if (has_both_ends(point))
       hits_skip(place);
     careful_end(recorder);
@@ -203,7 +207,8 @@ static bool wants_exit(const struct dp_sled *entry) {
 /* `probe` is 0 for a sled. */
 static void fire(const struct registers *registers, uintptr_t in_sled, uintptr_t probe,
                  bool returned) {
-  struct firing firing = {.cursor = returns_cursor(registers), .registers = (struct registers *)registers};
+  struct firing firing = {.cursor = returns_cursor(registers),
+                          .registers = (struct registers *)registers};
   uint64_t descendants = 0;
   if (!enter(&firing, true))
     return;

@@ -96,7 +96,8 @@ static bool push_call(struct recorder *recorder, const struct event *event) {
   bool traced = sampling_chooses(recorder);
   uint64_t variant =
       UNLIKELY(subject) ? subjects_enter(recorder, event->argument, event->registers, traced) : 0;
-  bool pushed = push_root(recorder, event, event->argument | variant << DP_VARIANT_SHIFT, traced, 1);
+  bool pushed =
+      push_root(recorder, event, event->argument | variant << DP_VARIANT_SHIFT, traced, 1);
   recorder->subject = subject;
   return pushed;
 }

@@ -10,8 +10,8 @@ struct recorder *roots_recorder(void);
 /* For a root's entry on a thread that is not watched, or whose recorder's gate is closed. */
 void roots_enter(const struct event *event);
 
-/* With the gate closed and no frame open: begins an invocation, if this one is wanted; for an EVENT_WORK, a piece of work. Its clock is
- * started by roots_start_clock, when all else is done. */
+/* With the gate closed and no frame open: begins an invocation, if this one is wanted; for an
+ * EVENT_WORK, a piece of work. Its clock is started by roots_start_clock, when all else is done. */
 bool roots_begin(struct recorder *recorder, const struct event *event);
 void roots_start_clock(struct recorder *recorder);
 

@@ -23,7 +23,8 @@ static unsigned compare(const struct dp_rule *rule, const struct dp_value *value
   const struct dp_value *literal = &rule->literal;
   const struct dp_word *word = &rule->condition.word;
   if (rule->compares_floats)
-    return order_of(rank_of_float(value->number, word->bits), rank_of_float(literal->number, word->bits));
+    return order_of(rank_of_float(value->number, word->bits),
+                    rank_of_float(literal->number, word->bits));
   if (!values_is_text(&rule->condition)) {
     uint64_t sign = (uint64_t)word->is_signed << 63;
     return order_of(value->number ^ sign, literal->number ^ sign);

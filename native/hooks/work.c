@@ -41,7 +41,8 @@ static uint16_t link_to(uint16_t caller, uint64_t function) {
     struct dp_link *link = &channel_header->links[place];
     uint64_t seen = __atomic_load_n(&link->hash, __ATOMIC_RELAXED);
     if (!seen)
-      __atomic_compare_exchange_n(&link->hash, &seen, hash, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+      __atomic_compare_exchange_n(&link->hash, &seen, hash, false, __ATOMIC_RELAXED,
+                                  __ATOMIC_RELAXED);
     if (seen && seen != hash)
       continue;
     if (link->function != function || link->caller != caller)
@@ -67,7 +68,8 @@ static union token token_for(struct recorder *recorder) {
     }
   if (!recorder->request && !tree_is_work(recorder->frames[1].node))
     recorder->request = requests_make();
-  return (union token){.link = link, .check = check_of(link), .request = (uint32_t)recorder->request};
+  return (union token){
+      .link = link, .check = check_of(link), .request = (uint32_t)recorder->request};
 }
 
 /* `cursor` is the call that hands it over. */
@@ -155,7 +157,8 @@ static bool begin(union token token, struct cursor call, const struct cursor *in
   }
   if (recorder && frames_empty(recorder) && !recorder->suspended) {
     uint64_t function = DP_WORK_FUNCTION | (uint64_t)token.link << DP_VARIANT_SHIFT;
-    begun = roots_begin(recorder, &(struct event){.kind = EVENT_WORK, .cursor = call, .argument = function});
+    begun = roots_begin(recorder,
+                        &(struct event){.kind = EVENT_WORK, .cursor = call, .argument = function});
   }
   if (begun) {
     recorder->request = token.request;

@@ -12,8 +12,9 @@
  *   deepprof_release(token);                      after it, in the same function
  *   deepprof_work work(token);                    in C++: both, to the end of the block
  *
- * There is nothing to link. Without deepprof each of those only tests a word. The tag is only a thread-local string, which deepprof reads if it is
- * there, so one that was set before deepprof attached is seen too. */
+ * There is nothing to link. Without deepprof each of those only tests a word. The tag is only a
+ * thread-local string, which deepprof reads if it is there, so one that was set before deepprof
+ * attached is seen too. */
 #ifndef DEEPPROF_H
 #define DEEPPROF_H
 
@@ -95,7 +96,8 @@ DEEPPROF_UNSEEN_ static __inline__ void deepprof_put_tag(deepprof_tag tag) {
 /* The work lasts no longer than the frame that these are called from, so they must have none. */
 #define DEEPPROF_INLINED_ DEEPPROF_UNSEEN_ __attribute__((always_inline))
 
-DEEPPROF_INLINED_ static __inline__ deepprof_token deepprof_call_(int action, deepprof_token token) {
+DEEPPROF_INLINED_ static __inline__ deepprof_token deepprof_call_(int action,
+                                                                  deepprof_token token) {
   union {
     ptrdiff_t word;
     unsigned long (*function)(int, unsigned long);

@@ -57,10 +57,13 @@ bool frames_push(struct recorder *recorder, const struct frame *call, uint64_t f
 
 bool frames_reopen(struct recorder *recorder, const struct frame *call) {
   const struct module *module = module_at(call->entry);
-  uint64_t marks = (uint64_t)call->untraced << DP_UNTRACED_BIT | (uint64_t)call->variant << DP_VARIANT_SHIFT;
+  uint64_t marks = (uint64_t)call->untraced << DP_UNTRACED_BIT | (uint64_t)call->variant
+                                                                     << DP_VARIANT_SHIFT;
   return module && module->plan &&
          frames_push(recorder, call,
-                     module_function(module, call->entry - SLED_RETURN_OFFSET) | marks * frames_empty(recorder), 0);
+                     module_function(module, call->entry - SLED_RETURN_OFFSET) |
+                         marks * frames_empty(recorder),
+                     0);
 }
 
 NOT_INLINED void frames_infer_end(struct recorder *recorder, const struct frame *frame) {

@@ -45,7 +45,9 @@ static bool lock(struct future *future) {
   return true;
 }
 
-static void unlock(struct future *future) { __atomic_store_n(&future->lock, false, __ATOMIC_RELEASE); }
+static void unlock(struct future *future) {
+  __atomic_store_n(&future->lock, false, __ATOMIC_RELEASE);
+}
 
 static struct future *table(void) {
   /* Acquire and release: the table is zeroed before another thread finds it. */
@@ -271,7 +273,9 @@ NOT_INLINED void futures_end_poll(struct recorder *recorder, struct root *root,
   struct future *future = poll->future ? poll->future : future_from_ramp(recorder, call->opened);
   if (!future) {
     finish(recorder, root,
-           &(struct future){.began = call->opened, .ticks = call->ticks, .traced = poll->traced,
+           &(struct future){.began = call->opened,
+                            .ticks = call->ticks,
+                            .traced = poll->traced,
                             .has_all_shares = true});
     return;
   }

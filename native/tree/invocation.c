@@ -48,7 +48,10 @@ static uint32_t bucket_of(uint64_t ns) {
 
 uint32_t invocation_band(const struct recorder *recorder, const struct root *root, uint64_t ticks) {
   uint32_t band = bucket_of(clock_to_ns(ticks)) / DP_BAND_BUCKETS;
-  return recorder->resumed || recorder->inherited || root->seen[band] < COMMON || futures_is_polled(recorder) ? DP_BANDS : band;
+  return recorder->resumed || recorder->inherited || root->seen[band] < COMMON ||
+                 futures_is_polled(recorder)
+             ? DP_BANDS
+             : band;
 }
 
 uint32_t invocation_count(struct recorder *recorder, struct root *root, uint64_t ticks) {
@@ -93,8 +96,9 @@ void invocation_end(struct recorder *recorder, struct root *root, const struct d
       subjects_leave(recorder, root, call->ticks);
     band = invocation_count(recorder, root, call->ticks);
     bool traced = !tree_is_untraced(root->node), is_work = tree_is_work(root->node);
-    bool kept = traced && band < DP_BANDS &&
-                (is_work ? timeline_keep_part(recorder, call) : timeline_offer(recorder, root, call));
+    bool kept =
+        traced && band < DP_BANDS &&
+        (is_work ? timeline_keep_part(recorder, call) : timeline_offer(recorder, root, call));
     if (band < DP_BANDS && call->ticks >= settings.long_ticks)
       spans_add(recorder, root->node, call, band, kept);
     band = traced ? band : DP_BANDS;

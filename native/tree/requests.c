@@ -15,10 +15,11 @@ uint32_t requests_make(void) {
     uint32_t request =
         (uint32_t)__atomic_add_fetch(&channel_header->requests_made, 1, __ATOMIC_RELAXED);
     uint64_t seen = __atomic_load_n(place_of(request), __ATOMIC_RELAXED);
-    if (request && (settings.keep_all ||
-                    (!(uint8_t)seen && __atomic_compare_exchange_n(
-                                           place_of(request), &seen, (uint64_t)request << COUNT_BITS | 1,
-                                           false, __ATOMIC_RELAXED, __ATOMIC_RELAXED))))
+    if (request &&
+        (settings.keep_all ||
+         (!(uint8_t)seen &&
+          __atomic_compare_exchange_n(place_of(request), &seen, (uint64_t)request << COUNT_BITS | 1,
+                                      false, __ATOMIC_RELAXED, __ATOMIC_RELAXED))))
       return request;
   }
   return 0;

@@ -1,5 +1,5 @@
-/* A number for an invocation that has parts on other threads, and whether the timelines of those are
- * still wanted. They are while the invocation is open, and while a timeline of its own is kept.
+/* A number for an invocation that has parts on other threads, and whether the timelines of those
+ * are still wanted. They are while the invocation is open, and while a timeline of its own is kept.
  *
  * A place in the header holds the number, and below it a count of those reasons. */
 #pragma once

@@ -19,7 +19,8 @@ NOT_INLINED static const struct dp_subject *search(uint64_t function, uintptr_t 
 
 const struct dp_subject *subjects_find(struct recorder *recorder, uint64_t function,
                                        uintptr_t entry) {
-  struct known_subject *known = &recorder->subjects[(function * HASH_FACTOR >> 32) % KNOWN_SUBJECTS];
+  struct known_subject *known =
+      &recorder->subjects[(function * HASH_FACTOR >> 32) % KNOWN_SUBJECTS];
   if (UNLIKELY(known->function != function + 1))
     *known = (struct known_subject){function + 1, search(function, entry)};
   return known->subject;
@@ -82,13 +83,15 @@ uint64_t subjects_enter(struct recorder *recorder, uint64_t function,
 /* Its calls are in the root's own tree by now, so the key gets only its duration. */
 static void count_by_result(struct recorder *recorder, uint64_t function, uint64_t ticks) {
   uint64_t variant = variant_of(function, &recorder->subject->key, recorder->at_exit);
-  struct dp_node *node = tree_callee(recorder, recorder->frames[0].node,
-                                     function | variant << DP_VARIANT_SHIFT | 1UL << DP_UNTRACED_BIT);
+  struct dp_node *node =
+      tree_callee(recorder, recorder->frames[0].node,
+                  function | variant << DP_VARIANT_SHIFT | 1UL << DP_UNTRACED_BIT);
   if (node && invocation_count(recorder, node->root, ticks) < DP_BANDS)
     tree_count(recorder, node);
 }
 
-NOT_INLINED void subjects_leave(struct recorder *recorder, const struct root *root, uint64_t ticks) {
+NOT_INLINED void subjects_leave(struct recorder *recorder, const struct root *root,
+                                uint64_t ticks) {
   if (settings.capture_count && !tree_is_untraced(root->node))
     capture(recorder, recorder->at_exit, true);
   if (recorder->subject->key.at_exit)

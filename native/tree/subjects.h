@@ -4,7 +4,8 @@
 #include "tree/tree.h"
 
 /* NULL for most roots. `entry` is an address in the function. */
-const struct dp_subject *subjects_find(struct recorder *recorder, uint64_t function, uintptr_t entry);
+const struct dp_subject *subjects_find(struct recorder *recorder, uint64_t function,
+                                       uintptr_t entry);
 
 /* At the entry of the root `function`, whose subject the recorder has. Gives its variant. */
 uint64_t subjects_enter(struct recorder *recorder, uint64_t function,

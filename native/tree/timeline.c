@@ -290,11 +290,13 @@ NOT_INLINED bool timeline_keep_part(struct recorder *recorder, const struct dp_c
     return false;
   struct keeper *parts = recorder->parts;
   struct dp_timeline *timeline = NULL;
-  for (uint32_t i = 0; !timeline && !settings.keep_all && i < parts->count && i < MOST_PARTS_TRIED; i++) {
+  for (uint32_t i = 0; !timeline && !settings.keep_all && i < parts->count && i < MOST_PARTS_TRIED;
+       i++) {
     timeline = parts->kept[parts->lowest++ % parts->count];
     timeline = requests_is_wanted(timeline->request) ? NULL : timeline;
   }
-  if (!timeline && within_limit(DP_KEEP_PART, sizeof *timeline) && add_place(recorder, parts, DP_KEEP_PART))
+  if (!timeline && within_limit(DP_KEEP_PART, sizeof *timeline) &&
+      add_place(recorder, parts, DP_KEEP_PART))
     timeline = parts->kept[parts->count - 1];
   if (!timeline)
     return false;

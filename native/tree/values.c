@@ -83,7 +83,8 @@ void values_read(const struct dp_expression *expression, const struct registers 
   else if (!registers || !values_word(&expression->word, registers, &value->number))
     value->state = DP_VALUE_UNREADABLE;
   else
-    value->state = values_is_text(expression) ? read_text(expression, registers, value) : DP_VALUE_READ;
+    value->state =
+        values_is_text(expression) ? read_text(expression, registers, value) : DP_VALUE_READ;
   if (value->state == DP_VALUE_NONE || value->state == DP_VALUE_UNREADABLE)
     value->number = 0;
 }

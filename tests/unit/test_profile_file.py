@@ -77,6 +77,14 @@ def test_the_sample_of_each_version_opens_whole():
     assert report.warns("1 invocation had not returned")
 
 
+def test_the_sample_of_version_3_has_its_keys_values_and_work():
+    report = Report.of(SAMPLE.with_name("version-3.deepprof"))
+    assert report.paths == {"root": 6, "root;(other threads)": 6, "root;(other threads);shard": 6}
+    assert {key["key"]: key["invocations"] for key in report.root["keys"]} == {"get": 4, "put": 2}
+    assert sorted(len(timeline["captured"]) for timeline in report["timelines"]) == [0, 1]
+    assert [(point["condition"], point["hits"]) for point in report["points"]] == [("n > 4", 1)]
+
+
 def test_numpy_opens_it():
     with np.load(SAMPLE) as archive:
         assert archive["nodes"]["calls"].tolist() == [30, 30, 60]

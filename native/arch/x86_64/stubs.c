@@ -13,7 +13,8 @@ extern hook hook_entry, hook_root_entry, hook_excluded_entry, hook_exit, hook_ta
     hook_tail_sledded, hook_tail_library, hook_tail_branch, hook_notice, hook_catch, hook_longjmp,
     hook_fatal, hook_loader, hook_point, hook_point_branch, hook_custom_event, hook_typed_event,
     hook_named_entry, hook_named_exit, hook_tail_library_short, hook_log_full,
-    hook_log_full_at_exit, hook_probe, hook_root_probe, hook_point_probe, hook_thread, hook_gomp, hook_kmp, hook_std_thread;
+    hook_log_full_at_exit, hook_probe, hook_root_probe, hook_point_probe, hook_thread, hook_gomp,
+    hook_kmp, hook_std_thread;
 
 /* In stubs.S. Each takes STUB_BYTES. */
 extern const uint8_t entry_stub[], root_entry_stub[], excluded_entry_stub[], exit_stub[],

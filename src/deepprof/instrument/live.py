@@ -61,7 +61,7 @@ def instrument(
         except OSError as error:
             failure = DeepprofError(f"cannot write the rows of a query: {error.strerror}")
         if not attachment.is_served():
-            say(f"process {attachment.target.pid} has ended, or executed another program")
+            say(f"process {attachment.pid} has ended, or executed another program")
         if not session.roster.all():
             return Outcome(0, None, failure)
         outcome = attachment.finish()

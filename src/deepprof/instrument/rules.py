@@ -2,10 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from deepprof.binary.diagnosis import inlined_hosts
 from deepprof.binary.matching import Match
+from deepprof.binary.patterns import Pattern
 from deepprof.binary.values import dwarf
 from deepprof.binary.values.compiling import compiled
 from deepprof.binary.values.expression import RETURN, SYNTAX, Expression, parse_expression
@@ -15,7 +17,7 @@ from deepprof.errors import DeepprofError
 from deepprof.instrument.statements import Add, Condition
 from deepprof.record.shared.layout import runtime
 from deepprof.record.shared.point_specs import Handler, Rule
-from deepprof.text import printable
+from deepprof.text import listing, printable
 
 _IN_BRACES = re.compile(rf"\{{(?:{SYNTAX.pattern})\}}")
 _RESULT = Expression(RETURN, RETURN, (), "")
@@ -42,8 +44,8 @@ def _with_condition(rule: Rule, add: Add, where: Condition, function: Match) -> 
     return replace(rule, condition=reading, orders=where.orders, literal=literal)
 
 
-def _result(add: Add, function: Match, say: Callable[[str], None]) -> tuple[Style, int] | None:
-    name, expression = function.name.short, _RESULT
+def _result(add: Add, function: Match) -> tuple[Style, int] | None:
+    expression = _RESULT
     if signature := signature_of(function):
         kind = signature.result.kind
         if signature.returns_in_memory:
@@ -58,12 +60,19 @@ def _result(add: Add, function: Match, say: Callable[[str], None]) -> tuple[Styl
             )
         if kind and kind.tag in dwarf.POINTERS:
             expression = _RESULT._replace(format="hex")
-    else:
-        say(f"{name} has no debug information, so nothing checks that RETURN fits its type")
     if not add.result:
         return None
     reading = compiled(expression, function)
     return reading.style, reading.number_of(add.result)
+
+
+def _caveats(function: Match) -> Iterator[str]:
+    name = function.name.short
+    if not signature_of(function):
+        yield f"{name} has no debug information, so nothing checks that RETURN fits its type"
+    if hosts := inlined_hosts(Pattern(function.name.signature), [function.module]):
+        first = f"{name} is also inlined, and RETURN cannot skip those copies"
+        yield "\n  ".join([first, *listing("inlined into", hosts, 5)])
 
 
 def _with_message(rule: Rule, add: Add, function: Match, say: Callable[[str], None]) -> Rule:
@@ -87,16 +96,19 @@ def _with_message(rule: Rule, add: Add, function: Match, say: Callable[[str], No
     return replace(rule, message=[*pieces, printable(text[start:])], shown=shown) if shown else rule
 
 
-def rule_for(add: Add, function: Match, say: Callable[[str], None]) -> Rule | None:
-    """None if it needs none. Raises DeepprofError."""
+def rule_for(add: Add, function: Match, say: Callable[[str], None] | None) -> Rule | None:
+    """None if it needs none. Raises DeepprofError. Without `say` it only checks."""
     rule = Rule(every=add.every)
     try:
         if add.where:
             rule = _with_condition(rule, add, add.where, function)
         if add.handler == Handler.LOG:
-            rule = _with_message(rule, add, function, say)
+            rule = _with_message(rule, add, function, say or (lambda _: None))
         if add.handler == Handler.RETURN:
-            return replace(rule, result=_result(add, function, say), error=add.error)
+            rule = replace(rule, result=_result(add, function), error=add.error)
+            if say and (caveats := "\n  ".join(_caveats(function))):
+                say(caveats)
+            return rule
     except DeepprofError as error:
         raise DeepprofError(f"{add.handler.name} on {function.name.short}: {error}") from None
     return None if rule == Rule() else rule

@@ -74,7 +74,7 @@ class Session:
             self.catalogue.add(module)
         for add in dict.fromkeys(adds):
             for function in named(add.name, self.catalogue.functions, add.needs):
-                rule_for(add, function.match, lambda _: None)
+                rule_for(add, function.match, None)
             if (self.catalogue.functions or not may_turn_up) and (problem := self._missing(add)):
                 if not may_turn_up:
                     raise problem

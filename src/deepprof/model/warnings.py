@@ -98,6 +98,17 @@ SENTENCES = SUMMED | {
     "in their callers': allow perf_event_open, or use sleds and --timing all",
     "over_budget": "--max-overhead was probably exceeded: recording cost about {share:.2%} and not "
     "{budget:.2%}; record for longer, or choose a root that is called less often",
+    # Processes.
+    "unattached": "the calls of {processes:#process/processes} are not here ({pids}): {diagnosis}",
+    "executed": "these programs were executed during the recording: any calls that they made "
+    "before deepprof could attach to them are not here\n{listing}\n  deepprof run sees those too",
+    "exec_ended": "the recording of process {pid} ended as it executed {program}\n"
+    "  --children follows an exec into a program that has a root",
+    "has_children": "the process has children, and they were not recorded: add --children",
+    "changed_user": "process {pid} changed to user {user} and executed {program}, which is out of "
+    "deepprof's reach as that user\n  run deepprof as that user, or use deepprof attach --children",
+    "descriptor_limit": "the limit of {limit:,} open files is too low for samples of "
+    "{threads:#thread}, so times are rougher: raise it with ulimit -n {needed}",
     # Modules.
     "module_unread": "calls in a module were not recorded: {diagnosis}",
     "events_unsupported": "the events of {module} were not recorded: that needs x86-64",

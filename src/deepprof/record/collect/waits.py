@@ -90,6 +90,7 @@ class Waits:
         self.fill = 0.0
         """Of the fullest ring, at the last look."""
         self._switches, self._channel, self._clock = switches, channel, clock
+        self.executions = switches.executions
         self._held = table(ABSENCE)
         self._seen = self._unseen = 0
         channel.header.wants_spans = 1

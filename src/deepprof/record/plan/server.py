@@ -89,11 +89,10 @@ class PlanServer(ModuleServer):
 
     def put_in_wide_probes(self, target: Target) -> None:
         waiting = {
-            index: wide_probes(module, request.address, request.stubs_address)
-            for index, module in list(self.modules.items())
-            if (request := self._channel.header.modules[index]).running
-            and request.stubs_address
-            and module.design.jumps["pauses"].any()
+            index: wide_probes(self.modules[index], *addresses)
+            for index, addresses in self.placed(target).items()
+            if self._channel.header.modules[index].running
+            and self.modules[index].design.jumps["pauses"].any()
         }
         reason = PAUSED
         try:
@@ -115,10 +114,9 @@ class PlanServer(ModuleServer):
     def take_out_pads(self, target: Target) -> None:
         """After the recording. Without ptrace they stay, in bytes that never run."""
         found = [
-            pads_of(module, request.address, request.stubs_address)
-            for index, module in self.modules.items()
-            if (request := self._channel.header.modules[index]).stubs_address
-            and len(module.design.padding)
+            pads_of(self.modules[index], *addresses)
+            for index, addresses in self.placed(target).items()
+            if len(self.modules[index].design.padding)
         ]
         if found:
             with contextlib.suppress(OSError, DeepprofError):
