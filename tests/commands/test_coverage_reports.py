@@ -2,6 +2,7 @@
 
 import io
 import json
+from dataclasses import replace
 
 import pytest
 from harness import TESTS, installed
@@ -113,6 +114,32 @@ def test_new_code_that_no_run_reaches_stays_never_run_in_a_merge(tmp_path):
     assert {row.name: row.calls for row in rows} == {"old": 2, "new": 0}
 
 
+def test_a_plugin_that_no_longer_loads_fails_the_gate():
+    def profile(*modules):
+        parts = [made_up(functions, build, path=path) for path, build, functions in modules]
+        rows = [replace(f, module=n) for n, part in enumerate(parts) for f in part.functions]
+        coverage = Coverage(True, [one for part in parts for one in part.coverage.functions])
+        modules = [part.modules[0] for part in parts]
+        return deepprof.Profile(
+            replace(parts[0], modules=modules, functions=rows, coverage=coverage)
+        )
+
+    app, plug = ("/app", "a", {"main": Covered(True, 1)}), {"plug": Covered(True, 1)}
+    old = profile(app, ("/libplug.so.1.2", "p1", plug))
+    assert len(old.diff_coverage(profile(app)).failures(0.1)) == 1
+    upgraded = old.diff_coverage(profile(app, ("/libplug.so.1.3", "p2", plug)))
+    assert (upgraded.failures(0.1), upgraded.warnings) == ([], [])
+
+
+@pytest.mark.parametrize("builds", [("b1", "b2"), ("", "")])
+def test_unrelated_programs_with_one_name_stay_apart(tmp_path, builds):
+    for own, build in zip(("parse", "render"), builds, strict=True):
+        functions = {"main": Covered(True, 1), own: Covered(False, 0)}
+        file.save(made_up(functions, build, path="/a.out"), str(tmp_path / own))
+    rows = deepprof.merge([tmp_path / "parse", tmp_path / "render"]).coverage
+    assert [row.calls for row in rows if row.name == "main"] == [1, 1]
+
+
 def test_sql_and_parquet(recorded):
     one, two = recorded.folder / "one", recorded.folder / "two"
     query = "select name, sum(calls) as calls from coverage where hit group by all order by name"
@@ -196,8 +223,7 @@ def test_merging_in_any_order_or_grouping(tmp_path_factory, runs):
     deepprof.merge([c, b]).save(folder / "cb")
     whole = deepprof.merge([a, b, c]).coverage
     assert deepprof.merge([c, a, b]).coverage == whole
-    if len({build for _, build in runs}) == 1:
-        assert deepprof.merge([folder / "cb", a]).coverage == whole
+    assert deepprof.merge([folder / "cb", a]).coverage == whole
     for row in whole:
         # The other builds do not have it.
         builds = {build for functions, build in runs if row.name in functions}

@@ -2,9 +2,15 @@
 
 from dataclasses import dataclass, field
 
+from deepprof.analysis.coverage.builds import (
+    Build,
+    builds_of,
+    by_symbol,
+    is_one_build,
+    programs,
+    summed,
+)
 from deepprof.analysis.coverage.summary import Totals, functions_of, totals
-from deepprof.analysis.merge.coverage import by_key
-from deepprof.analysis.merge.covered_functions import Identities
 from deepprof.errors import DeepprofError
 from deepprof.model.coverage import HIT, NEVER_RUN, NOT_COUNTED, Covered
 from deepprof.model.profile import Profile
@@ -60,10 +66,10 @@ def _calls(covered: Covered | None) -> int | None:
     return covered.calls if covered and covered.calls != NOT_COUNTED else None
 
 
-def _list_for(change: Change, diff: CoverageDiff) -> list[Change] | None:
+def _list_for(change: Change, diff: CoverageDiff, is_loaded: bool) -> list[Change] | None:
     old, new = change.old, change.new
     if new == ABSENT:
-        return diff.removed
+        return diff.no_longer_hit if old == HIT and not is_loaded else diff.removed
     if old == new:
         differ = None not in (change.old_calls, change.new_calls)
         return diff.changed_counts if differ and change.old_calls != change.new_calls else None
@@ -74,6 +80,25 @@ def _list_for(change: Change, diff: CoverageDiff) -> list[Change] | None:
     return diff.added if old == ABSENT else None
 
 
+def _compare(old: list[Build], new: list[Build], diff: CoverageDiff) -> None:
+    """The builds that each side has of one program."""
+    name = (old + new)[0].name
+    if not new:
+        diff.warnings.append(f"{name} is only in OLD: what ran in it counts as no longer hit")
+    if not old:
+        diff.warnings.append(f"{name} is only in NEW, so is not compared")
+    same = bool(old and new) and is_one_build(old + new)
+    before, after = (side[0].rows if same else by_symbol(side) for side in (old, new))
+    missing = _LEFT_OUT if same else None
+    for key, (function, _) in (before | after).items():
+        sides = [side[key][1] if key in side else missing for side in (before, after)]
+        was, now = (side.state if side else ABSENT for side in sides)
+        place = (function.name, function.signature, name, function.file, function.line)
+        change = Change(*place, was, now, _calls(sides[0]), _calls(sides[1]))
+        if (changes := _list_for(change, diff, bool(new))) is not None:
+            changes.append(change)
+
+
 def diff_coverage(old: Profile, new: Profile) -> CoverageDiff:
     if not (old.coverage and new.coverage):
         raise DeepprofError(
@@ -82,19 +107,10 @@ def diff_coverage(old: Profile, new: Profile) -> CoverageDiff:
     warnings = [f"OLD: {text}" for text in old.warnings if text not in new.warnings]
     warnings += [text if text in old.warnings else f"NEW: {text}" for text in new.warnings]
     diff = CoverageDiff(totals(functions_of(old)), totals(functions_of(new)), warnings)
-    identities = Identities(old.modules + new.modules)
-    in_old, in_new = identities.names(old), identities.names(new)
-    for side, alone in (("OLD", in_old - in_new), ("NEW", in_new - in_old)):
-        warnings += [f"{name} is only in {side}, so is not compared" for name in sorted(alone)]
-    same_builds = in_old & in_new & identities.single_builds
-    before, after = by_key(old, identities), by_key(new, identities)
-    for key, (function, _) in (before | after).items():
-        missing = _LEFT_OUT if key[0] in same_builds else None
-        sides = [side[key][1] if key in side else missing for side in (before, after)]
-        was, now = (side.state if side else ABSENT for side in sides)
-        place = (function.name, function.signature, key[0], function.file, function.line)
-        change = Change(*place, was, now, _calls(sides[0]), _calls(sides[1]))
-        if (changes := _list_for(change, diff)) is not None:
-            changes.append(change)
+    in_old = summed(builds_of(old))
+    builds = in_old + summed(builds_of(new))
+    for places in programs(builds):
+        before = [builds[place] for place in places if place < len(in_old)]
+        _compare(before, [builds[place] for place in places[len(before) :]], diff)
     diff.changed_counts.sort(key=lambda one: -abs((one.new_calls or 0) - (one.old_calls or 0)))
     return diff

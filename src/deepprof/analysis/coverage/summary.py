@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from deepprof.analysis.coverage.builds import with_programs_joined
 from deepprof.binary.spelling import split_outside_brackets
 from deepprof.errors import DeepprofError
 from deepprof.model.coverage import NOT_COUNTED, NOT_PROBED
@@ -57,6 +58,7 @@ def _namespace(name: str) -> str:
 
 
 def functions_of(profile: Profile) -> list[FunctionCoverage]:
+    profile = with_programs_joined(profile)
     if not profile.coverage:
         raise DeepprofError("the profile holds no coverage", "record one with deepprof coverage")
     rows = []
