@@ -33,6 +33,7 @@ IDS = "SELECT id FROM system.instrumentation WHERE (handler = ')')"
         ("remove all", Remove(None)),
         (f"REMOVE ({IDS})", Remove(Select(IDS))),
         ("SYSTEM FLUSH LOGS system.trace_log", Flush()),
+        ("system flush logs trace_log,\n system.text_log", Flush()),
         (r"select '\', ';' ; # why", Select(r"select '\', ';'")),
     ],
 )

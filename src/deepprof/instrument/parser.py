@@ -222,15 +222,22 @@ class _Parser:
             raise self._error(token, "expected )")
         return Select("".join(pieces), Position(self._source, first.start))
 
+    def _flush(self) -> Flush:
+        """A script for ClickHouse may name any of its logs."""
+        self._expect("LOGS")
+        more = self._peek().kind is Kind.WORD and not self._peek().starts_line
+        while more:
+            if (token := self._peek()).kind is not Kind.WORD:
+                raise self._error(token, "expected the name of a log")
+            self._offset = token.end
+            more = bool(self._take(".", ","))
+        return Flush()
+
     def _statement(self) -> Statement:
         if self._peek().key in _QUERY_WORDS:
             return self._query()
         if self._take("SYSTEM") and self._expect("INSTRUMENT", "FLUSH") == "FLUSH":
-            self._expect("LOGS")
-            if not self._peek().starts_line and self._take("SYSTEM"):
-                self._expect(".")
-            self._take("TRACE_LOG")
-            return Flush()
+            return self._flush()
         self._take("INSTRUMENT")
         if word := self._take("ADD", "REMOVE"):
             return self._add() if word == "ADD" else self._remove()

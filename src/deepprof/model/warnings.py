@@ -90,6 +90,8 @@ SENTENCES = SUMMED | {
     # The recording as a whole.
     "never_started": "the runtime never started in the program, so nothing was recorded\n"
     "  it needs glibc, LD_PRELOAD or libdeepprof.a, and access to /proc",
+    "sigsys": "the program was killed by SIGSYS: a seccomp filter forbade a system call, perhaps "
+    "one of the runtime's\n  allow those that limits.md lists",
     "still_running": "this was saved while the program was running, and lacks whatever came after",
     "none_sampled": "no invocation was chosen for recording: raise --sample or --max-overhead",
     "untimed_callees": "most of the time is the self time of a function whose callees were timed "

@@ -109,7 +109,7 @@ class Attachment:
         if suggest_children and self._children_missed(profile):
             warnings.append(warning("has_children"))
         profile = replace(profile, warnings=[*profile.warnings, *warnings])
-        return Outcome(0, profile, self.recording.save(profile))
+        return Outcome(0, profile, self.recording.output.save(profile))
 
 
 @contextmanager

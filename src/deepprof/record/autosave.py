@@ -78,7 +78,7 @@ class Autosave(threading.Thread):
     def _save(self) -> None:
         profile = self._recording.profile()
         worth_saving = len(profile.tables.nodes) or profile.instrumentation.hits
-        error = self._recording.save(profile) if worth_saving else None
+        error = self._recording.output.save_so_far(profile) if worth_saving else None
         if error and not self._complained:
             self._say(f"{error}\n  recording goes on, and saving will be tried again")
             self._complained = True

@@ -2,7 +2,10 @@
 
 import mmap
 import os
+import signal
+import sys
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -15,10 +18,11 @@ from deepprof.binary.program import Program
 from deepprof.binary.symbols import START_UP
 from deepprof.errors import DeepprofError
 from deepprof.record import caveats
+from deepprof.record.awaiting import ending_words
 from deepprof.record.kernel.perf_rings import NO_PERF
 from deepprof.record.kernel.switches import Switches
 from deepprof.record.plan.selection import Choice, Selection
-from deepprof.record.shared.channel import open_channel
+from deepprof.record.run import Outcome, run
 from deepprof.record.shared.clock import Clock
 from deepprof.record.shared.layout import RUNTIME_PATH, ffi, libc
 from deepprof.record.shared.options import Options
@@ -26,6 +30,7 @@ from deepprof.text import counted
 
 _GOOD_SHARE = 0.8
 _FOR_TIMELINES = f"for the time of each call, and timelines, {diagnosis.REBUILD}"
+_IF_IT_KILLS = "if it kills on a system call of the runtime's, allow those that limits.md lists"
 
 
 class Finding(NamedTuple):
@@ -43,19 +48,29 @@ def _code_can_be_patched() -> bool:
     return bool(libc.mprotect(ffi.from_buffer(page), 1, everything) == 0)
 
 
+def _try_recording() -> Finding:
+    """A real recording, of the `exit` of a Python that does nothing."""
+    options = Options(["exit"], os.devnull, depth=1, modules=["libc[.-]*"], follow_children=False)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    try:
+        outcome = run([sys.executable, "-ISc", ""], options, os.environb, lambda _: None)
+    except DeepprofError as error:
+        outcome = Outcome(0, None, error)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    if outcome.profile and not outcome.status and outcome.profile.tables.nodes["calls"].any():
+        return Finding("ok", "a trial recording worked")
+    reasons = outcome.profile.warnings if outcome.profile else [str(outcome.error)]
+    ending = f", and its program {ending_words(outcome.status)}" * bool(outcome.status)
+    return Finding("problem", "\n  ".join([f"a trial recording failed{ending}", *reasons]))
+
+
 def check_machine() -> Iterator[Finding]:
     clock = Clock()
     if clock.use_counter:
         yield Finding("ok", f"the cycle counter is invariant, at {1 / clock.ns_per_tick:.3f} GHz")
     else:
         yield Finding("note", "the cycle counter is not used: clock_gettime makes each call dearer")
-    try:
-        with open_channel(Options([], ""), clock) as channel, open(channel.path, "r+b"):
-            yield Finding("ok", "memory can be shared with a program")
-    except DeepprofError as error:
-        yield Finding("problem", str(error))
-    except OSError as error:
-        yield Finding("problem", f"shared memory is out of reach ({error.strerror}): mount /proc")
     try:
         Switches([os.getpid()], clock).close()
         yield Finding("ok", "the kernel gives out context switches")
@@ -69,6 +84,9 @@ def check_machine() -> Iterator[Finding]:
             "code cannot be made writable\n"
             "  lift MemoryDenyWriteExecute, or the SELinux or seccomp rule on mprotect",
         )
+    if "Seccomp:\t2" in Path("/proc/self/status").read_text(errors="replace"):
+        yield Finding("note", f"programs started here inherit a seccomp filter\n  {_IF_IT_KILLS}")
+    yield _try_recording()
 
 
 def _check_module(module: Module) -> Iterator[Finding]:
@@ -133,6 +151,8 @@ def check_program(path: str, roots: Sequence[str]) -> Iterator[Finding]:
         yield Finding("ok", f"{path} is static, and holds the runtime")
     if not len(program.executable.sleds):
         yield Finding("note", f"{path} has no sleds, so it gets probes\n  {_FOR_TIMELINES}")
+    if any("seccomp_load" in module.imports for module in program.modules):
+        yield Finding("note", f"{path} may set a seccomp filter\n  {_IF_IT_KILLS}")
     for module in program.with_sleds:
         yield from _check_module(module)
     selection.probing.executable = program.executable

@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from deepprof.errors import DeepprofError
-from deepprof.model import file
 from deepprof.model.instrumentation import Instrumentation
 from deepprof.model.profile import (
     Costs,
@@ -31,6 +29,7 @@ from deepprof.record.collect.waits import Waits
 from deepprof.record.kernel.perf_rings import NO_PERF
 from deepprof.record.kernel.stacks import sample_cost_ns
 from deepprof.record.kernel.switches import Switches
+from deepprof.record.output import Output
 from deepprof.record.plan.selection import Selection
 from deepprof.record.plan.server import PlanServer
 from deepprof.record.samples.evidence import Evidence, Gatherer, OfKey
@@ -76,7 +75,7 @@ class Recording:
         self.lock = threading.Lock()
         self._command, self._options, self._selection = command, options, selection
         self._channel, self._clock, self._say = channel, clock, say
-        self._saved = False
+        self.output = Output(options.output)
         self._budget = (
             Budget(options.max_overhead, channel, clock) if options.max_overhead else None
         )
@@ -254,12 +253,3 @@ class Recording:
             by=printable(self._options.by or ""),
             keyed=keyed,
         )
-
-    def save(self, profile: Profile) -> DeepprofError | None:
-        """Only the first save of a run moves an earlier file to .old."""
-        try:
-            file.save(profile, self._options.output, keep_old=not self._saved)
-        except DeepprofError as error:
-            return error
-        self._saved = True
-        return None

@@ -1,5 +1,6 @@
 """`deepprof run`, from checking the command to the saved profile."""
 
+import signal
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -88,7 +89,8 @@ def run(
         )
         unmet = instrumenter.unmet() if instrumenter else []
         recording.read_rings()
-        unseen = list(unfollowed(recording.collector, options.follow_children))
+        unseen: list[str] = [warning("sigsys")] * (status == -signal.SIGSYS)
+        unseen += unfollowed(recording.collector, options.follow_children)
         has_points = instrumenter and recording.instrumentation().points
         if not (has_points or any(choice.matches for choice in selection.roots)):
             reasons = [*recording.problems(), *unseen]
@@ -99,4 +101,4 @@ def run(
         profile = recording.profile(ending)
     warnings = [warning("point_missing", diagnosis=text) for text in unmet]
     profile = replace(profile, warnings=[*profile.warnings, *unseen, *warnings])
-    return Outcome(status, profile, recording.save(profile))
+    return Outcome(status, profile, recording.output.save(profile))

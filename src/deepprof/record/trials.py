@@ -17,6 +17,7 @@ import psutil
 from deepprof.errors import DeepprofError
 from deepprof.model.file import load
 from deepprof.model.profile import invocation_counts
+from deepprof.record.shared.linux import pidfd_open
 
 _REFUSALS = (125, 126, 127)
 _FIRST_LOOK_SECONDS, _LAST_LOOK_SECONDS = 0.002, 0.05
@@ -74,7 +75,7 @@ def _measure(
             raise DeepprofError(
                 f"cannot run {shown}: {error.strerror}", "check its path"
             ) from error
-        with child, open(os.pidfd_open(child.pid), "rb") as ended, _ending_with_us(child):
+        with child, open(pidfd_open(child.pid), "rb") as ended, _ending_with_us(child):
             process = psutil.Process(child.pid)
             while not select.select([ended], [], [], pause)[0]:
                 program, own = _look(process, profiled)

@@ -67,7 +67,9 @@ VIEWS = {
             if(at_exit and duration_ns >= 0, duration_ns, null) as duration_nanoseconds,
             symbols, lines,
             if(handler = 'log', coalesce(nullif(message, ''), arguments[1]), null) as message,
-            i.id as point_id, pid, i.part, {_RUN}
+            i.id as point_id, pid, i.part, {_RUN}, p.host as hostname,
+            event_time_microseconds::date as event_date,
+            date_trunc('second', event_time_microseconds) as event_time
         from stored.hits h
         join stored.points i on i.source = h.source and i.number = h.point
         join stored.stacks s on s.source = h.source and s.number = h.stack

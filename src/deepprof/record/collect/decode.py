@@ -123,7 +123,10 @@ class Decoder:
 
         # A fiber's frames, or a forked child's, may have been opened again only to be found dead.
         kept &= tree.subtree_sums(nodes["parent"], (nodes["calls"] + nodes["total_ns"]) * kept) > 0
-        unfinished = self._unfinished(nodes, finished, open_calls, is_root, tally)
+        unfinished, lost = self._unfinished(nodes, finished, open_calls, is_root)
+        tally["unfinished"] += len(unfinished)
+        # A thread that is running has made more invocations since its histogram was read.
+        tally["lost track"] += 0 if ended is None else lost
         buckets = np.concatenate([finished, unfinished])
         # A root's untraced invocations have a node with no calls: merging adds only its histogram.
         untraced = is_root & (raw["function"] >= _UNTRACED)
@@ -231,16 +234,15 @@ class Decoder:
         finished: Table,
         open_calls: Table,
         is_root: NDArray[np.bool_],
-        tally: Counter[str],
-    ) -> Table:
-        """An open invocation enters the histogram with what it has taken so far."""
+    ) -> tuple[Table, int]:
+        """An open invocation enters the histogram with what it has taken so far. Also gives the
+        number of those that are neither open nor finished."""
         counted = tree.sums_by(finished["node"], finished["count"], len(nodes))
         missing = np.where(is_root, np.maximum(nodes["calls"] - counted, 0), 0)
         roots = open_calls[missing[open_calls["node"]] > 0]
-        tally["unfinished"] += len(roots)
-        tally["lost track"] += int(missing.sum()) - len(roots)
         elapsed = roots["elapsed_ns"]
         buckets = [histogram.bucket_of(ns) for ns in elapsed.tolist()]
-        return table(
+        rows = table(
             BUCKET, node=roots["node"], bucket=buckets, count=1, min_ns=elapsed, max_ns=elapsed
         )
+        return rows, int(missing.sum()) - len(roots)

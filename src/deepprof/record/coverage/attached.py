@@ -118,4 +118,4 @@ def cover_process(
             except DeepprofError as error:
                 say(str(error))
         profile = tally.profile(ending)
-    return Outcome(0, profile, tally.save(profile))
+    return Outcome(0, profile, tally.output.save(profile))

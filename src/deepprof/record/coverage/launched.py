@@ -1,6 +1,7 @@
 """`deepprof coverage -- COMMAND`."""
 
 import platform
+import signal
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -38,7 +39,7 @@ def _check(
     scope.add(program.modules)
     if scope.refusal:
         raise scope.refusal
-    if scope.is_empty and not program.can_run_other_code([program.executable]):
+    if scope.is_empty and not program.may_run_other_code:
         raise scope.why_empty()
     if scope.is_empty:
         say("nothing to probe so far; running it anyway, for its plugins and child processes")
@@ -81,6 +82,7 @@ def cover_command(
             *(processes, lock, options.follow_children, say, started),
         )
         free_ended()
+        tally.notes += [warning("sigsys")] * (status == -signal.SIGSYS)
         if options.follow_children:
             tally.note_unfollowed(executions[0].unfollowed(processes.starts))
         if not processes.any_process or scope.is_empty:
@@ -90,4 +92,4 @@ def cover_command(
         if any(has_probes for _, has_probes in processes.running()):
             tally.notes.append(warning("child_running"))
         profile = tally.profile(ending)
-    return Outcome(status, profile, tally.save(profile))
+    return Outcome(status, profile, tally.output.save(profile))

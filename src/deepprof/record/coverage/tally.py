@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from deepprof.binary.module import Module
-from deepprof.errors import DeepprofError
-from deepprof.model import file
 from deepprof.model.coverage import NOT_COUNTED, Coverage, Covered
 from deepprof.model.profile import Costs, Function, Keep, ModuleInfo, Profile, Run, Tables
 from deepprof.model.warnings import warning
@@ -18,6 +16,7 @@ from deepprof.record.autosave import LARGEST_SHARE, SAVE_SECONDS
 from deepprof.record.coverage.scope import Scope
 from deepprof.record.coverage.server import Designs, ProbeServer, Reading
 from deepprof.record.kernel.executions import NAME_BYTES
+from deepprof.record.output import Output
 from deepprof.record.recording import Ending
 from deepprof.record.shared.channel import Channel
 from deepprof.record.shared.clock import Clock
@@ -40,11 +39,11 @@ class Tally:
     def __init__(self, command: Sequence[str], scope: Scope, clock: Clock, output: str) -> None:
         self.designs = Designs(scope)
         self.notes: list[str] = []
-        self._command, self._scope, self._clock, self._output = command, scope, clock, output
+        self._command, self._scope, self._clock = command, scope, clock
         self._served: list[tuple[Channel, ProbeServer]] = []
         self._named: dict[tuple[Module, bool], list[Function]] = {}
         self._unfollowed: set[bytes] = set()
-        self._saved = False
+        self.output = Output(output)
 
     def serve(self, channel: Channel) -> ProbeServer:
         self._served.append((channel, ProbeServer(channel, self.designs)))
@@ -119,15 +118,6 @@ class Tally:
         coverage = Coverage(self._scope.counts, covered)
         return Profile(run, modules, functions, [], [], warnings, Tables(), coverage=coverage)
 
-    def save(self, profile: Profile) -> DeepprofError | None:
-        """Only the first save of a run moves an earlier file to .old."""
-        try:
-            file.save(profile, self._output, keep_old=not self._saved)
-        except DeepprofError as error:
-            return error
-        self._saved = True
-        return None
-
     @contextmanager
     def saving(self, chore: Callable[[], None] = lambda: None) -> Iterator[None]:
         """In the background, in case deepprof is killed. `chore` is done every second."""
@@ -139,7 +129,7 @@ class Tally:
                 chore()
                 if time.monotonic() >= due and not self._scope.is_empty:
                     before = time.thread_time()
-                    self.save(self.profile())
+                    self.output.save_so_far(self.profile())
                     pause = min(pause * _SLOWING, _LONGEST_PAUSE_SECONDS)
                     cost = time.thread_time() - before
                     due = time.monotonic() + max(pause, cost / LARGEST_SHARE)

@@ -2,7 +2,6 @@
 
 import contextlib
 import enum
-import os
 import re
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,6 +17,7 @@ from deepprof.binary.stock.design import CELL_BYTES
 from deepprof.binary.symbols import OFF_THE_CLOCK_SECTION, RUNTIME_SECTION
 from deepprof.errors import DeepprofError
 from deepprof.record.shared.layout import ffi, runtime
+from deepprof.record.shared.linux import memfd_create
 from deepprof.record.shared.unwind_table import UnwindTable
 from deepprof.text import printable
 
@@ -186,7 +186,7 @@ def own_vdso() -> Code | None:
     with contextlib.suppress(DeepprofError, OSError), open("/proc/self/maps", "rb") as maps:
         if found := re.search(rb"(?m)^(\w+)-(\w+) .*\[vdso\]$", maps.read()):
             start, end = (int(digits, 16) for digits in found.groups())
-            with open(os.memfd_create("vdso"), "wb") as copy:
+            with open(memfd_create("vdso"), "wb") as copy:
                 copy.write(ffi.buffer(ffi.cast("char *", start), end - start))
                 copy.flush()
                 code = Code(Module(f"/proc/self/fd/{copy.fileno()}", shown_as="[vdso]"))
