@@ -1,5 +1,6 @@
 """Causes are planted in made-up trees, and `explain` has to name them."""
 
+import io
 from collections import Counter
 
 import pytest
@@ -10,6 +11,8 @@ from strategies import profiles
 
 from deepprof.analysis.explain.causes import explain
 from deepprof.analysis.explain.findings import Kind, Verdict
+from deepprof.report.explain import show_explanation
+from deepprof.report.screen import Screen
 
 USUAL = {"r": (1, 100), "r;a": (1, 400), "r;a;x": (3, 300), "r;b": (1, 200)}
 
@@ -150,3 +153,22 @@ def test_shares_never_exceed_the_whole(profile, slow):
         assert sum(cause.share for cause in root.causes) + root.preempted_share < 1.0001
         assert all(cause.share > 0 for cause in root.causes)
         assert max(Counter(cause.node for cause in root.causes).values(), default=1) == 1
+
+
+def test_a_mean_that_a_few_invocations_make_says_so():
+    usual, paused = ({"r;b": (1, ns)} for ns in (20_000, 18_000_000))
+    [cause] = explain(made_of((9900, USUAL), (96, USUAL | usual), (4, USUAL | paused))).causes
+    assert "97% of that is in 4 invocations, 18.0 ms in each" in cause.detail
+    [cause] = explain(made_of((9900, USUAL), (100, USUAL | paused))).causes
+    assert "of that is" not in cause.detail
+
+
+def test_a_long_path_keeps_the_frame_where_the_change_begins():
+    names = ["r", *(f"f{depth}" for depth in range(30))]
+    paths = {";".join(names[: depth + 1]): (1, 10) for depth in range(31)}
+    usual = dict(list(paths.items())[:15])
+    slow = paths | {";".join(names): (1, 500_000)}
+    shown = io.StringIO()
+    show_explanation(Screen(shown), explain(made_of((9900, usual), (100, slow))))
+    assert "that begins at f14" in shown.getvalue()
+    assert ("> f14 >" in shown.getvalue(), " more > " in shown.getvalue()) == (True, True)

@@ -1,9 +1,10 @@
 """What to call the functions of a profile, so that they can be told apart."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from deepprof.binary.names import ANONYMOUS
+from deepprof.binary.hints import hints
+from deepprof.binary.names import ANONYMOUS, Name, demangle, split_signature
 from deepprof.model.profile import Function
 
 
@@ -11,8 +12,35 @@ def short_name(function: Function) -> str:
     return function.name.replace(f"{ANONYMOUS}::", "")
 
 
+def full_name(function: Function) -> Name:
+    if function.symbol:
+        return demangle(function.symbol)
+    return split_signature(function.signature)._replace(short=function.name)
+
+
+class Names:
+    """Short names. Those that functions of the profile share have a hint each."""
+
+    def __init__(self, functions: Sequence[Function]) -> None:
+        self._functions = functions
+        self._namesakes = defaultdict[str, dict[str, Function]](dict)
+        for function in functions:
+            self._namesakes[short_name(function)].setdefault(function.signature, function)
+        self._hints: dict[tuple[str, str], str] = {}
+
+    def of(self, function: Function) -> str:
+        name = short_name(function)
+        namesakes = self._namesakes[name]
+        if len(namesakes) > 1 and (name, function.signature) not in self._hints:
+            signatures = sorted(namesakes)
+            found = hints([full_name(namesakes[signature]) for signature in signatures])
+            self._hints |= {(name, s): hint for s, hint in zip(signatures, found, strict=True)}
+        return name + self._hints.get((name, function.signature), "")
+
+    def __getitem__(self, number: int) -> str:
+        return self.of(self._functions[number])
+
+
 def distinct_names(functions: Sequence[Function], shown: Iterable[int]) -> dict[int, str]:
-    """Short names, or whole signatures for those that would otherwise look the same."""
-    names = {index: short_name(functions[index]) for index in shown}
-    uses = Counter(name for name, _ in {(names[i], functions[i].signature) for i in names})
-    return {i: name if uses[name] == 1 else functions[i].signature for i, name in names.items()}
+    names = Names(functions)
+    return {number: names[number] for number in shown}

@@ -7,14 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepprof.analysis import inside
+from deepprof.analysis.naming import full_name
 from deepprof.binary.matching import near_names
-from deepprof.binary.names import Name, demangle
 from deepprof.binary.patterns import Pattern
 from deepprof.errors import DeepprofError
 from deepprof.model import tree
 from deepprof.model.merge import restrict
 from deepprof.model.profile import (
-    Function,
     Profile,
     Pruning,
     Run,
@@ -25,17 +24,11 @@ from deepprof.model.profile import (
 from deepprof.text import listing
 
 
-def _name(function: Function) -> Name:
-    if function.symbol:
-        return demangle(function.symbol)
-    return Name(function.name, function.name, "", function.signature)
-
-
 def functions_named(profile: Profile, text: str) -> list[int]:
     pattern = Pattern(text)
     word = pattern.identifier
     fit, chosen = pattern.best(
-        (index, function.symbol, _name(function))
+        (index, function.symbol, full_name(function))
         for index, function in enumerate(profile.functions)
         if word in function.symbol or word in function.name
     )

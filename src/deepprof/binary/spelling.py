@@ -31,7 +31,7 @@ def split_outside_brackets(text: str, separator: str) -> list[str]:
     return [*parts, text[start:]]
 
 
-def _without_defaults(text: str) -> str:
+def without_defaults(text: str) -> str:
     while found := _DEFAULT_ARGUMENT.search(text):
         end, depth = found.end(), 1
         while depth and end < len(text):
@@ -43,7 +43,7 @@ def _without_defaults(text: str) -> str:
 
 def type_words(text: str) -> list[str]:
     """The same however a type is qualified or abbreviated, and wherever its `const` stands."""
-    text = re.sub(r"(\(anonymous namespace\)|\w*)::", "", _without_defaults(text))
+    text = re.sub(r"(\(anonymous namespace\)|\w*)::", "", without_defaults(text))
     text = re.sub(r"\w+", lambda word: _ALIASES.get(word[0], word[0]), text)
     text = re.sub(r"\b(unsigned|long|short)\s+int\b", r"\1", text)
     words = re.findall(r"\w+|\S", re.sub(r"\b(struct|class|enum)\b", "", text))

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from deepprof import __version__
 from deepprof.cli import (
     attach,
+    completion,
     coverage,
     diff,
     doctor,
@@ -44,6 +45,7 @@ _COMMANDS = {
     "symbols": symbols,
     "doctor": doctor,
     "flags": flags,
+    "completion": completion,
 }
 _ERROR = 2
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
@@ -60,6 +62,7 @@ def _parser() -> Parser:
     for name, command in _COMMANDS.items():
         summary = command.__doc__ or ""
         command.add_arguments(commands.add_parser(name, help=summary, description=summary))
+    commands.choices["completion"].set_defaults(parser=parser, commands=commands)
     return parser
 
 

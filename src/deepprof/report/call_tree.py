@@ -8,7 +8,7 @@ import numpy as np
 
 from deepprof.analysis import inside, summary
 from deepprof.analysis.certainty import rough_inside
-from deepprof.analysis.naming import distinct_names, short_name
+from deepprof.analysis.naming import Names
 from deepprof.analysis.recursion import fold_recursion, unfolded
 from deepprof.model import tree
 from deepprof.model.profile import Profile
@@ -49,6 +49,7 @@ SUMMARY = Folding(
 class CallTree:
     def __init__(self, profile: Profile, sort: str, folding: Folding) -> None:
         self._profile, self._functions, self._folding = profile, profile.functions, folding
+        self._names = Names(profile.functions)
         self.columns = measures.Columns(profile)
         view = unfolded if folding is UNFOLDED else fold_recursion
         self._nodes, self._place, self._recursive, _ = view(profile.tables.nodes)
@@ -127,9 +128,8 @@ class CallTree:
         if (~is_shown).sum() == 1 and self._sizes[children[~is_shown][0]] == 1:
             is_shown[:] = True  # its own row is no longer than the one that would hide it
         functions = self._nodes["function"][children[is_shown]].tolist()
-        names = distinct_names(self._functions, functions)
         for child, function in zip(children[is_shown].tolist(), functions, strict=True):
-            yield child, *self._row(child, names[function], whole)
+            yield child, *self._row(child, self._names[function], whole)
         if not is_shown.all():
             yield None, *self._folded_row(children[~is_shown], whole)
 
@@ -139,7 +139,7 @@ class CallTree:
         most_guides = _MOST_GUIDES
         if screen.width:
             most_guides = max((screen.width - _ROOM_FOR_NAME) // _GUIDE_WIDTH, 3)
-        name = short_name(self._functions[self._nodes["function"][root]])
+        name = self._names[self._nodes["function"][root]]
         rows = []
         waiting: list[tuple[int | None, list[Piece], Piece, int, str, bool]] = [
             (root, *self._row(root, name, whole), 0, "", True)

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-from collections import Counter
 from collections.abc import Sequence
 from typing import BinaryIO
 
@@ -10,8 +9,9 @@ import orjson
 
 from deepprof.analysis.coverage import summary
 from deepprof.analysis.coverage.summary import FunctionCoverage, Grouping, percent
+from deepprof.analysis.naming import Names
 from deepprof.model.coverage import HIT, NEVER_RUN, NOT_PROBED
-from deepprof.model.profile import Profile
+from deepprof.model.profile import Function, Profile
 from deepprof.report.screen import Piece, Screen
 from deepprof.text import counted
 
@@ -56,10 +56,10 @@ def _show_groups(
 
 def _show_functions(screen: Screen, rows: Sequence[FunctionCoverage]) -> None:
     first = 0 if any(row.calls is not None for row in rows) else 1
-    namesakes = Counter(row.name for row in rows)
+    names = Names([Function(row.name, row.signature, row.symbol) for row in rows])
     lines = []
-    for row in rows:
-        name = row.signature if namesakes[row.name] > 1 else row.name
+    for number, row in enumerate(rows):
+        name = names[number]
         place = f"{os.path.basename(row.file)}:{row.line}" if row.file else ""
         where = (place or os.path.basename(row.module), "dim")
         lines.append(

@@ -1,19 +1,22 @@
 """`explain` for people: each root's histogram, and then its causes."""
 
+import itertools
 import math
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from deepprof.analysis.explain.blame import SMALLEST_SHARE
 from deepprof.analysis.explain.findings import Cause, Explanation, Group, Meanwhile, RootExplanation
-from deepprof.report.screen import Piece, Screen
+from deepprof.report.screen import Piece, Screen, shortened
 from deepprof.text import counted, duration
 
 _MOST_ROWS = 16
 _BAR = 20
 _INDENT = 17
-_LONGEST_PATH = 12
+_LONGEST_PATH, _LONGEST_NAME = 12, 120
+_LIBRARY = re.compile(r"(std|core|alloc)::|__")
 
 
 def _rows(root: RootExplanation) -> list[list[Group]]:
@@ -63,11 +66,22 @@ def _show_histogram(screen: Screen, root: RootExplanation) -> None:
     screen.table(("from", "below", "count", *states, "(log scale)"), cells)
 
 
-def _shortened(path: str) -> str:
-    names, half = path.split(";"), _LONGEST_PATH // 2
-    if len(names) > _LONGEST_PATH + 1:
-        names[half:-half] = [f"… {len(names) - 2 * half:,} more"]
-    return " > ".join(names)
+def _shortened(names: Sequence[str], subject: int = -1) -> str:
+    """Keeps both ends and the frame that the words are about, and then the program's own."""
+    last, shown = len(names) - 1, list[str]()
+    wanted = sorted(
+        range(len(names)),
+        key=lambda i: (
+            i not in (0, subject, last),
+            bool(_LIBRARY.match(names[i])),
+            min(i, last - i, abs(i - subject) if subject >= 0 else last),
+        ),
+    )
+    kept = set(wanted[:_LONGEST_PATH])
+    for is_kept, run in itertools.groupby(range(len(names)), kept.__contains__):
+        own = [shortened(names[place], _LONGEST_NAME) for place in run]
+        shown += own if is_kept or len(own) == 1 else [f"… {len(own):,} more"]
+    return " > ".join(shown)
 
 
 def _show_part(screen: Screen, share: float, excess_ns: float, what: str, *details: str) -> None:
@@ -79,12 +93,13 @@ def _show_part(screen: Screen, share: float, excess_ns: float, what: str, *detai
 
 def _meanwhile(other: Meanwhile) -> str:
     thread = f"thread '{other.thread_name}'" if other.thread_name else "another thread"
-    return f"meanwhile, for {other.share:.0%} of the wait, {thread} ran {_shortened(other.path)}"
+    path = _shortened(other.path.split(";"))
+    return f"meanwhile, for {other.share:.0%} of the wait, {thread} ran {path}"
 
 
 def _show_cause(screen: Screen, cause: Cause) -> None:
     place = f" ({os.path.basename(cause.file)}:{cause.line})" * bool(cause.line)
-    what = _shortened(cause.path) + place
+    what = _shortened(cause.names or cause.path.split(";"), cause.origin) + place
     details = [f"{cause.kind}: {cause.detail}", *map(_meanwhile, cause.meanwhile)]
     _show_part(screen, cause.share, cause.excess_ns, what, *details)
 

@@ -9,6 +9,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.color import ColorSystem
 from rich.style import Style
 
+from deepprof.binary.hints import Hinted
 from deepprof.binary.names import split_signature
 from deepprof.text import printable
 
@@ -24,9 +25,10 @@ def shortened(name: str, room: int) -> str:
     room = max(room, _SHORTEST_NAME)
     if cell_len(name) <= room:
         return name
-    parts = split_signature(name)
-    if parts.parameters:  # but a signature's name says more than its types
-        name = parts.short + parts.parameters
+    hinted = Hinted.of(name)
+    parts = split_signature(hinted.name + hinted.parameters if hinted else name)
+    if hinted:  # but a function's name says more than its types
+        name = parts.short + name[len(hinted.name) :]
         if len(parts.short) + 2 < room:
             return name if cell_len(name) <= room else f"{set_cell_size(name, room - 1)}…"
         name = parts.short

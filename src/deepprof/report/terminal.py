@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from deepprof.analysis.certainty import FEWEST_SAMPLES, Basis, basis_of
-from deepprof.analysis.naming import distinct_names, short_name
+from deepprof.analysis.naming import Names, distinct_names
 from deepprof.analysis.requests import key_summaries
 from deepprof.analysis.summary import RootSummary, caller_totals, function_totals, root_summaries
 from deepprof.model.profile import Profile, Table
@@ -34,8 +34,8 @@ _MARKS = {
 
 def _called_roots(profile: Profile) -> list[tuple[str, RootSummary]]:
     roots = [root for root in root_summaries(profile) if root.node is not None]
-    names = distinct_names([root.function for root in roots], range(len(roots)))
-    return list(zip(names.values(), roots, strict=True))
+    names = Names(profile.functions)
+    return [(names.of(root.function), root) for root in roots]
 
 
 def _show_figures(screen: Screen, name: str, root: RootSummary) -> None:
@@ -59,6 +59,7 @@ def _show_title(screen: Screen, name: str, figures: str) -> None:
 
 def _show_open_calls(screen: Screen, profile: Profile) -> None:
     calls, functions = profile.tables.open_calls, profile.tables.nodes["function"]
+    names = Names(profile.functions)
     threads = list(dict.fromkeys(calls[["pid", "tid", "part"]].tolist()))
     for pid, tid, part in threads[:_OPEN_THREADS_SHOWN]:
         own = calls[(calls["pid"] == pid) & (calls["tid"] == tid) & (calls["part"] == part)]
@@ -71,7 +72,7 @@ def _show_open_calls(screen: Screen, profile: Profile) -> None:
         for place, call in enumerate(np.delete(own, np.s_[half:-half]) if skipped > 0 else own):
             if skipped > 0 and place == half:
                 screen.line((f"{'':11}… {counted(skipped, 'more call')}", "dim"))
-            name = short_name(profile.functions[functions[call["node"]]])
+            name = names[functions[call["node"]]]
             screen.line(f"{duration(call['elapsed_ns']):>9}  ", screen.fitted(name, 11))
     if len(threads) > _OPEN_THREADS_SHOWN:
         screen.line(f"and calls in {counted(len(threads) - _OPEN_THREADS_SHOWN, 'more thread')}")

@@ -15,11 +15,12 @@ from deepprof.analysis.explain.findings import Cause, Explanation, Kind, RootExp
 from deepprof.analysis.explain.inside import Insides, Spent, where_spent
 from deepprof.analysis.explain.keys import with_keys
 from deepprof.analysis.explain.meanwhile import OtherThreads, least_rise
+from deepprof.analysis.explain.outliers import outliers
 from deepprof.analysis.explain.slowness import Slowness, parse_slowness
 from deepprof.analysis.explain.split import refusal, split_of
 from deepprof.analysis.explain.tags import with_tags
 from deepprof.analysis.explain.untraced import Grafted, graft
-from deepprof.analysis.naming import short_name
+from deepprof.analysis.naming import Names, short_name
 from deepprof.analysis.recursion import Folded, fold_cycles
 from deepprof.analysis.summary import RootSummary, root_summaries
 from deepprof.model import tree
@@ -35,6 +36,7 @@ _FEW_SLOW = 5
 _SMALLEST_TAIL = 0.5
 _MOST_CAUSES = 8
 _LARGE_SHARE = 0.2
+_WORTH_SAYING = 0.05
 # With pre-emptions, the causes are looked for in the rest, down to this share of the whole.
 _LEAST_BESIDE_PREEMPTION = 0.005
 _COINCIDENCE = (
@@ -58,6 +60,7 @@ class _Explainer:
     def __init__(self, bands: Bands, splits: dict[int, Split], grafted: Grafted | None) -> None:
         self._bands, self._splits, self._grafted = bands, splits, grafted
         self._profile = profile = bands.profile
+        self._names = Names(profile.functions)
         self._rise = least_rise(grafted.recorded if grafted else profile)
         parent = tree.integers(profile.tables.nodes["parent"])
         self._folded = folded = fold_cycles(profile.tables.nodes)
@@ -69,41 +72,60 @@ class _Explainer:
         last_typical, first_slow = np.full(len(parent), -1), np.full(len(parent), 2**14)
         for root, split in splits.items():
             last_typical[root], first_slow[root] = split
-        slow, typical = (
-            _means(bands.tree_of(*limits), folded, bands)
+        slow_sums, typical_sums = (
+            bands.tree_of(*limits)
             for limits in (
                 (first_slow, np.full_like(parent, 2**14)),
                 (np.zeros_like(parent), last_typical),
             )
         )
+        slow, typical = (_means(sums, folded, bands) for sums in (slow_sums, typical_sums))
+        preempted = slow_sums._replace(blocked_ns=slow_sums.preempted_ns)
+        self._preempted = _means(preempted, folded, bands).blocked_ns
         self._background = background(folded.nodes, folded.place[self._root_of], slow, typical)
         slow = slow._replace(ns=slow.ns - self._background)
         self._comparison = Comparison(self._parent, slow, typical)
 
     def _name(self, node: int) -> str:
-        return short_name(self._profile.functions[self._folded.nodes["function"][node]])
+        return self._names[self._folded.nodes["function"][node]]
 
-    def _path(self, node: int) -> str:
-        names = []
+    def _path(self, node: int) -> list[int]:
+        nodes = []
         while node >= 0:
-            names.append(self._name(node))
+            nodes.append(node)
             node = int(self._parent[node])
-        return ";".join(reversed(names))
+        return nodes[::-1]
+
+    def _is_whole(self, blamed: Blamed) -> bool:
+        """Whether other causes under it have left it nearly all of its calls' time."""
+        return bool(blamed.slow_ns >= (1 - _LARGE_SHARE) * self._comparison.slow.ns[blamed.node])
+
+    def _each(self, blamed: Blamed, calls: float) -> str:
+        """Reports count pre-emptions in a call's time, and causes do not."""
+        preempted = self._preempted[blamed.node]
+        if preempted < _WORTH_SAYING * blamed.slow_ns or not self._is_whole(blamed):
+            return duration(blamed.slow_ns / calls)
+        whole = duration((blamed.slow_ns + preempted) / calls)
+        return f"{duration(blamed.slow_ns / calls)} ({whole} with pre-emption)"
 
     def _counted_words(self, blamed: Blamed, invocations: int) -> str:
         sides = (self._comparison.slow, self._comparison.typical)
         slow, typical = (float(side.calls[blamed.node]) for side in sides)
-        each = duration(blamed.slow_ns / (slow or 1))
+        each = self._each(blamed, slow or 1)
+        first_slow = self._splits[self._root_of[blamed.node]].first_slow
         if blamed.kind == Kind.ONLY_WHEN_SLOW:
             made = counted(round(slow * invocations), "call")
             node = int(self._original[blamed.node])
-            most = self._bands.most_with(node, self._splits[self._root_of[blamed.node]].first_slow)
+            most = self._bands.most_with(node, first_slow)
             words = f"{made} of {each}"
             words += f", in at most {most:,} of the slow invocations" * (2 * most < invocations)
         elif blamed.kind == Kind.MORE_OFTEN:
             words = f"{_calls(slow)} calls in a slow invocation, {_calls(typical)} in a typical one"
         else:
             words = f"{each} a call, against {duration(max(blamed.typical_ns, 0) / (typical or 1))}"
+        if blamed.kind != Kind.MORE_OFTEN and self._is_whole(blamed):
+            own = (self._folded.place == blamed.node) & (self._folded.outer > 0)
+            words += outliers(self._bands, own, first_slow, blamed.slow_ns, slow, invocations)
         excess = blamed.slow_ns - blamed.typical_ns
         if blamed.kind == Kind.SLOWER and 2 * self._comparison.own_excess[blamed.node] < excess:
             words += ", spread thinly over what it calls"
@@ -132,8 +154,11 @@ class _Explainer:
         excess = float(blamed.slow_ns - blamed.typical_ns)
         blocked = min(max(float(blamed.blocked_ns), 0), excess)
         node = int(self._original[blamed.node])
+        path, functions = self._path(blamed.node), self._folded.nodes["function"]
         cause = Cause(
-            path=self._path(blamed.node),
+            path=";".join(short_name(self._profile.functions[one]) for one in functions[path]),
+            names=[self._name(one) for one in path],
+            origin=path.index(blamed.origin),
             node=node,
             kind=blamed.kind,
             excess_ns=round(excess),
@@ -255,15 +280,18 @@ def _notes(profile: Profile) -> list[str]:
     return [f"context switches came too fast, and are {known}: waits are estimates"] * (seen < 0.99)
 
 
-def _start(bands: Bands, root: RootSummary, node: int) -> RootExplanation:
+def _start(bands: Bands, name: str, node: int) -> RootExplanation:
     groups = [bands.group(node, band, band) for band in bands.of_root(node)[0].tolist()]
-    return RootExplanation(short_name(root.function), node, Verdict.EXPLAINED, "", groups)
+    return RootExplanation(name, node, Verdict.EXPLAINED, "", groups)
 
 
 def _explained(
     bands: Bands, roots: list[RootSummary], asked: Slowness, grafted: Grafted | None = None
 ) -> dict[int, RootExplanation]:
-    found = {root.node: _start(bands, root, root.node) for root in roots if root.node is not None}
+    names = Names(bands.profile.functions)
+    found = {
+        r.node: _start(bands, names.of(r.function), r.node) for r in roots if r.node is not None
+    }
     splits = {}
     for node, base in found.items():
         if isinstance(split := split_of(bands, base, asked), Split):

@@ -67,6 +67,10 @@ class Cause:
     inside: list[Inside] = field(default_factory=list)
     """Parts of `excess_ns`. Largest first, as is the next."""
     meanwhile: list[Meanwhile] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+    """Those of `path`, with hints that tell instances and overloads apart."""
+    origin: int = -1
+    """The place in `names` of the outermost function whose calls changed."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,62 @@
+"""Instances and overloads get the shortest hint that tells them apart."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from deepprof.binary.hints import Hinted, hints
+from deepprof.binary.names import split_signature
+from deepprof.report.screen import shortened
+
+STRING = "std::__cxx11::basic_string<char, std::char_traits<char>, std::allocator<char>>"
+LIST = f"std::vector<{STRING}, std::allocator<{STRING}>>"
+
+
+@pytest.mark.parametrize(
+    "wanted",
+    [
+        {
+            f"Cache<{STRING}, {LIST}>::put({STRING} const&, {LIST} const&)": " <…, vector>",
+            f"Cache<{STRING}, {STRING}>::put({STRING} const&, {STRING} const&)": " <…, string>",
+        },
+        {"f(int)": "(int)", f"f({STRING} const&)": "(string const&)", "f()": "()"},
+        {"T::get()": "()", "T::get() const": "() const"},
+        {"void f<a::X>()": " <a::X>", "void f<b::X>()": " <b::X>"},
+        {"void f<P<int, A>>()": " <P<…, A>>", "void f<P<int, B>>()": " <P<…, B>>"},
+        {"int f<int>()": " #1", "long f<int>()": " #2"},
+        {f"void f<{'A' * 11_000}>()": " #1", "void f<int>()": " <int>"},
+    ],
+)
+def test_hints(wanted):
+    assert hints([split_signature(signature) for signature in wanted]) == [*wanted.values()]
+
+
+TYPES = st.recursive(
+    st.sampled_from(["int", "char const*", "a::X", "b::X", STRING, "void (*)(int, long)"]),
+    lambda inner: st.builds(
+        lambda name, types: f"{name}<{', '.join(types)}>",
+        st.sampled_from(["std::pair", "Box"]),
+        st.lists(inner, min_size=1, max_size=3),
+    ),
+    max_leaves=4,
+)
+SIGNATURES = st.builds(
+    lambda own, parameters, const: f"C<{', '.join(own)}>::f({', '.join(parameters)}){const}",
+    st.lists(TYPES, min_size=1, max_size=2),
+    st.lists(TYPES, max_size=3),
+    st.sampled_from(["", " const"]),
+)
+
+
+@given(st.lists(SIGNATURES, min_size=2, max_size=5, unique=True))
+def test_hints_differ_and_fit_their_functions(signatures):
+    names = [split_signature(signature) for signature in signatures]
+    found = hints(names)
+    assert len(set(found)) == len(names)
+    for name, hint in zip(names, found, strict=True):
+        hinted = Hinted.of(name.short + hint)
+        assert not hint or (hinted.name == "C::f" and hinted.fits(name))
+
+
+def test_a_narrow_screen_cuts_the_hint_before_the_name():
+    assert shortened("Cache::put <…, pair<…, vector>>", 16) == "Cache::put <…, …"
