@@ -1,106 +1,100 @@
-"""How often `diff --fail-above 10%` fails for no reason, and how often for a planted change."""
+"""How often `diff --fail-above 10%` fails for no reason, and how often for a planted change.
+
+Usage: python -m benchmarks.diff_noise [FOLDER]. Recordings that the folder has are used again.
+"""
 
 import itertools
+import sys
 import tempfile
-from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks import sources
-from benchmarks.workshop import DEEPPROF, SLEDS, TOP, clang, compile_program, run
-from deepprof.analysis.diff.comparison import Diff, diff
+from benchmarks.workshop import DEEPPROF, SLEDS, compile_program, run
+from deepprof.analysis.diff.comparison import Diff, compare, diff
 from deepprof.model import file
-from deepprof.model import profile as model
+from deepprof.model.profile import Profile
 
-_ROUNDS, _PLANT_EVERY, _LIMIT = 6, 3, 0.1
-_FACTORS = ("1.3", "1.5", "2")
-_WORDS = {
-    "mixed": ("new-call", "more-calls", "rare-slower", "rare-oftener"),
-    "trio": ("two-of-three",),
-}
-_SMALL = (
-    ("loop", 50, 2_000_000),
-    ("loop", 100_000, 1_000),
-    ("spin", 1_000, 50_000),
-    ("nap", 100, 2_000),
-    ("mixed", 2_000, 10_000),
-    ("mixed", 50_000, 800),
-    ("trio", 20_000, 1_000),
-    ("wide", 5_000, 50_000),
-    ("memory", 5_000, 10_000),
-)
-
-Workloads = dict[str, tuple[str, list[object], tuple[str, ...]]]
+_ROUNDS, _RUNS, _LIMIT, _APART = 20, 10, 0.1, 3
+_SIDES = ("old", "same", "slower")
 
 
-def _workloads(folder: Path) -> Workloads:
-    """For each: the root, the command, and the last arguments that plant a change."""
-    planted, server = compile_program("planted.c", folder=folder), folder / "server"
-    run(clang(), "-O2", *SLEDS, "-pthread", TOP / "examples" / "server.cpp", "-o", server)
-    writes = ["--benchmarks=fillrandom", "--num=100000", "--write_buffer_size=65536"]
+class Workload(NamedTuple):
+    root: str
+    command: list[object]
+    change: str = ""
+    """The last argument that makes the root 15% slower."""
+    culprit: str = ""
+
+
+def _workloads(folder: Path) -> dict[str, Workload]:
+    planted = compile_program("planted.c", folder=folder)
+    writes = ["--benchmarks=fillrandom", "--num=50000", "--write_buffer_size=65536"]
     return {
-        "demo": ("Foo::bar", [server], ()),
-        "SQLite": ("sqlite3_step", [sources.sqlite_inserts(SLEDS), 200_000], ()),
-        "LevelDB": ("DBImpl::Write", [sources.db_bench(SLEDS), f"--db={folder}/db", *writes], ()),
-    } | {
-        f"{root}, {count:,}": (
-            root,
-            [planted, root, count, size],
-            _FACTORS + _WORDS.get(root, ()),
-        )
-        for root, count, size in _SMALL
+        "SQLite": Workload("sqlite3_step", [sources.sqlite_inserts(SLEDS), 100_000]),
+        "LevelDB": Workload(
+            "DBImpl::Write", [sources.db_bench(SLEDS), f"--db={folder}/db", *writes]
+        ),
+        "mixed": Workload("mixed", [planted, "mixed", 4_000, 8_000], "1.43", "mixed;hash"),
+        "loop": Workload("loop", [planted, "loop", 4_000, 40_000], "1.15", "loop"),
+        "memory": Workload("memory", [planted, "memory", 5_000, 10_000], "1.15", "memory"),
     }
 
 
-def record(folder: Path) -> dict[str, dict[str, list[model.Profile]]]:
-    """The workloads take turns, so that each meets the machine in all its moods."""
-    workloads, profiles = _workloads(folder), defaultdict(lambda: defaultdict(list))
-    for turn, (name, (root, command, changes)) in itertools.product(
-        range(_ROUNDS), workloads.items()
-    ):
-        for change in ("", *changes * (turn % _PLANT_EVERY == 1)):
-            output = folder / "profile.deepprof"
-            run(DEEPPROF, "run", "--root", root, "-o", output, "--", *command, *change.split())
-            profiles[name][change].append(file.load(str(output)))
-    return profiles
-
-
-def _as_rebuilt(profile: model.Profile) -> model.Profile:
-    return replace(profile, modules=[replace(m, build_id="other") for m in profile.modules])
-
-
-def _share(hits: list[object]) -> str:
-    return f"{sum(map(bool, hits))}/{len(hits)}"
-
-
-def _outcomes(found: list[Diff]) -> str:
-    """How many fail the gate, and how many more pass it with a warning."""
-    warned = sum(bool(each.doubts(_LIMIT)) for each in found)
-    return f"{_share([each.failures(_LIMIT) for each in found])} (+{warned} warned)"
-
-
-def show(profiles: dict[str, dict[str, list[model.Profile]]]) -> None:
-    for name, runs in profiles.items():
-        pairs = list(itertools.permutations(runs[""], 2))
-        same = [diff(old, new) for old, new in pairs]
-        roots = [found.roots[0] for found in same]
-        figures = {
-            "by the mean alone": _share(
-                [root.new.mean_ns > (1 + _LIMIT) * root.old.mean_ns for root in roots]
-            ),
-            "called slower": _share([root.verdict == "slower" for root in roots]),
-            "failed": _outcomes(same),
-            "as if rebuilt": _outcomes([diff(old, _as_rebuilt(new)) for old, new in pairs]),
-        } | {
-            f"found {change}": _outcomes(
-                [diff(old, _as_rebuilt(new)) for old in runs[""] for new in changed]
+def _recorded(folder: Path, name: str, workload: Workload) -> list[list[Profile]]:
+    """The runs of each side, which take turns."""
+    sides = [list[Profile]() for _ in _SIDES[: 2 + bool(workload.change)]]
+    for turn, (side, own) in itertools.product(range(_ROUNDS), zip(_SIDES, sides, strict=False)):
+        output, change = folder / f"{name}-{side}-{turn}", [workload.change] * (side == "slower")
+        if not output.exists():
+            run(
+                DEEPPROF,
+                "run",
+                "--root",
+                workload.root,
+                "-o",
+                output,
+                "--",
+                *workload.command,
+                *change,
             )
-            for change, changed in runs.items()
-            if change
-        }
-        print(f"{name}: " + "; ".join(f"{what} {figure}" for what, figure in figures.items()))
+        # As in CI, where the sides are different builds.
+        profile = file.load(str(output))
+        own.append(replace(profile, modules=[replace(m, build_id=side) for m in profile.modules]))
+    return sides
+
+
+def _outcomes(found: list[Diff], culprit: str = "") -> str:
+    blamed = f"most of all {culprit} " if culprit else ""
+    failed = sum(any(blamed in words for words in one.failures(_LIMIT)) for one in found)
+    return f"{failed}/{len(found)} (+{sum(bool(one.doubts(_LIMIT)) for one in found)} warned)"
+
+
+def _windows(old: list[Profile], new: list[Profile]) -> list[Diff]:
+    starts = range(_ROUNDS - _RUNS + 1)
+    return [compare(old[at : at + _RUNS], new[at : at + _RUNS]).diff for at in starts]
+
+
+def show(
+    name: str, culprit: str, old: list[Profile], same: list[Profile], *slower: list[Profile]
+) -> None:
+    near = [(a, b) for a, b in itertools.product(range(_ROUNDS), repeat=2) if abs(a - b) < _APART]
+    pairs = [diff(old[a], same[b]) for a, b in near] + [diff(same[b], old[a]) for a, b in near]
+    figures = {
+        "one run a side, false alarms": _outcomes(pairs),
+        "called slower": sum(one.roots[0].verdict == "slower" for one in pairs),
+        "ten a side, false alarms": _outcomes(_windows(old, same) + _windows(same, old)),
+    }
+    for new in slower:
+        figures["caught and blamed"] = _outcomes(_windows(old, new) + _windows(same, new), culprit)
+    print(
+        f"{name}: " + "; ".join(f"{what} {figure}" for what, figure in figures.items()), flush=True
+    )
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        show(record(Path(scratch)))
+        place = Path([*sys.argv[1:], scratch][0])
+        for title, one in _workloads(place).items():
+            show(title, one.culprit, *_recorded(place, title, one))

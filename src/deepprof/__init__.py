@@ -11,10 +11,10 @@ from deepprof.errors import DeepprofError
 
 if TYPE_CHECKING:
     from deepprof.api.in_process import profile
-    from deepprof.api.profile import Profile, load, merge, sql
+    from deepprof.api.profile import Profile, diff, load, merge, sql
 
 __version__ = "0.1.0"
-__all__ = ["DeepprofError", "Profile", "load", "merge", "profile", "sql"]
+__all__ = ["DeepprofError", "Profile", "diff", "load", "merge", "profile", "sql"]
 
 
 def __getattr__(name: str) -> Any:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 from diff_profiles import NESTED, listed, made
+from pages import opened
 
 from deepprof.analysis.diff.comparison import diff
 from deepprof.analysis.views import narrowed
@@ -40,6 +41,7 @@ def recorded(shared_bench):
         ("old", "--root", "root", "--", old, 200),
         ("sampled", "--root", "root", "--sample", "1/4", "--", old, 600),
         ("new", "--root", "root", "--", new, 40),
+        ("newer", "--root", "root", "--", new, 10),
         ("shallow", "--root", "root", "--depth", "0", "--", new, 20),
         ("excluding", "--root", "root", "--exclude", "item", "--", old, 200),
         ("other", "--root", "nap", "--", old, 1),
@@ -66,7 +68,7 @@ def test_the_gate_fails_a_real_regression_and_says_why(recorded):
 
 
 def test_without_the_gate_and_for_an_improvement_the_status_is_0(recorded):
-    done = recorded.deepprof("diff", "old", "new", "--raw")
+    done = recorded.deepprof("diff", "old", "--raw", "new")
     assert (done.returncode, done.stderr) == (0, "")
     assert "slower" in done.stdout.splitlines()[0]
     assert "from 3 to 7 for each call of root" in done.stdout
@@ -107,7 +109,23 @@ def test_a_gate_that_passes_thanks_to_the_machine_warns(shared_bench):
     assert (done.returncode, done.stderr) == (0, f"deepprof: warning: {doubt}\n")
 
 
+def test_several_runs_a_side_the_gate_on_counts_and_the_page(recorded, browser):
+    words = ("diff", "old", "sampled", "--vs", "new", "newer", "--html", "page.html")
+    done = recorded.deepprof(*words, "--fail-calls-above", "0%")
+    assert (done.returncode, "root;item is called 133.3% more often" in done.stderr) == (1, True)
+    assert "95% confidence" in done.stdout
+    with opened(browser, recorded.folder / "page.html") as view:
+        frames = view.page.locator(".frames button")
+        assert view.page.locator(".bins").count() == 2
+        assert {"root", "nap", "audit"} <= set(frames.all_text_contents())
+        frames.get_by_text("nap").click()
+        assert frames.all_text_contents() == ["root", "nap"]
+        view.press("Escape")
+        assert "audit" in frames.all_text_contents()
+
+
 def test_errors_have_status_2(recorded):
+    assert "--vs" in recorded.refusal("diff", "old", "old", "new", status=2)
     assert "no root in common" in recorded.refusal("diff", "old", "other", status=2)
     assert "missing" in recorded.refusal("diff", "old", "missing", status=2)
     assert "percentage" in recorded.refusal("diff", "old", "new", "--fail-above", "x", status=2)

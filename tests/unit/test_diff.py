@@ -69,13 +69,13 @@ def test_a_change_is_found_and_so_is_its_undoing(path, planted, kind, ns, drift)
 
 
 @pytest.mark.parametrize("count", [50, 5000])
-@pytest.mark.parametrize("waits", [(), ("root",)])
-def test_the_only_function_getting_slower_is_not_the_machine(count, waits):
+@pytest.mark.parametrize(("waits", "factor"), [((), 1.6), (("root",), 3)])
+def test_the_only_function_getting_slower_is_not_the_machine(count, waits, factor):
     old, drifted, slower = (
         made({"root": (1, ns)}, count, seed=ns, waits=waits, stalls=[("root", 10**7)])
-        for ns in (100_000, 120_000, 150_000)
+        for ns in (100_000, 120_000, round(factor * 100_000))
     )
-    assert diff(old, slower).roots[0].change == pytest.approx(0.5, abs=0.1)
+    assert diff(old, slower).roots[0].change == pytest.approx(factor - 1, abs=0.1)
     assert ("blocked" in diff(old, slower).roots[0].causes.largest[0].detail) == bool(waits)
     assert diff(old, drifted).failures(GATE) == []
     assert "may be real" in shown(diff(old, drifted))
@@ -94,7 +94,6 @@ def test_a_uniform_slowdown_is_the_machine_until_it_is_too_large():
     assert "1.50x slower" in excused.notes[0]
     assert (excused.failures(GATE), counted.machine) == ([], 1)
     assert counted.roots[0].change == pytest.approx(1.2, abs=0.1)
-    assert "too much to put down to the machine" in counted.notes[0]
 
 
 def trio(decode=1.0, search=1.0, encode=1.0, build="", unsteady=False, seed=0):
@@ -111,47 +110,16 @@ def steady(paths, build, seed):
     return replace(profile, modules=[model.ModuleInfo("app", build)])
 
 
-@pytest.mark.parametrize("machine", [1, 1.08, 0.9])
-def test_a_large_function_that_did_not_move_refutes_the_machine(machine):
-    old, new = trio(), trio(1.6 * machine, machine, 1.6 * machine, seed=1)
-    found, undone = diff(old, new), diff(new, old)
-    assert found.roots[0].change == pytest.approx(0.3, abs=0.1)
-    assert [path for path, _ in listed(found.roots[0].causes)] == ["root;decode", "root;encode"]
-    assert undone.roots[0].verdict == "faster"
-    assert found.machine * undone.machine == pytest.approx(1)
+@pytest.mark.parametrize("factors", [(1.6, 1, 1.6), (1.5, 1.5, 1.5), (1, 1.3, 1)])
+def test_what_one_run_a_side_cannot_know_is_a_warning(factors):
+    found = diff(trio(build="a"), trio(*factors, build="b", seed=1))
+    assert (found.failures(GATE), "--vs" in found.doubts(GATE)[0]) == ([], True)
 
 
 def test_a_mean_that_a_stall_spoilt_does_not_refute_the_machine():
     hits = [("root", 107_449), ("root;parse", 207_239)]
     new = made(count=50, seed=345, slowdown=1.5, stalls=hits, preempted=hits * 20)
     assert diff(made(count=50, seed=344), new).machine == pytest.approx(1.5, rel=0.05)
-
-
-def test_many_small_functions_that_did_not_move_refute_it_too():
-    def run(factor):
-        paths = {f"root;f{i}": (1, 1000 * (factor if i < 12 else 1)) for i in range(20)}
-        return made({"root": (1, 20)} | paths, count=300, seed=int(10 * factor))
-
-    assert diff(run(1), run(1.6)).roots[0].change == pytest.approx(0.36, abs=0.03)
-
-
-def test_undisturbed_runs_of_two_builds_are_excused_little():
-    old, new = trio(build="a"), trio(1.5, 1.5, 1.5, build="b", seed=1)
-    assert diff(old, new).roots[0].change == pytest.approx(0.5, abs=0.02)
-    assert diff(new, old).roots[0].verdict == "faster"
-    assert not diff(old, trio(1.15, 1.15, 1.15, build="b", seed=1)).failures(GATE)
-    for other in (
-        replace(new, modules=old.modules),
-        replace(new, run=replace(new.run, host="elsewhere")),
-    ):
-        found = diff(old, other)
-        assert (found.failures(GATE), len(found.doubts(GATE))) == ([], 1)
-
-
-@pytest.mark.parametrize("ns", [124_000, 130_000])
-def test_the_only_function_of_a_new_build_does_a_little_more(ns):
-    old, new = steady({"root": (1, 100_000)}, "a", 0), steady({"root": (1, ns)}, "b", 1)
-    assert diff(old, new).roots[0].change == pytest.approx(ns / 100_000 - 1, abs=0.01)
 
 
 def test_what_is_put_down_to_the_machine_is_in_the_first_line():
@@ -164,17 +132,7 @@ def test_what_is_put_down_to_the_machine_is_in_the_first_line():
     assert diff(new, old).doubts(GATE) == diff(made(), made(seed=1)).doubts(GATE) == []
 
 
-def test_a_rerun_is_excused_a_speed_that_the_old_run_saw_too():
-    def run(slow_every, build_id):
-        times = {"root": (1, lambda i: np.where(i % slow_every, 30_000, 60_000))}
-        return replace(made(times), modules=[model.ModuleInfo("app", build_id)])
-
-    assert not diff(run(6, "a"), run(1, "a")).failures(GATE)
-    assert diff(run(6, "a"), run(1, "b")).failures(GATE)
-    assert diff(run(1000, "a"), run(1, "a")).failures(GATE)
-
-
-def test_a_rerun_is_excused_more_if_many_functions_agree():
+def test_a_rerun_of_one_build_is_excused_more():
     old, new = (
         replace(made(slowdown=factor), modules=[model.ModuleInfo("app", "a")])
         for factor in (1, 2.2)

@@ -19,10 +19,13 @@ class Interval:
         return self.low <= value <= self.high
 
 
+def students_t(freedom: int) -> float:
+    return _T[freedom - 1] if freedom <= len(_T) else 1.96 + 2.37 / freedom + 3.2 / freedom**2
+
+
 def mean(values: Sequence[float]) -> Interval:
     """Of at least two."""
-    freedom = len(values) - 1
-    t = _T[freedom - 1] if freedom <= len(_T) else 1.96 + 2.37 / freedom + 3.2 / freedom**2
+    t = students_t(len(values) - 1)
     middle, reach = statistics.fmean(values), t * statistics.stdev(values) / math.sqrt(len(values))
     return Interval(middle, middle - reach, middle + reach)
 

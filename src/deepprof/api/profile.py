@@ -82,12 +82,7 @@ class Profile:
 
     def diff(self, new: "Profile | Path") -> "Diff":
         """What changed from this profile to `new`."""
-        from deepprof.analysis.diff.comparison import diff
-
-        other = new if isinstance(new, Profile) else load(new)
-        if self.data.coverage or other.data.coverage:
-            raise DeepprofError("coverage has no times to compare", "use diff_coverage")
-        return diff(self.data, other.data)
+        return diff([self], [new])
 
     def diff_coverage(self, new: "Profile | Path") -> "CoverageDiff":
         """Which functions ran in `new` and not here, and the other way round."""
@@ -156,3 +151,25 @@ def sql(query: str, *profiles: Profile | Path) -> list[dict[str, Any]]:
 
     opened = (item if isinstance(item, Profile) else load(item) for item in profiles)
     return run_query(query, ((profile.path, profile.data) for profile in opened)).records()
+
+
+def diff(
+    old: Iterable[Profile | Path], new: Iterable[Profile | Path], *, html: Path | None = None
+) -> "Diff":
+    """What changed from some runs to others. With several a side, noise is measured."""
+    from deepprof.analysis.diff.comparison import compare
+
+    sides = [
+        [(item if isinstance(item, Profile) else load(item)).data for item in items]
+        for side in (old, new)
+        for items in ([side] if isinstance(side, Profile | str | os.PathLike) else side,)
+    ]
+    if any(profile.coverage for side in sides for profile in side):
+        raise DeepprofError("coverage has no times to compare", "use diff_coverage")
+    comparison = compare(*sides)
+    if html is not None:
+        from deepprof.export.html.diff import write
+
+        with atomic.replacing(_text_of(html)) as stream:
+            write(comparison, stream)
+    return comparison.diff

@@ -22,14 +22,18 @@ def _percent(share: float) -> str:
     return f"{share:+,.0%}" if abs(share) >= 0.0995 else f"{share:+z.1%}"
 
 
-def _headline(root: RootDiff) -> str:
+def headline(root: RootDiff) -> str:
+    within = "" if root.low is None else f" ({_percent(root.low)} to {_percent(root.high or 0)})"
     if root.verdict == Verdict.UNCHANGED:
         moved = any(abs(cause.share) >= 0.01 for cause in root.causes.largest)
-        return "no change in all" if moved else "no change of time beyond noise"
-    return (
-        f"{_percent(root.change)[1:]} {root.verdict}, "
-        f"{_signed(root.change_ns)} on {duration(root.base_ns)} an invocation"
-    )
+        words = ("no change in all" if moved else "no change of time beyond noise") + within
+    else:
+        words = (
+            f"{_percent(root.change)[1:]} {root.verdict}{within}, "
+            f"{_signed(root.change_ns)} on {duration(root.base_ns)} an invocation"
+        )
+    but = f"; {_percent(root.excused)} was put down to the machine, and may be real"
+    return words + but * (abs(root.excused) >= _LARGE_DRIFT)
 
 
 def _show_times(screen: Screen, root: RootDiff) -> None:
@@ -60,6 +64,8 @@ def _show_change(screen: Screen, change: Change) -> None:
     place = f" ({os.path.basename(change.file)}:{change.line})" * bool(change.line)
     screen.paragraph((lead, style), _shortened(change.path) + place, indent=_INDENT)
     doubt = "; may be chance, so not counted" * (not change.certain)
+    if change.low_ns is not None and change.high_ns is not None:
+        doubt += f"; {_signed(change.low_ns)} to {_signed(change.high_ns)} an invocation"
     screen.paragraph((" " * _INDENT, ""), f"{change.kind}: {change.detail}{doubt}", indent=_INDENT)
 
 
@@ -82,20 +88,16 @@ def _show_list(
 
 def _show_root(screen: Screen, root: RootDiff) -> None:
     excused = abs(root.excused) >= _LARGE_DRIFT
-    but = f"; {_percent(root.excused)} was put down to the machine, and may be real" * excused
     style = (
         "bold yellow" if excused and root.verdict == Verdict.UNCHANGED else _STYLES[root.verdict]
     )
-    screen.paragraph((f"{root.name}: ", style), _headline(root) + but)
+    screen.paragraph((f"{root.name}: ", style), headline(root))
     _show_times(screen, root)
-    drift = (root.new.p50_ns - root.old.p50_ns) / max(root.old.p50_ns, 1)
-    if root.verdict == Verdict.UNCHANGED and abs(drift) >= _LARGE_DRIFT and not excused:
-        doubt = "may be real, but these two runs cannot tell it from the machine's drift"
-        screen.paragraph(("", ""), f"the typical time's {_percent(drift)} {doubt}")
     shown: list[Change] = []
     _show_list(screen, "what changed the time", root.causes, _MOST_CAUSES, shown)
     listed_ns = root.causes.left_out_ns + sum(cause.change_ns for cause in root.causes.largest)
-    if abs(moved_ns := root.change_ns - listed_ns) >= max(_NOTABLE * root.base_ns, 20):
+    moved_ns = root.change_ns - listed_ns
+    if root.low is None and abs(moved_ns) >= max(_NOTABLE * root.base_ns, 20):
         screen.line(f"{_signed(moved_ns):>17}  offsets these: time that only moved between paths")
     _show_list(screen, "new paths", root.new_paths, _MOST_OTHERS, shown)
     _show_list(screen, "vanished paths", root.vanished_paths, _MOST_OTHERS, shown)
@@ -103,6 +105,9 @@ def _show_root(screen: Screen, root: RootDiff) -> None:
 
 
 def show_diff(screen: Screen, diff: Diff) -> None:
+    if min(diff.old_runs, diff.new_runs) > 1:
+        runs = f"{diff.old_runs} old runs against {diff.new_runs} new ones"
+        screen.line((f"{runs}; ranges are 95% confidence intervals", "dim"))
     for place, root in enumerate(diff.roots):
         if place:
             screen.line()

@@ -6,14 +6,16 @@ import numpy as np
 
 from deepprof.analysis.diff.effects import Effects
 from deepprof.analysis.diff.findings import Change, Changes, Kind
+from deepprof.analysis.diff.noise import Measured, difference
 from deepprof.analysis.diff.path_statistics import Floats
-from deepprof.analysis.naming import distinct_names
+from deepprof.analysis.naming import Names
 from deepprof.model import tree
 from deepprof.text import counted, duration
 
 MOST_CHANGES = 20
 _MOST_NAMES = 64
 _SMALLEST_CAUSE = 0.01
+_OF_TIME = (Kind.SLOWER, Kind.FASTER)
 # A count that may have changed by chance is worth showing if it moves this share of the time.
 _SMALLEST_DOUBT = 0.1
 
@@ -28,8 +30,7 @@ class ChangeList:
     def __init__(self, effects: Effects) -> None:
         self._effects, self._pairing = effects, effects.pairing
         self._old, self._new = effects.old, effects.new
-        functions = self._pairing.functions
-        self._names = distinct_names(functions, range(len(functions)))
+        self._names = Names(self._pairing.functions)
         self._depth = tree.depths(self._pairing.parent)
         changed = np.flatnonzero(effects.counts.differs | (effects.time_ns != 0))
         self._changed = changed[np.argsort(self._pairing.root[changed], kind="stable")]
@@ -49,13 +50,26 @@ class ChangeList:
             names.append(self.name(self._pairing.root[node]))
         return ";".join(reversed(names))
 
+    def _interval(self, node: int, ns: float, is_count: bool) -> tuple[int | None, int | None]:
+        noise = self._effects.noise
+        if not isinstance(noise, Measured):
+            return None, None
+        if is_count:
+            under = tree.path_sums(self._pairing.parent, np.arange(len(self._depth)) == node) > 0
+            totals = noise.totals(lambda values: values[under].sum(), evened=True)
+            reach = difference(self._effects.sides, totals).reach
+        else:
+            own = self._effects.owner == node
+            reach = noise.of_sets(lambda values: values[own].sum()).reach
+        return round(ns - float(reach)), round(ns + float(reach))
+
     def _change(self, node: int, kind: Kind, ns: float, certain: bool, detail: str) -> Change:
         function = self._pairing.functions[self._pairing.label[node]]
         before, after = (float(s.calls[node] / s.invocations[node]) for s in (self._old, self._new))
         share = float(ns / max(self._effects.base_ns[self._pairing.root[node]], 1))
-        source = function.file, function.line
+        rest = function.file, function.line, *self._interval(node, ns, kind not in _OF_TIME)
         return Change(
-            self._path(node), kind, round(ns), share, certain, before, after, detail, *source
+            self._path(node), kind, round(ns), share, certain, before, after, detail, *rest
         )
 
     def _of_count(self, node: int) -> Change:
@@ -75,7 +89,7 @@ class ChangeList:
 
     def _of_time(self, node: int) -> Change:
         effects, ns = self._effects, float(self._effects.time_ns[node])
-        paths = np.flatnonzero(effects.times.owner == node)
+        paths = np.flatnonzero(effects.owner == node)
         alike = bool((self._pairing.label[paths] == self._pairing.label[node]).all())
         weights = effects.rate[paths] / effects.rate[paths if alike else node].sum()
         before, after = (float(weights @ side.own_ns[paths]) for side in (self._old, self._new))
@@ -107,6 +121,12 @@ class ChangeList:
         )
         both = ~new & ~gone & (self._effects.counts.certain[nodes] | large)
         return self._counts(nodes[new]), self._counts(nodes[gone]), self._counts(nodes[both])
+
+    def most_multiplied(self, root: int) -> Change | None:
+        nodes = self._under(root)
+        nodes = nodes[self._effects.counts.certain[nodes] & (self._old.calls[nodes] > 0)]
+        growth = self._effects.counts.growth[nodes] * (self._new.calls[nodes] > 0)
+        return self._of_count(int(nodes[growth.argmax()])) if (growth > 1).any() else None
 
     def causes(self, root: int) -> Changes:
         effects, nodes = self._effects, self._under(root)

@@ -1,18 +1,23 @@
-"""What changed between two profiles, by path and per invocation, as docs/compare.md explains."""
+"""What changed between old runs and new ones, by path and per invocation."""
 
+import itertools
+import math
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from deepprof.analysis.diff.change_list import ChangeList
 from deepprof.analysis.diff.effects import Effects
 from deepprof.analysis.diff.findings import Diff, RootDiff, RootTimes, Verdict
-from deepprof.analysis.diff.machine import Machine, Rerun
+from deepprof.analysis.diff.noise import Measured, difference
 from deepprof.analysis.diff.pairing import Pairing
-from deepprof.analysis.diff.path_statistics import Sample
-from deepprof.analysis.diff.sides import side_by_side
+from deepprof.analysis.diff.sides import Sides, side_by_side
 from deepprof.analysis.naming import distinct_names
-from deepprof.analysis.summary import RootSummary, root_summaries
+from deepprof.analysis.ratios import Interval
+from deepprof.analysis.summary import RootSummary, Spread, root_summaries
 from deepprof.errors import DeepprofError
 from deepprof.model import tree
 from deepprof.model.profile import Profile
@@ -27,10 +32,31 @@ _NOTABLE_MACHINE = 1.05
 _FEW_INVOCATIONS = 10
 
 
-def _summaries(profile: Profile, place: tree.Integers, side: Sample) -> dict[int, RootSummary]:
-    """Of the roots that have a finished tree. Where two match each other, the larger one's."""
-    called = [(int(place[r.node]), r) for r in root_summaries(profile) if r.node is not None]
-    return {node: root for node, root in reversed(called) if side.calls[node]}
+class Comparison(NamedTuple):
+    diff: Diff
+    effects: Effects
+    tops: list[int]
+    """The path of each of the diff's roots."""
+
+
+def _times(sides: Sides, runs: range) -> dict[int, RootTimes]:
+    """Of the roots that have a finished tree in each of these runs: the median run's times."""
+    found = defaultdict[int, list[RootSummary]](list)
+    for run in runs:
+        place, summaries = sides.pairing.places[run], root_summaries(sides.profiles[run])
+        # Where two match each other, the larger one stands for both.
+        called = {int(place[r.node]): r for r in reversed(summaries) if r.node is not None}
+        for node, root in called.items():
+            found[node] += [root] * bool(sides.runs[run].calls[node])
+    return {
+        node: RootTimes.of(
+            sum(root.invocations for root in own),
+            sum(root.recorded for root in own),
+            Spread(*(round(ns) for ns in np.median([root.spread for root in own], axis=0))),
+        )
+        for node, own in found.items()
+        if len(own) == len(runs)
+    }
 
 
 def _names(pairing: Pairing, roots: Sequence[int]) -> list[str]:
@@ -49,40 +75,74 @@ def _nothing_in_common(old: list[str], new: list[str]) -> DeepprofError:
     )
 
 
+def _interval(effects: Effects, noise: Measured, root: int, evened: bool) -> Interval:
+    own = effects.pairing.root == root
+    totals = noise.totals(lambda values: values[own].sum(), evened)
+    value, reach = map(float, difference(effects.sides, np.log(np.maximum(totals, 1))))
+    return Interval(*(math.expm1(min(x, 50)) for x in (value, value - reach, value + reach)))
+
+
+def _with_interval(found: RootDiff, effects: Effects, noise: Measured, root: int) -> RootDiff:
+    evened, measured = (_interval(effects, noise, root, evened) for evened in (True, False))
+    # Where most functions have changed, they are no control for the others.
+    best = evened if measured.includes(evened.value) else measured
+    verdict = Verdict.SLOWER if best.value > 0 else Verdict.FASTER
+    unchanged = best.includes(0) or abs(best.value) < _SMALLEST_CHANGE
+    return replace(
+        found,
+        verdict=Verdict.UNCHANGED if unchanged else verdict,
+        change=best.value,
+        change_ns=round(best.value * found.base_ns),
+        excused=measured.value - best.value,
+        low=best.low,
+        high=best.high,
+        measured=measured,
+    )
+
+
 def _root(
-    effects: Effects, changes: ChangeList, root: int, old: RootSummary, new: RootSummary
+    effects: Effects, changes: ChangeList, root: int, old: RootTimes, new: RootTimes
 ) -> RootDiff:
     change_ns, base_ns = float(effects.change_ns[root]), float(effects.base_ns[root])
-    change = change_ns / max(base_ns, 1)
+    change, own = change_ns / max(base_ns, 1), effects.pairing.root == root
     verdict = Verdict.SLOWER if change > 0 else Verdict.FASTER
-    return RootDiff(
+    found = RootDiff(
         changes.name(root),
         verdict if abs(change) >= _SMALLEST_CHANGE else Verdict.UNCHANGED,
         change,
         round(change_ns),
         round(base_ns),
         float(effects.excused_ns[root]) / max(base_ns, 1),
-        RootTimes.of(old.invocations, old.recorded, old.spread),
-        RootTimes.of(new.invocations, new.recorded, new.spread),
+        old,
+        new,
         changes.causes(root),
         *changes.counts(root),
+        old_calls=float(effects.old.calls[own].sum() / effects.old.calls[root]),
+        new_calls=float(effects.new.calls[own].sum() / effects.new.calls[root]),
+        most_multiplied=changes.most_multiplied(root),
     )
+    noise = effects.noise
+    return _with_interval(found, effects, noise, root) if isinstance(noise, Measured) else found
 
 
-def _machine_notes(machine: Machine) -> list[str]:
-    factor = machine.factor * machine.unexcused
-    size = max(factor, 1 / factor)
-    shared = f"the code as a whole ran {size:.2f}x {'slower' if factor > 1 else 'faster'}"
-    if machine.unexcused != 1:
-        why = " between two undisturbed runs" * machine.quiet
-        return [f"{shared}; that is too much to put down to the machine{why}, so it counts"]
-    excuse = "that is put down to the machine, though a change to all the code could do it too"
-    return [f"{shared}, with the same counts; {excuse}"] * (size >= _NOTABLE_MACHINE)
-
-
-def _notes(old: Profile, new: Profile, roots: list[RootDiff], with_waits: bool) -> list[str]:
-    notes = []
-    if old.run.host != new.run.host:
+def _notes(effects: Effects, roots: list[RootDiff], with_waits: bool) -> list[str]:
+    sides, factor, notes = effects.sides, effects.noise.machine, []
+    if (size := max(factor, 1 / factor)) >= _NOTABLE_MACHINE:
+        notes.append(
+            f"the code as a whole ran {size:.2f}x {'slower' if factor > 1 else 'faster'}, with the "
+            "same counts; that is put down to the machine, though a change to all the code could "
+            "do it too"
+        )
+    if not isinstance(effects.noise, Measured):
+        notes.append(
+            "with one run on a side, noise is unknown, and only changed counts and large changes "
+            "of time are found: give several runs a side with --vs"
+        )
+    elif not sides.took_turns:
+        notes.append(
+            "the runs did not take turns, so a slow spell of the machine may have hit one side"
+        )
+    if len({profile.run.host for profile in sides.profiles}) > 1:
         notes.append("the profiles come from different hosts: trust the counts over the times")
     if not with_waits:
         notes.append(
@@ -93,33 +153,49 @@ def _notes(old: Profile, new: Profile, roots: list[RootDiff], with_waits: bool) 
         notes.append(f"a root has only {counted(fewest, 'invocation')} to judge the noise by")
     if any(s.recorded < s.invocations for root in roots for s in (root.old, root.new)):
         notes.append("paths are compared over the recorded invocations, which are a sample")
-    for word, side in (("old", old), ("new", new)):
-        if side.warnings:
-            notes.append(f"the {word} profile has warnings, which deepprof report shows")
-    return notes
+    words = ["old"] * sides.run_counts[0] + ["new"] * sides.run_counts[1]
+    warned = [word for word, side in zip(words, sides.profiles, strict=True) if side.warnings]
+    return notes + [
+        f"the {word} profile has warnings, which deepprof report shows"
+        for word in dict.fromkeys(warned)
+    ]
 
 
-def diff(old: Profile, new: Profile) -> Diff:
-    with_waits = min(old.run.waits_seen, new.run.waits_seen) >= _LEAST_WAITS_SEEN
+def _refuse_repeats(runs: Sequence[Profile]) -> None:
+    """They would make the noise look smaller than it is."""
+    if any(
+        one.run == other.run and np.array_equal(one.tables.nodes, other.tables.nodes)
+        for one, other in itertools.combinations(runs, 2)
+    ):
+        raise DeepprofError("a run is given twice on one side", "name each file once")
+
+
+def compare(old: Sequence[Profile], new: Sequence[Profile]) -> Comparison:
+    if not (old and new):
+        raise DeepprofError("a side has no profile", "give at least one for each")
+    for side in (old, new):
+        _refuse_repeats(side)
+    with_waits = min(side.run.waits_seen for side in (*old, *new)) >= _LEAST_WAITS_SEEN
     sides = side_by_side(old, new, with_waits)
-    pairing = sides.pairing
-    old_roots = _summaries(sides.old, pairing.old_place, sides.before)
-    new_roots = _summaries(sides.new, pairing.new_place, sides.after)
-    only_old = _names(pairing, list(old_roots.keys() - new_roots))
-    only_new = _names(pairing, list(new_roots.keys() - old_roots))
+    old_roots = _times(sides, range(len(old)))
+    new_roots = _times(sides, range(len(old), len(sides.runs)))
+    only_old = _names(sides.pairing, list(old_roots.keys() - new_roots))
+    only_new = _names(sides.pairing, list(new_roots.keys() - old_roots))
     common = tree.integers(sorted(old_roots.keys() & new_roots))
     if not len(common):
         raise _nothing_in_common(only_old, only_new)
 
-    spreads = ((old_roots[root].spread, new_roots[root].spread) for root in common.tolist())
-    effects = Effects(sides, Rerun.of(old, new, spreads))
+    effects = Effects(sides)
     changes, base_ns = ChangeList(effects), effects.base_ns[common]
-    worst_first = common[
-        np.lexsort((-base_ns, -effects.change_ns[common] / np.maximum(base_ns, 1)))
-    ]
-    roots = [
-        _root(effects, changes, root, old_roots[root], new_roots[root])
-        for root in worst_first[:MOST_ROOTS].tolist()
-    ]
-    notes = sides.notes + _machine_notes(effects.machine) + _notes(old, new, roots, with_waits)
-    return Diff(roots, len(common) - len(roots), only_old, only_new, effects.machine.factor, notes)
+    change_ns = effects.change_ns + effects.excused_ns * isinstance(effects.noise, Measured)
+    worst_first = common[np.lexsort((-base_ns, -change_ns[common] / np.maximum(base_ns, 1)))]
+    tops = worst_first[:MOST_ROOTS].tolist()
+    roots = [_root(effects, changes, top, old_roots[top], new_roots[top]) for top in tops]
+    notes, machine = sides.notes + _notes(effects, roots, with_waits), effects.noise.machine
+    left_out = len(common) - len(roots)
+    found = Diff(roots, left_out, only_old, only_new, machine, notes, len(old), len(new))
+    return Comparison(found, effects, tops)
+
+
+def diff(old: Profile, new: Profile) -> Diff:
+    return compare([old], [new]).diff

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from deepprof.analysis.diff.noise import STANDARD_ERRORS, difference
 from deepprof.analysis.diff.path_statistics import Floats, Mask, Sample, ratio, subtree_sums
+from deepprof.analysis.diff.sides import Sides
 from deepprof.model import tree
 
-STANDARD_ERRORS = 3.5
 # A count that is not the same in every call may depend on timing, and so drift with the machine:
 # most of all that of a rare path, or of one that waits.
 _DRIFT, _RARE_DRIFT, _WAITING_DRIFT = 1.05, 1.5, 2.0
@@ -69,12 +70,23 @@ def _certain(parent: tree.Integers, old: Sample, new: Sample, at: tree.Integers)
     return np.asarray((whole & enough) | (clear & (high > drift * low) & ~fills_time))
 
 
-def count_changes(parent: tree.Integers, old: Sample, new: Sample) -> CountChanges:
+def _in_every_run(sides: Sides, at: tree.Integers) -> Mask:
+    callers = sides.pairing.parent[at]
+    rates = np.array([ratio(run.calls[at], run.calls[callers]) for run in sides.runs])
+    old, new = rates[: sides.old_runs], rates[sides.old_runs :]
+    apart = (old.max(axis=0) < new.min(axis=0)) | (new.max(axis=0) < old.min(axis=0))
+    value, reach = difference(sides, rates)
+    return np.asarray(apart & (np.abs(value) > reach))
+
+
+def count_changes(sides: Sides) -> CountChanges:
+    parent, old, new = sides.pairing.parent, sides.before, sides.after
     before, after = old.calls[parent], new.calls[parent]
     differs = (parent >= 0) & (before > 0) & (after > 0) & (old.calls * after != new.calls * before)
     certain, growth = np.zeros_like(differs), np.ones(len(parent))
     if differs.any():
-        certain[differs] = _certain(parent, old, new, np.flatnonzero(differs))
+        at, several = np.flatnonzero(differs), min(sides.run_counts) > 1
+        certain[at] = _in_every_run(sides, at) if several else _certain(parent, old, new, at)
         steps = np.flatnonzero(certain & (old.calls > 0) & (new.calls > 0))
         growth[steps] = (new.calls * before)[steps] / (old.calls * after)[steps]
         growth = np.exp(tree.path_sums(parent, np.log(growth) / _LOG_UNIT) * _LOG_UNIT)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from deepprof.analysis.diff.count_changes import count_changes
-from deepprof.analysis.diff.machine import Rerun, machine
+from deepprof.analysis.diff.noise import Assumed, Measured
 from deepprof.analysis.diff.path_statistics import Floats, ratio, subtree_sums, sums_by
 from deepprof.analysis.diff.sides import Sides
 from deepprof.analysis.diff.time_changes import time_changes
@@ -16,23 +16,24 @@ _MOVED_DRIFT = 0.35
 class Effects:
     """Arrays have an item for each path. An effect is at the path where its change begins."""
 
-    def __init__(self, sides: Sides, rerun: Rerun) -> None:
+    def __init__(self, sides: Sides) -> None:
         pairing, old, new = sides.pairing, sides.before, sides.after
-        self.pairing, self.old, self.new = pairing, old, new
-        parent, self._count = pairing.parent, len(pairing.parent)
+        self.sides, self.pairing, self.old, self.new = sides, pairing, old, new
+        self._count = len(pairing.parent)
         self._shared = shared = (old.calls > 0) & (new.calls > 0)
-        self.counts = counts = count_changes(parent, old, new)
-        # The raw time of a folded path has more hooks in it on one side.
-        self.machine = machine(pairing.label, old, new, (counts.growth == 1) & ~sides.folded, rerun)
+        self.counts = counts = count_changes(sides)
         old_rate, new_rate = old.rate, new.rate
         self.base_ns = sums_by(pairing.root, old_rate * old.own_ns, self._count)
         """At each root."""
         # A caller's change that is not certain may undo a callee's that is.
         bounds = np.minimum(old_rate, new_rate), np.maximum(old_rate, new_rate)
         self.rate = rate = np.clip(old_rate * counts.growth, *bounds) * shared
-        self.times = times = time_changes(pairing, old, new, rate, self.base_ns, self.machine)
-        gaps, told = times.gap_ns, times.owner >= 0
-        self.time_ns = sums_by(times.owner[told], gaps[told], self._count)
+        # The raw time of a folded path has more hooks in it on one side.
+        steady = (counts.growth == 1) & ~sides.folded
+        self.noise = (Measured if min(sides.run_counts) > 1 else Assumed)(sides, rate, steady)
+        self.owner = time_changes(pairing, self.noise, shared, self.base_ns)
+        gaps, told = self.noise.gap_ns, self.owner >= 0
+        self.time_ns = sums_by(self.owner[told], gaps[told], self._count)
         self.count_ns = np.zeros(self._count)
         """Of new and vanished paths too, whether certain or not."""
         self.moved_ns = np.zeros(self._count)
@@ -43,26 +44,13 @@ class Effects:
         certain_ns = self.count_ns * counts.certain + self.time_ns + self.moved_ns
         self.change_ns = sums_by(pairing.root, certain_ns, self._count)
         """At each root."""
-        self.excused_ns = self._excused()
-        """At each root: the shift of the usual calls that was put down to the machine."""
-
-    def _excused(self) -> Floats:
-        old, new, root = self.old, self.new, self.pairing.root
-        usual_shift = new.usual_ns + new.hooks_ns - old.usual_ns - old.hooks_ns
-        # What slows the usual calls slows the others too, though not a tail of stalls.
-        reach = np.maximum(ratio(old.own_ns - old.tail_ns, old.usual_ns), 1)
-        shifts = np.where(
-            self.times.owner >= 0,
-            self.rate * (new.own_ns - old.own_ns) - self.times.gap_ns,
-            self.rate * usual_shift * reach,
-        )
-        # Time that only moved between paths is a shift too, but the whole does not show it.
-        left = sums_by(root, new.rate * new.own_ns, self._count) - self.base_ns - self.change_ns
-        return _against(-left, sums_by(root, shifts, self._count))
+        measured_ns = sums_by(pairing.root, new_rate * new.own_ns, self._count) - self.base_ns
+        self.excused_ns = measured_ns - self.change_ns
+        """At each root: the rest of the measured change."""
 
     def _add_counts(self, old_rate: Floats, unproven: Floats) -> None:
         old, new, counts, shared = self.old, self.new, self.counts, self._shared
-        new_ns = (new.own_ns - new.blocked_ns) / max(self.machine.factor, 1) + new.blocked_ns
+        new_ns = (new.own_ns - new.blocked_ns) / max(self.noise.machine, 1) + new.blocked_ns
         added = (self.rate - old_rate) * old.own_ns + new.rate * new_ns * (old.calls == 0)
         origin = tree.nearest_marked(
             self.pairing.parent, counts.certain | (counts.differs & ~shared)

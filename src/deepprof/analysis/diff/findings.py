@@ -1,10 +1,14 @@
 """What `diff` finds. Times are for one invocation."""
 
 import enum
+import math
 from dataclasses import dataclass
 
+from deepprof.analysis.ratios import Interval
 from deepprof.analysis.summary import Spread
-from deepprof.text import duration
+from deepprof.text import counted, duration
+
+_MOST_RUNS = 200
 
 
 class Kind(enum.StrEnum):
@@ -38,6 +42,9 @@ class Change:
     """The figures behind the kind, in words."""
     file: str
     line: int
+    low_ns: int | None = None
+    high_ns: int | None = None
+    """The 95% confidence interval of `change_ns`. It takes several runs a side."""
 
 
 @dataclass(frozen=True)
@@ -69,11 +76,11 @@ class RootDiff:
     change: float
     """`change_ns` as a share of `base_ns`. The gate looks at this."""
     change_ns: int
-    """The sum of the changes that noise does not explain."""
+    """With several runs a side, the best estimate. With one, what noise cannot explain."""
     base_ns: int
     """The old mean, without pre-emptions and lone stalls."""
     excused: float
-    """A further change, as a share of `base_ns`, that was put down to the machine."""
+    """A further change, as a share of `base_ns`, that may be the machine's."""
     old: RootTimes
     new: RootTimes
     causes: Changes
@@ -81,6 +88,16 @@ class RootDiff:
     new_paths: Changes
     vanished_paths: Changes
     changed_counts: Changes
+    low: float | None = None
+    high: float | None = None
+    """The 95% confidence interval of `change`. It takes several runs a side."""
+    measured: Interval | None = None
+    """Likewise, of the change with nothing put down to the machine."""
+    old_calls: float = 0.0
+    new_calls: float = 0.0
+    """Of all functions, in an invocation."""
+    most_multiplied: Change | None = None
+    """The path whose calls certainly grew by the largest factor."""
 
 
 @dataclass(frozen=True)
@@ -93,25 +110,71 @@ class Diff:
     machine: float
     """The ratio of new to old CPU time that the paths share, which is put down to the machine."""
     notes: list[str]
+    old_runs: int = 1
+    new_runs: int = 1
 
     def failures(self, above: float) -> list[str]:
         """A sentence for each root that got slower by more than this share; 0.1 is 10%."""
-        return [_failure(root, above) for root in self.roots if root.change > above]
+        return [_failure(root, above) for root in self.roots if _fails(root, above)]
 
     def doubts(self, above: float) -> list[str]:
-        """A sentence for each root that passes only because of what was put down to the machine."""
-        return [
-            f"{root.name} passes the limit of {100 * above:g}% only because {root.excused:+.0%} "
-            "was put down to the machine; that may be a real regression, so record both again"
-            for root in self.roots
-            if root.change <= above < root.change + root.excused
-        ]
+        """A sentence for each root that passes, though the runs cannot show that it should."""
+        runs = min(self.old_runs, self.new_runs)
+        passing = [root for root in self.roots if not _fails(root, above)]
+        return [doubt for root in passing if (doubt := _doubt(root, above, runs))]
+
+    def call_failures(self, above: float) -> list[str]:
+        """A sentence for each root under which calls grew by more than this share: all of them
+        together, or those of a path that both sides have."""
+        return [words for root in self.roots if (words := _call_failure(root, above))]
+
+
+def _fails(root: RootDiff, above: float) -> bool:
+    return root.change > above and (root.low is None or root.low > 0)
 
 
 def _failure(root: RootDiff, above: float) -> str:
+    within = "" if root.low is None else f"{root.low:+.1%} to {root.high:+.1%}; "
     words = (
-        f"{root.name} is {root.change:.1%} slower (+{duration(root.change_ns)} an invocation), "
-        f"above the limit of {100 * above:g}%"
+        f"{root.name} is {root.change:.1%} slower ({within}+{duration(root.change_ns)} an "
+        f"invocation), above the limit of {100 * above:g}%"
     )
     worst = max(root.causes.largest, key=lambda cause: cause.change_ns, default=None)
     return f"{words}; most of all {worst.path} ({worst.kind})" if worst else words
+
+
+def _doubt(root: RootDiff, above: float, runs: int) -> str:
+    limit, measured = f"the limit of {100 * above:g}%", root.measured
+    if not measured:
+        return (
+            f"{root.name} passes {limit} only because {root.excused:+.0%} was put down to the "
+            "machine; one run a side cannot tell, so record ten, taking turns, and use --vs"
+        ) * (above < root.change + root.excused)
+    if measured.high <= above:
+        return ""
+    # An interval narrows with the root of the runs. It has to clear the limit, or else zero.
+    margin = above - measured.value if measured.value < above else measured.value
+    needed = runs * ((measured.high - measured.value) / max(margin, 1e-9)) ** 2
+    more = f"about {counted(max(math.ceil(min(needed, _MOST_RUNS)) - runs, 1), 'more run')} a side"
+    step = f"{more} would" if needed < _MOST_RUNS else "it takes longer runs or a quieter machine"
+    return (
+        f"the runs cannot decide whether {root.name} is within {limit}: it changed by "
+        f"{measured.low:+.1%} to {measured.high:+.1%}; {step}"
+    )
+
+
+def _call_failure(root: RootDiff, above: float) -> str:
+    limit, most = f"above the limit of {100 * above:g}%", root.most_multiplied
+    if most and most.new_calls > (1 + above) * most.old_calls:
+        growth = most.new_calls / most.old_calls - 1
+        return f"{most.path} is called {growth:.1%} more often ({most.detail}), {limit}"
+    listed = root.new_paths.largest + root.changed_counts.largest
+    certain = [one for one in listed if one.certain and one.new_calls > one.old_calls]
+    if certain and root.new_calls > (1 + above) * root.old_calls:
+        growth, worst = root.new_calls / root.old_calls - 1, max(certain, key=_added_calls)
+        return f"{root.name} makes {growth:.1%} more calls, {limit}; most of all {worst.path}"
+    return ""
+
+
+def _added_calls(change: Change) -> float:
+    return change.new_calls - change.old_calls

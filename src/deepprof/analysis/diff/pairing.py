@@ -1,7 +1,8 @@
-"""One tree for the paths of two profiles. Functions are matched by name, as builds differ."""
+"""One tree for the paths of several profiles. Functions are matched by name, as builds differ."""
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,13 +25,11 @@ class Pairing(NamedTuple):
     label: tree.Integers
     """An index in `functions`."""
     functions: list[Function]
-    """As the new profile has them, if it does."""
-    old_place: tree.Integers
-    """Where each node of the old profile is in this tree."""
-    new_place: tree.Integers
-    old_labels: tree.Integers
-    """The label of each function of the old profile."""
-    new_labels: tree.Integers
+    """As the last profile that has them does."""
+    places: list[tree.Integers]
+    """For each profile, where each of its nodes is in this tree."""
+    labels: list[tree.Integers]
+    """For each profile, the label of each of its functions."""
 
 
 def _identity(function: Function) -> Identity:
@@ -39,37 +38,32 @@ def _identity(function: Function) -> Identity:
     return _NUMBERING.sub("", function.name), _NUMBERING.sub("", signature)
 
 
-def _identities(old: Profile, new: Profile) -> list[Identity]:
-    """Of both, in turn. A root whose parameters changed is the same root, unless overloaded."""
-    sides = [[_identity(function) for function in side.functions] for side in (old, new)]
-    roots = [{own[i] for i in side.roots} for own, side in zip(sides, (old, new), strict=True)]
+def _identities(profiles: Sequence[Profile]) -> list[list[Identity]]:
+    """A root whose parameters changed is the same root, unless overloaded."""
+    sides = [[_identity(function) for function in side.functions] for side in profiles]
+    roots = [{own[i] for i in side.roots} for own, side in zip(sides, profiles, strict=True)]
     uses = [Counter(name for name, _ in own) for own in roots]
-    single = {key for key in roots[0] | roots[1] if uses[0][key[0]] == uses[1][key[0]] == 1}
-    return [(key[0], "") if key in single else key for own in sides for key in own]
+    single = {key for own in roots for key in own if all(used[key[0]] == 1 for used in uses)}
+    return [[(key[0], "") if key in single else key for key in own] for own in sides]
 
 
-def pair(old: Profile, new: Profile) -> Pairing:
+def pair(profiles: Sequence[Profile]) -> Pairing:
     numbers: dict[Identity, int] = {}
-    labels = [numbers.setdefault(key, len(numbers)) for key in _identities(old, new)]
-    functions = dict(zip(labels, old.functions + new.functions, strict=True))
-
-    first, second = old.tables.nodes, new.tables.nodes
-    above = tree.integers(second["parent"])
-    parents = np.concatenate([first["parent"], above + len(first) * (above >= 0)])
-    label = tree.integers(labels)[
-        np.concatenate([first["function"], second["function"] + len(old.functions)])
+    labels = [
+        tree.integers([numbers.setdefault(key, len(numbers)) for key in own])
+        for own in _identities(profiles)
     ]
+    functions, of_parents, of_labels, ends = dict[int, Function](), [], [], [0]
+    for profile, own in zip(profiles, labels, strict=True):
+        functions.update(zip(own.tolist(), profile.functions, strict=True))
+        above = tree.integers(profile.tables.nodes["parent"])
+        of_parents.append(above + ends[-1] * (above >= 0))
+        of_labels.append(own[profile.tables.nodes["function"]])
+        ends.append(ends[-1] + len(above))
+    parents, label = np.concatenate(of_parents), np.concatenate(of_labels)
     place = tree.number_paths(parents, label)
     member = np.zeros(place.max(initial=-1) + 1, np.int64)
     member[place] = np.arange(len(place))
     parent = np.append(place, -1)[parents[member]]
-    return Pairing(
-        parent,
-        tree.nearest_marked(parent, parent < 0),
-        label[member],
-        list(functions.values()),
-        place[: len(first)],
-        place[len(first) :],
-        tree.integers(labels[: len(old.functions)]),
-        tree.integers(labels[len(old.functions) :]),
-    )
+    root, places = tree.nearest_marked(parent, parent < 0), np.split(place, ends[1:-1])
+    return Pairing(parent, root, label[member], list(functions.values()), places, labels)

@@ -1,5 +1,6 @@
 """What one profile says of each path, and how firmly: its bands are the sample."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,6 @@ Mask = NDArray[np.bool_]
 # A stall takes this many times a path's mean, and this share of all its time. So few of them
 # could prove nothing, and would only hide what the other calls show.
 _STALL_TIMES, _STALL_SHARE, _MOST_STALLS = 3, 0.02, 6
-_USUAL_TIMES, _TAIL_TIMES = 1.1, 8
 
 
 class Sample(NamedTuple):
@@ -37,12 +37,6 @@ class Sample(NamedTuple):
     """What the correction took from `own_ns`."""
     variance: Floats
     """Of `own_ns`, which is a mean."""
-    usual_ns: Floats
-    """The self time of the calls that are not clearly above the mean, as noise only adds time."""
-    scatter_ns: Floats
-    """How far those calls lie from `usual_ns`, on average."""
-    tail_ns: Floats
-    """The part of `own_ns` that is due to calls of many times `usual_ns`."""
     preempted_ns: Floats
     """At a root: in all its invocations, anywhere."""
 
@@ -99,12 +93,8 @@ def _add_spread(side: Sample, cells: _Cells, duration_ns: Floats) -> None:
     side.blocked_ns[paths] = mean(cells.blocked_ns * stays)
     off = own - own_ns[path] * calls
     # All that a band has far above the mean may be one invocation's, which its duration bounds.
-    lump = np.where(2 * off > own, np.minimum(off, duration_ns), ratio(off, cells.reached))
+    lump = np.where(4 * off > own, np.minimum(off, duration_ns), ratio(off, cells.reached))
     side.variance[paths] = ratio(mean(off * lump), sums_by(path, calls, 0))
-    usual = own <= _USUAL_TIMES * own_ns[path] * calls
-    side.usual_ns[paths] = usual_ns = mean(own * usual, calls * usual)
-    side.scatter_ns[paths] = mean(np.abs(own - usual_ns[path] * calls) * usual, calls * usual)
-    side.tail_ns[paths] = mean(own * (own > _TAIL_TIMES * usual_ns[path] * calls))
 
 
 def sample(tables: Tables, pairing: Pairing, place: tree.Integers, with_waits: bool) -> Sample:
@@ -133,12 +123,29 @@ def sample(tables: Tables, pairing: Pairing, place: tree.Integers, with_waits: b
         blocked_ns=sums_by(path, cells.blocked_ns, count) * each,
         hooks_ns=np.maximum(hooks, 0) * each,
         variance=np.zeros(count),
-        usual_ns=own_ns.copy(),
-        scatter_ns=np.zeros(count),
-        tail_ns=np.zeros(count),
         preempted_ns=sums_by(pairing.root[place[waits["node"]]], waits["preempted_ns"], count),
     )
     several = np.flatnonzero(np.bincount(path)[path] > 1)
     duration_ns = ratio(rows["total_ns"][top[several]], calls[top[several]])
     _add_spread(side, _Cells._make(column[several] for column in cells), duration_ns)
     return side
+
+
+def pooled(runs: Sequence[Sample]) -> Sample:
+    """As if they were one run."""
+    if len(runs) == 1:
+        return runs[0]
+    each = Sample._make(np.array(column) for column in zip(*runs, strict=True))
+    sums = Sample._make(column.sum(axis=0) for column in each)
+    weights = each.calls / np.maximum(sums.calls, 1)
+
+    def mean(column: Floats, power: int = 1) -> Floats:
+        return np.asarray((column * weights**power).sum(axis=0))
+
+    return sums._replace(
+        own_ns=mean(each.own_ns),
+        blocked_ns=mean(each.blocked_ns),
+        hooks_ns=mean(each.hooks_ns),
+        variance=mean(each.variance, 2),
+        clumping=mean(each.clumping, 2),
+    )

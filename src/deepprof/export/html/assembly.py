@@ -43,6 +43,11 @@ COVERAGE = Page(
     ("base.css", "overview.css", "coverage.css"),
     ("dom.js", "unpack.js", "theme.js", "coverage.js"),
 )
+DIFF = Page(
+    "diff.html",
+    ("base.css", "overview.css", "diff.css"),
+    ("text.js", "dom.js", "unpack.js", "theme.js", "diff.js"),
+)
 
 
 def _joined(kind: str, names: Iterable[str]) -> str:

@@ -1,0 +1,75 @@
+"""`diff` with several runs a side, on made-up runs of a machine whose speed comes and goes."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import numpy as np
+import pytest
+from diff_profiles import SERVER, listed, made
+
+from deepprof.analysis.diff.comparison import compare
+from deepprof.errors import DeepprofError
+
+GATE = 0.1
+USUAL = {path: cost for path, cost in SERVER.items() if path != "root;flush"}
+WHOLE_NS = sum(calls * ns for calls, ns in USUAL.values())
+
+
+def runs(changed, seed, count=10, scatter=0.1, slowdown=1.0, turns=True, usual=USUAL):
+    """Each run has a speed of its own, and each function in it one more."""
+    random, sides = np.random.default_rng(seed), ([], [])
+    for turn in range(count):
+        for side, costs in enumerate((usual, usual | changed)):
+            paths = {p: (n, ns * random.lognormal(0, 0.02)) for p, (n, ns) in costs.items()}
+            speed = random.lognormal(0, scatter) * slowdown**side
+            profile = made(paths, 20, random.integers(2**31), speed)
+            second = 2 * turn + side if turns else side * count + turn
+            started = datetime.fromtimestamp(second + 1, UTC).isoformat()
+            sides[side].append(replace(profile, run=replace(profile.run, started=started)))
+    return compare(*sides).diff
+
+
+def test_unchanged_code_passes_and_its_interval_holds_zero():
+    found = [runs({}, seed) for seed in range(50)]
+    assert sum(bool(one.failures(GATE)) for one in found) <= 1
+    assert sum(one.roots[0].measured.includes(0) for one in found) >= 44
+
+
+@pytest.mark.parametrize("path", ["root;hash", "root;item;copy"])
+def test_a_regression_of_15_percent_is_caught_and_blamed(path):
+    calls, ns = USUAL[path]
+    found = [runs({path: (calls, ns + 0.15 * WHOLE_NS / calls)}, seed) for seed in range(20)]
+    caught = [one for one in found if path in "".join(one.failures(GATE))]
+    assert len(caught) >= 19
+    assert sum(one.roots[0].low <= 0.15 <= one.roots[0].high for one in found) >= 17
+    cause = caught[0].roots[0].causes.largest[0]
+    assert cause.low_ns < cause.change_ns < cause.high_ns
+
+
+@pytest.mark.parametrize("turns", [True, False])
+def test_a_slowdown_of_all_the_code_is_not_the_machine(turns):
+    found = runs({}, 1, scatter=0.03, slowdown=1.2, turns=turns)
+    assert found.roots[0].change == pytest.approx(0.2, abs=0.05)
+    assert (len(found.failures(GATE)), found.machine) == (1, 1)
+    assert any("take turns" in note for note in found.notes) != turns
+
+
+def test_runs_that_cannot_decide_say_how_many_more_would():
+    only = {"root": (1, 1000)}
+    found = runs({}, 2, count=4, scatter=0.1, usual=only)
+    assert (found.failures(GATE), "more runs a side would" in found.doubts(GATE)[0]) == ([], True)
+    assert runs({}, 2, count=60, scatter=0.1, usual=only).doubts(GATE) == []
+
+
+def test_the_gate_on_counts():
+    found = runs({"root;item;copy": (9, 100)}, 3, count=2)
+    assert listed(found.roots[0].changed_counts) == [("root;item;copy", "called more often")]
+    assert "root;item;copy is called 12.5% more often" in found.call_failures(0)[0]
+    assert found.call_failures(0.13) == runs({}, 3, count=2).call_failures(0) == []
+    found = compare([made(USUAL)], [made(USUAL | {"root;log": (4, 1)})]).diff
+    assert "21.1% more calls" in found.call_failures(0.2)[0]
+
+
+def test_a_run_that_is_given_twice_is_refused():
+    with pytest.raises(DeepprofError, match="twice"):
+        compare([made(), made()], [made(seed=1), made(seed=2)])
