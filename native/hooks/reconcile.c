@@ -74,7 +74,8 @@ void reconcile_drop(struct recorder *recorder, uint64_t keep, enum occasion occa
   if (frames_depth(recorder) <= keep)
     return;
   uint64_t when = end_time(recorder, keep, occasion);
-  recorder->shared->cut_short += !keep && occasion != AT_LANDING;
+  recorder->shared->cut_short +=
+      !keep && occasion != AT_LANDING && !tree_is_work(recorder->frames[1].node);
   park_runs_above(recorder, keep + 1, when);
   frames_close(recorder, keep, ENDED_INFERRED, when);
 }

@@ -33,6 +33,18 @@ struct Large {
   long first, second, third;
 };
 
+struct __attribute__((packed)) Packed {
+  char tag;
+  int number;
+};
+struct Wide {
+  long double value;
+};
+struct Counting {
+  void operator()(Large *large) { delete large; }
+  long *count;
+};
+
 static void keep(const void *value) { __asm__ volatile("" : : "r"(value) : "memory"); }
 template <typename... Values> static void use(const Values &...values) { (keep(&values), ...); }
 
@@ -53,6 +65,10 @@ FN Large structs(Pair pair, Large large, Client &client, Client *c) {
   return large;
 }
 
+FN void odd(Packed packed, int after, Wide wide, Large large, std::unique_ptr<Large, Counting> &u) {
+  use(packed, after, wide, large, u);
+}
+
 FN double half(double whole) { return whole / 2; }
 
 int main() {
@@ -62,5 +78,7 @@ int main() {
   scalars(-3 * one, Verb::Get, 0.1f, one, 4000000000u, 2.5, -5, (void *)0xabc, 77 * one);
   texts("plain", {"viewed", 4}, "short", std::string(40, 'x'));
   structs({1.5f, -2 * one, 3.25}, {1, 2, 3}, client, &client);
+  std::unique_ptr<Large, Counting> counting(new Large{4, 5, 6});
+  odd({'x', 123 * one}, 41 * one, {1.0L * one}, {7, 8, 9}, counting);
   printf("%g\n", half(3 * one));
 }

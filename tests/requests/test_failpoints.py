@@ -116,3 +116,14 @@ def test_what_does_not_fit_is_refused_before_the_run(bench):
         "ADD 'write_block' RETURN 0 EVERY 0": "whole number from 1",
     }.items():
         assert words in bench.refusal("run", "--instrument", statement, "--", program), statement
+
+
+@pytest.mark.parametrize("toolchain", [xray, lambda: stock("g++")])
+def test_a_function_that_never_returns_is_not_made_to(bench, toolchain):
+    bench.toolchain = toolchain()
+    program = bench.build("""
+        FN void die(int status) { puts("fatal"); exit(status); }
+        int main(int count, char **) { die(count); }""")
+    assert "never returns" in bench.refusal(
+        "run", "--instrument", "ADD 'die' RETURN", "--", program
+    )

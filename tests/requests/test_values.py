@@ -22,6 +22,7 @@ VALUES = {
         **{"c->command->code": "abcd", "c->queue[1]->low": "-2", "c->user": "ann"},
         "c->owned->name": "get",
     },
+    "odd": {"packed.number": "123", "after": "41", "large.second": "8", "u->second": "5"},
     "half": {"whole": "3.0", "return": "1.5"},
 }
 BUILDS = {

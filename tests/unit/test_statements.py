@@ -61,7 +61,7 @@ def test_each_form(text, expected):
         ("ADD 'f' PROFILE ^REMOVE ALL", "end of the statement"),
         ("ADD 'f' PROFILE UNDER 'a' ^UNDER 'b'", "given twice"),
         (f"ADD 'f' PROFILE FOR QUERY ^'{'é' * 32}'", "at most 63 bytes"),
-        ("ADD 'f' ^TRACE", "LOG, SLEEP or PROFILE"),
+        ("ADD 'f' ^TRACE", "LOG, SLEEP, PROFILE or RETURN"),
         ("ADD ^f PROFILE", "in single quotes"),
         ("ADD ^' ' PROFILE", "is empty"),
         ("REMOVE ^-1", "a point's id"),

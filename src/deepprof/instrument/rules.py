@@ -8,6 +8,7 @@ from dataclasses import replace
 from deepprof.binary.diagnosis import inlined_hosts
 from deepprof.binary.matching import Match
 from deepprof.binary.patterns import Pattern
+from deepprof.binary.returning import may_return
 from deepprof.binary.values import dwarf
 from deepprof.binary.values.compiling import compiled
 from deepprof.binary.values.expression import RETURN, SYNTAX, Expression, parse_expression
@@ -45,8 +46,13 @@ def _with_condition(rule: Rule, add: Add, where: Condition, function: Match) -> 
 
 
 def _result(add: Add, function: Match) -> tuple[Style, int] | None:
-    expression = _RESULT
-    if signature := signature_of(function):
+    expression, signature = _RESULT, signature_of(function)
+    if (signature and signature.never_returns) or not may_return(function):
+        raise DeepprofError(
+            "it never returns, so its callers have no code to go on with",
+            "take a function that decides whether to call it",
+        )
+    if signature:
         kind = signature.result.kind
         if signature.returns_in_memory:
             raise DeepprofError("it returns its result in memory", "take a function that it calls")

@@ -59,8 +59,9 @@ SUMMED = {
     "Calls on those threads are not in its tree: add --follow-threads{error}",
     "work_lost": "{count:#time} work for another thread could not be followed, and is not in the "
     "tree: it came from too many places at once, or from code without unwind tables{error}",
-    "poll_unjoined": "{count:#time} a coroutine was resumed whose start had not been seen: its "
-    "invocation counts from there{error}",
+    "poll_unjoined": "{count:#time} a coroutine was resumed that could not be joined to its start, "
+    "so what follows counts as another invocation: it began before the recording, or its return "
+    "object does not hold its handle{error}",
     "futures_unfinished": "{count:#invocation} of an async root had not finished, or had been "
     "dropped: their calls are in the tree, but they are not counted",
     "call_not_skipped": "{count:#time} RETURN could not skip a call, since the program has a "

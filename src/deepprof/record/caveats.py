@@ -13,11 +13,11 @@ from deepprof.binary.families import Ability, Family
 from deepprof.binary.finding.x86_events import FIRST_SOUND_CLANG, is_event
 from deepprof.binary.module import Module
 from deepprof.binary.sites import EVENTS
+from deepprof.binary.values.reading import OTHER_KEY
 from deepprof.model.profile import Costs, Tables, invocation_counts
 from deepprof.model.warnings import SUMMED, warning
 from deepprof.record.collect.decode import PAST_DEPTH, PAST_PATHS, hidden_calls_of
 from deepprof.record.collect.functions import FunctionTable
-from deepprof.record.collect.variants import OTHER_KEY
 from deepprof.record.plan.selection import Choice, Selection
 from deepprof.record.shared.layout import runtime
 from deepprof.record.shared.options import Options

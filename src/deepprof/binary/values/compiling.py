@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from deepprof.binary.matching import Match
 from deepprof.binary.values import dwarf
-from deepprof.binary.values.convention import FLOAT_ENCODING, MACHINES, Convention
+from deepprof.binary.values.convention import COMPLEX_ENCODING, FLOAT_ENCODING, MACHINES, Convention
 from deepprof.binary.values.dwarf import Entry, name_of, size_of, type_of, value_of
 from deepprof.binary.values.expression import RETURN, Expression
 from deepprof.binary.values.places import REMOVED, InMemory, InRegisters, Piece, Place
 from deepprof.binary.values.reading import ZERO_SOURCE, Reading, Shape, Style, Word
-from deepprof.binary.values.signature import reading_dwarf, signature_of
+from deepprof.binary.values.signature import REWRITTEN, reading_dwarf, signature_of, symbol_of
 from deepprof.errors import DeepprofError
 from deepprof.text import listing
 
@@ -41,7 +41,12 @@ class _Value(NamedTuple):
             return _Value(type_of(self.kind), InMemory(self.place.read(8)))
         if self.tag in dwarf.AGGREGATES and _SMART_POINTER.match(name_of(self.kind)):
             held = dwarf.children_of(dwarf.defined(self.kind), "template_type_param")
-            return _Value(type_of(held[0]), InMemory(self.place.read(8))) if held else None
+            # A deleter with state may come first.
+            is_first = size_of(self.kind) == 8 or name_of(self.kind).startswith("shared")
+            word = held and (
+                self.place.read(8) if is_first else _first_pointer(self, type_of(held[0]))
+            )
+            return _Value(type_of(held[0]), InMemory(word)) if word else None
         return None
 
 
@@ -52,9 +57,11 @@ def _field(value: _Value, name: str) -> _Value:
     for member in members:
         if member.name in (name, f"__{name}"):  # Rust numbers a tuple's so
             return value.member(member)
+    bases = dwarf.children_of(dwarf.defined(value.kind), "inheritance") if members else []
     raise DeepprofError(
         f"{name_of(value.kind) or 'that'} has no field '{name}'",
         *listing("it has", [member.name for member in members], _MOST_LISTED),
+        *["those of a virtual base cannot be read"] * any(value_of(b, "virtuality") for b in bases),
     )
 
 
@@ -68,11 +75,11 @@ def _item(value: _Value, index: int) -> _Value:
     return first._replace(place=first.place.at(index * size_of(first.kind)))
 
 
-def _first_pointer(value: _Value) -> Word | None:
-    if value.tag in dwarf.POINTERS:
+def _first_pointer(value: _Value, to: Entry = None) -> Word | None:
+    if value.tag in dwarf.POINTERS and to in (None, type_of(value.kind)):
         return value.place.read(8)
     members = dwarf.members_of(value.kind) if value.tag in dwarf.AGGREGATES else ()
-    return next(filter(None, (_first_pointer(value.member(one)) for one in members)), None)
+    return next(filter(None, (_first_pointer(value.member(one), to) for one in members)), None)
 
 
 def _string(value: _Value) -> Reading | None:
@@ -115,7 +122,7 @@ def _number(value: _Value) -> Reading:
     bits = value.bits or word.bits
     if encoding == _BOOLEAN:
         names, bits = {0: "false", 1: "true"}, 1
-    if encoding == FLOAT_ENCODING and size not in (4, 8):
+    if encoding == COMPLEX_ENCODING or (encoding == FLOAT_ENCODING and size not in (4, 8)):
         raise DeepprofError("only float and double can be read")
     word = replace(word, shift=word.shift + value.shift, bits=bits, is_signed=encoding in _SIGNED)
     style = Style.FLOAT if encoding == FLOAT_ENCODING else Style.DECIMAL
@@ -202,6 +209,7 @@ def compiled(expression: Expression, function: Match) -> Reading:
     try:
         return replace(_compiled(expression, function), at_exit=expression.at_exit)
     except DeepprofError as error:
-        raise DeepprofError(
-            f"cannot read '{expression.text}' in {function.name.short}: {error}"
-        ) from None
+        name, symbol = function.name.short, symbol_of(function)
+        if REWRITTEN.search(symbol):
+            name = f"{symbol}, the compiler's copy of {name}"
+        raise DeepprofError(f"cannot read '{expression.text}' in {name}: {error}") from None

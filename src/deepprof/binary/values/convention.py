@@ -9,7 +9,7 @@ from deepprof.binary.values.places import InMemory, InRegisters, Piece, Place
 from deepprof.binary.values.reading import CFA_SOURCE, FLOAT_SOURCE, Word
 from deepprof.errors import DeepprofError
 
-FLOAT_ENCODING, _COMPLEX_ENCODING = 4, 3
+FLOAT_ENCODING, COMPLEX_ENCODING = 4, 3
 _BY_REFERENCE = 4
 _FLOAT_REGISTERS, _MOST_FLOAT_MEMBERS = 8, 4
 
@@ -48,12 +48,38 @@ def _scalars(kind: Entry, start: int = 0) -> Iterator[_Part]:
     elif kind.tag == "DW_TAG_array_type" and not value_of(kind, "GNU_vector"):
         for at in range(0, size, size_of(type_of(kind)) or 1):
             yield from _scalars(type_of(kind), start + at)
-    elif encoding == _COMPLEX_ENCODING:
+    elif encoding == COMPLEX_ENCODING:
         yield from (_Part(start + at, size // 2, True) for at in (0, size // 2))
     elif encoding == FLOAT_ENCODING or kind.tag == "DW_TAG_array_type":
         yield _Part(start, size, True)
     else:
         yield from (_Part(start + at, min(size, 8), False) for at in range(0, size, 8))
+
+
+def _has_long_double(kind: Entry) -> bool:
+    if kind.tag in dwarf.AGGREGATES:
+        return any(_has_long_double(member.kind) for member in dwarf.members_of(kind))
+    if kind.tag == "DW_TAG_array_type":
+        return _has_long_double(type_of(kind))
+    is_complex = value_of(kind, "encoding") == COMPLEX_ENCODING and size_of(kind) > 16
+    return is_complex or dwarf.name_of(kind) == "long double"
+
+
+def _is_packed(scalars: Sequence[_Part]) -> bool:
+    return any(one.start % (one.size or 1) for one in scalars)
+
+
+def _alignment(kind: Entry) -> int:
+    if stated := value_of(kind, "alignment"):
+        return int(stated)
+    if kind.tag in dwarf.AGGREGATES:
+        members = [(one.bit_offset // 8, _alignment(one.kind)) for one in dwarf.members_of(kind)]
+        most = max((own for _, own in members), default=1)
+        return 1 if size_of(kind) % most or any(at % own for at, own in members) else most
+    if kind.tag == "DW_TAG_array_type" and not value_of(kind, "GNU_vector"):
+        return _alignment(type_of(kind))
+    is_pair = value_of(kind, "encoding") == COMPLEX_ENCODING or kind.tag.endswith("member_type")
+    return max(size_of(kind) >> is_pair, 1)
 
 
 def _is_special(method: Entry, owner: Entry) -> bool:
@@ -101,7 +127,7 @@ class Convention:
             return None
         scalars = list(_scalars(kind))
         alike = len({(one.size, one.is_float) for one in scalars}) == 1 and scalars[0].is_float
-        if self._is_x86 and dwarf.name_of(kind) == "long double":
+        if self._is_x86 and not self._is_rust and (_has_long_double(kind) or _is_packed(scalars)):
             return None
         if alike and (
             len(scalars) == 1 or (not self._is_x86 and len(scalars) <= _MOST_FLOAT_MEMBERS)
@@ -126,7 +152,11 @@ class Convention:
 
     def result(self, kind: Entry) -> Place | None:
         """None for void, or where it cannot be found."""
-        if kind is None or (self._is_x86 and dwarf.name_of(kind) == "long double"):
+        if kind is None:
+            return None
+        # The x87's registers hold it.
+        in_x87 = size_of(kind) == 16 or kind.tag == "DW_TAG_base_type"
+        if self._is_x86 and in_x87 and _has_long_double(kind):
             return None
         if (parts := self._parts(kind)) is not None:
             return self._taking(parts, list(self._machine.results), list(self._floats))
@@ -163,4 +193,4 @@ class Convention:
         is_wide = size == 16 and kind.tag == "DW_TAG_base_type"
         if is_wide and not self._is_x86 and parts and len(parts) == 2:
             del self._general[: len(self._general) % 2]
-        return self._placed(parts, size, max(value_of(kind, "alignment", 8), 16 if is_wide else 8))
+        return self._placed(parts, size, max(_alignment(kind), 8))

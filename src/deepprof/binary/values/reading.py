@@ -1,5 +1,6 @@
 """How the runtime reads a value, and how that is shown and written."""
 
+import codecs
 import contextlib
 import enum
 import struct
@@ -13,7 +14,7 @@ from deepprof.text import counted, listing, printable
 
 FLOAT_SOURCE, CFA_SOURCE, ZERO_SOURCE = 32, 40, 41
 MOST_LOADS, LONGEST_TEXT = 7, 256
-UNREADABLE = "(unreadable)"
+UNREADABLE, OTHER_KEY = "(unreadable)", "(other)"
 NULLS = ("null", "nullptr")
 _FLOATS = {32: "<f", 64: "<d"}
 
@@ -71,7 +72,10 @@ class Reading:
 
     def show(self, number: int, text: bytes = b"", is_cut: bool = False) -> str:
         if self.is_text:
-            return printable(text[:number].decode(errors="backslashreplace")) + "…" * is_cut
+            # A cut may fall inside a character, which is then left out.
+            decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+            shown = printable(decoder.decode(text[:number], final=not is_cut)) + "…" * is_cut
+            return f"'{shown}'" if shown in (UNREADABLE, OTHER_KEY) else shown
         bits = self.word.bits
         number %= 2**bits
         if self.style == Style.FLOAT:

@@ -18,7 +18,7 @@ from deepprof.errors import DeepprofError
 _RUST, _NO_CALL = 0x1C, 3
 _REGISTER = re.compile(r"DW_OP_(b?)reg(\d+|x)")
 # The optimiser makes these copies with other parameters.
-_REWRITTEN = re.compile(r"\.(isra|constprop|part|specialized|argprom|argelim)\b")
+REWRITTEN = re.compile(r"\.(isra|constprop|part|specialized|argprom|argelim)\b")
 
 
 class Variable(NamedTuple):
@@ -31,6 +31,7 @@ class Signature(NamedTuple):
     parameters: dict[str, Variable]
     result: Variable
     returns_in_memory: bool
+    never_returns: bool
 
 
 @contextlib.contextmanager
@@ -99,15 +100,17 @@ def _stated_place(operations: list[Any], machine: str, size: int) -> Place | Non
     return InRegisters(tuple(pieces)) if pieces else None
 
 
+def symbol_of(match: Match) -> str:
+    return match.module.symbols.names[match.symbol] if match.symbol >= 0 else ""
+
+
 def _signature(function: Entry, match: Match) -> Signature:
     machine = match.module.machine
     is_rust = value_of(function.cu.get_top_DIE(), "language") == _RUST
     convention, returned = Convention(machine, is_rust), type_of(function)
     result = convention.result(returned)
-    symbol = match.module.symbols.names[match.symbol] if match.symbol >= 0 else ""
-    is_usual = value_of(function, "calling_convention") != _NO_CALL and not _REWRITTEN.search(
-        symbol
-    )
+    symbol = symbol_of(match)
+    is_usual = value_of(function, "calling_convention") != _NO_CALL and not REWRITTEN.search(symbol)
 
     def origin(entry: Entry) -> Entry:
         has_one = "DW_AT_abstract_origin" in entry.attributes
@@ -126,8 +129,14 @@ def _signature(function: Entry, match: Match) -> Signature:
         if place is None and is_usual and operations is not None:
             place = usual
         parameters[dwarf.name_of(one)] = Variable(kind, place)
-    in_memory = returned is not None and not isinstance(result, InRegisters)
-    return Signature(parameters, Variable(returned, result), in_memory)
+    in_memory = (
+        returned is not None
+        and returned.tag in dwarf.AGGREGATES
+        and not isinstance(result, InRegisters)
+    )
+    return Signature(
+        parameters, Variable(returned, result), in_memory, bool(value_of(function, "noreturn"))
+    )
 
 
 @lru_cache(maxsize=256)

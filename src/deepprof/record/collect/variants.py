@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from deepprof.binary.values.reading import OTHER_KEY
 from deepprof.model import tree
 from deepprof.model.correction import true_ns
 from deepprof.model.merge import added, by_node_and, merge, restrict, without_stray_parts
@@ -16,7 +17,6 @@ from deepprof.record.shared.layout import ffi, runtime, struct
 from deepprof.record.shared.options import Options
 from deepprof.record.shared.values import shown
 
-OTHER_KEY = "(other)"
 # These are by a root's bands, or divide its wall time.
 _NOT_FOR_WORK = ("cells", "waits", "histogram", "held_up", "inside", "meanwhile", "untraced")
 
