@@ -183,8 +183,16 @@ def test_the_page_filters_and_sorts_and_names_stay_text(browser, tmp_path):
         view["groups"].get_by_text("n3").click()
         view["search"].fill("F1999")
         view.page.wait_for_selector("#scope:text('1 of 20,001, in n3')")
+        for text, found in (("re:f1\\d$", "2 of 20,001, in n3"), ("re:(", "not a regular")):
+            view["search"].fill(text)
+            view.page.wait_for_selector(f"#scope:text('{found}')")
         view["search"].fill("")
         view["grouping"].get_by_text("module").click()
+        for width in (640, 1280):
+            view.page.set_viewport_size({"width": width, "height": 800})
+            for part, least in (("tbody code", 100), (".meter", width / 12)):
+                assert view["groups"].locator(part).first.bounding_box()["width"] >= least
+            assert view["groups"].bounding_box()["width"] < width
         view["states"].get_by_text("not probed").press("Enter")
         view.page.wait_for_selector("#scope:text-is('1 of 20,001')")
         assert first.text_content() == hostile

@@ -20,11 +20,14 @@ _TREE_SCRIPTS = (
     "dom.js",
     "unpack.js",
     "theme.js",
+    "names.js",
+    "address.js",
     "tree.js",
     "frames.js",
     "painter.js",
     "chart.js",
     "gestures.js",
+    "matcher.js",
     "search.js",
     "heading.js",
     "keys.js",
@@ -32,6 +35,7 @@ _TREE_SCRIPTS = (
     "explanation.js",
     "flame.js",
     "functions.js",
+    "callers.js",
     "events.js",
     "waits.js",
     "timelines.js",
@@ -41,7 +45,7 @@ TREES = Page("index.html", ("base.css", "overview.css", "views.css"), _TREE_SCRI
 COVERAGE = Page(
     "coverage.html",
     ("base.css", "overview.css", "coverage.css"),
-    ("dom.js", "unpack.js", "theme.js", "coverage.js"),
+    ("dom.js", "unpack.js", "theme.js", "matcher.js", "coverage.js"),
 )
 DIFF = Page(
     "diff.html",

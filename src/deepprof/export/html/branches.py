@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from deepprof.analysis import requests
-from deepprof.analysis.naming import short_name
+from deepprof.analysis.naming import Names
 from deepprof.model import tree
 from deepprof.model.merge import added, restrict
 from deepprof.model.profile import ALL_BANDS, OTHER_THREADS, Function, Profile, Tables
@@ -41,13 +41,14 @@ def with_branches(profile: Profile) -> tuple[Profile, dict[int, Branch]]:
     if requests.is_work_label(profile).any():
         wanted[None] = _work(profile)
     functions, parts, branches = list(profile.functions), [profile.tables], dict[int, Branch]()
+    names = Names(profile.functions)
     for key, tables in wanted.items():
         nodes = tables.nodes.copy()
         for top in np.flatnonzero(nodes["parent"] < 0).tolist():
             root = functions[nodes["function"][top]]
-            name = f"{short_name(root)} {OTHER_THREADS if key is None else f'[{key}]'}"
+            name = f"{names.of(root)} {OTHER_THREADS if key is None else f'[{key}]'}"
             nodes["function"][top], branches[len(functions)] = len(functions), Branch(root, key)
-            functions.append(replace(root, name=name, signature=name))
+            functions.append(replace(root, name=name))
         parts.append(
             replace(
                 tables,

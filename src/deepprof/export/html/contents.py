@@ -1,6 +1,7 @@
 """All that the page shows: facts, which go as JSON, and tables of numbers."""
 
 import shlex
+from collections import defaultdict
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -8,18 +9,18 @@ import numpy as np
 
 from deepprof.analysis.certainty import Basis, basis_of
 from deepprof.analysis.explain.bands import Bands
-from deepprof.analysis.explain.blame import SMALLEST_SHARE
 from deepprof.analysis.explain.causes import explain
 from deepprof.analysis.explain.findings import Cause, Group, RootExplanation
 from deepprof.analysis.inside import label
-from deepprof.analysis.naming import distinct_names, short_name
+from deepprof.analysis.naming import Names, short_name
 from deepprof.analysis.requests import key_summaries
 from deepprof.analysis.summary import RootSummary, root_summaries
 from deepprof.export.html.branches import Branch, with_branches
 from deepprof.export.html.packing import Columns
 from deepprof.export.html.paths import Paths
 from deepprof.export.html.timelines import timelines
-from deepprof.model.profile import ALL_BANDS, Profile
+from deepprof.model import tree
+from deepprof.model.profile import ALL_BANDS, Function, Profile
 from deepprof.text import counted, duration, printable, to_the_second
 
 Facts = dict[str, Any]
@@ -40,17 +41,22 @@ def _range_of(group: Group | None, found: RootExplanation) -> tuple[int, int] | 
 
 def _cause(profile: Profile, cause: Cause, paths: Paths) -> Facts:
     """A cause without counts may lie below its node, on a path that only samples saw."""
-    counted_calls = cause.slow_calls is not None
     return {
         "node": int(paths.place[cause.node]),
         "function": int(profile.tables.nodes["function"][cause.node]),
-        "sampled_path": None if counted_calls else printable(cause.path).split(";"),
+        "sampled": cause.slow_calls is None,
+        "names": [printable(name) for name in cause.names],
+        "origin": cause.origin,
         "kind": cause.kind,
         "excess_ns": cause.excess_ns,
         "share": float(cause.share),
         "detail": printable(cause.detail),
         "inside": [
-            {"label": printable(label(part.name, part.kind)), "self_ns": part.self_ns}
+            {
+                "name": printable(part.name),
+                "label": printable(label(part.name, part.kind)),
+                "self_ns": part.self_ns,
+            }
             for part in cause.inside
         ],
         "meanwhile": [
@@ -72,9 +78,8 @@ def _explanation(profile: Profile, found: RootExplanation, paths: Paths) -> Fact
         "excess_ns": found.excess_ns,
         "preempted_share": float(found.preempted_share),
         "unsampled_share": float(found.unsampled_share),
-        "notes": [printable(note) for note in found.notes]
-        + [f"{found.alike_share:.0%} fell on every function alike, as interrupts do"]
-        * (found.alike_share >= SMALLEST_SHARE),
+        "alike_share": float(found.alike_share),
+        "notes": [printable(note) for note in found.notes],
         "causes": [_cause(profile, cause, paths) for cause in found.causes],
     }
 
@@ -113,10 +118,31 @@ def _heading(profile: Profile) -> Facts:
     }
 
 
+def _without_invocations(profile: Profile, roots: list[Function]) -> list[str]:
+    """A root's call under another root is a part of that one's invocation."""
+    if not roots:
+        return []
+    nodes, names = profile.tables.nodes, Names(profile.functions)
+    tops = nodes["function"][tree.nearest_marked(nodes["parent"], nodes["parent"] < 0)]
+    notes, nested = [], defaultdict[str, list[str]](list)
+    for root in roots:
+        own = nodes["function"] == profile.functions.index(root)
+        if calls := int(nodes["calls"][own].sum()):
+            outer = " and ".join(names[top] for top in np.unique(tops[own]).tolist())
+            nested[outer].append(f"{names.of(root)} ({counted(calls, 'call')})")
+        else:
+            notes.append(f"{names.of(root)} has no invocations")
+    return notes + [
+        f"{' and '.join(inner)} ran only inside {outer}: search for it there, or record it "
+        "as the only root to see its own latency"
+        for outer, inner in nested.items()
+    ]
+
+
 def _notes(profile: Profile, roots: list[RootSummary], paths: Paths, shown: int) -> list[str]:
     """What is not on the page."""
     tables = profile.tables
-    notes = [f"{short_name(r.function)} has no invocations" for r in roots if r.node is None]
+    notes = _without_invocations(profile, [root.function for root in roots if root.node is None])
     if paths.folded:
         notes.append(
             f"the smallest {paths.folded:,} of {len(tables.nodes):,} paths are folded into their "
@@ -135,6 +161,20 @@ def _notes(profile: Profile, roots: list[RootSummary], paths: Paths, shown: int)
     return [printable(note) for note in notes]
 
 
+def _names(functions: list[Function], counted_ones: int, branches: dict[int, Branch]) -> Facts:
+    """A hint is the end of a name, which a narrow frame loses first. The kind of a part of a self
+    time, and what sets a branch apart from its root, count as hints too."""
+    distinct = Names(functions)
+    names, hints = [], []
+    for number, function in enumerate(functions):
+        bare = short_name(branches[number].of if number in branches else function)
+        if number >= counted_ones:
+            bare = bare.rpartition(" [")[0]
+        names.append(printable(distinct[number]))
+        hints.append(printable(distinct[number][len(bare) :]))
+    return {"names": names, "hints": hints}
+
+
 def contents(whole: Profile) -> tuple[Facts, dict[str, Columns]]:
     (profile, branches), keys = with_branches(whole), key_summaries(whole)
     explanation, bands, roots = explain(profile), Bands(profile), root_summaries(profile)
@@ -145,10 +185,12 @@ def contents(whole: Profile) -> tuple[Facts, dict[str, Columns]]:
     for timeline in kept:
         timeline["band"] = int(bands.number(original.get(timeline["root"], 0), timeline["band"]))
     summaries, functions = {root.node: root for root in roots}, paths.functions
-    names = distinct_names(functions, range(len(functions)))
     tops = {found.node: int(tables.nodes["function"][found.node]) for found in explanation.roots}
     ordered = sorted(explanation.roots, key=lambda found: tops[found.node] in branches)
-    places = {branches.get(tops[found.node]): place for place, found in enumerate(ordered)}
+    places = {
+        branches.get(tops[found.node], summaries[found.node].function): place
+        for place, found in enumerate(ordered)
+    }
 
     def related(found: RootExplanation) -> Facts:
         """The other trees of the same root."""
@@ -157,6 +199,7 @@ def contents(whole: Profile) -> tuple[Facts, dict[str, Columns]]:
         return {
             "key": own.key if own else None,
             "is_work": bool(own and own.key is None),
+            "whole": places[root],
             "work": places.get(Branch(root, None)),
             "keys": [
                 asdict(one) | {"tree": places.get(Branch(root, one.key))}
@@ -168,7 +211,7 @@ def contents(whole: Profile) -> tuple[Facts, dict[str, Columns]]:
         "by": whole.by,
         "heading": _heading(whole),
         "warnings": ["\n".join(map(printable, text.split("\n"))) for text in profile.warnings],
-        "notes": _notes(profile, roots, paths, len(kept)),
+        "notes": _notes(whole, roots, paths, len(kept)),
         "explanation_notes": [printable(note) for note in explanation.notes],
         "roots": [
             _root(summaries[found.node], found, bands, paths)
@@ -178,7 +221,7 @@ def contents(whole: Profile) -> tuple[Facts, dict[str, Columns]]:
         ],
         "timelines": kept,
         "all_bands": ALL_BANDS,
-        "names": [printable(name) for name in names.values()],
+        **_names(functions, len(profile.functions), branches),
         "signatures": [printable(function.signature) for function in functions],
         "files": [printable(function.file) for function in functions],
         "lines": [function.line for function in functions],

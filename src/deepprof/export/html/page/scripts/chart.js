@@ -16,9 +16,10 @@ class Chart {
   span = 1;
   redraw = oncePerFrame(() => this.#draw());
 
-  /** `describe` shows a frame's details. `overlay` is a WaitLane, or missing. */
-  constructor({ box, reset, facts, describe, overlay }) {
-    Object.assign(this, { box, reset, describe, overlay, names: facts.names, hues: facts.hues });
+  /** `describe` shows a frame's details. `overlay` is a WaitLane, or missing, as may be `moved`,
+   * which hears of every change of the zoom. */
+  constructor({ box, reset, facts, describe, overlay, moved }) {
+    Object.assign(this, { box, reset, facts, describe, overlay, moved });
     this.head = overlay?.height ?? 0;
     this.canvas = box.querySelector("canvas");
     new ResizeObserver(this.redraw).observe(box);
@@ -32,11 +33,11 @@ class Chart {
     followGestures(this);
   }
 
-  show(frames, zoomed = 0) {
+  show(frames, zoomed = 0, mostRows = MOST_ROWS) {
     this.frames = frames;
     // Rows that hold only slivers are left to scrolling.
     const rows = Math.min(frames.rows, Math.max(frames.rowsWith(SLIVER) + 2, USUAL_ROWS));
-    const height = this.head + clamp(rows, FEWEST_ROWS, MOST_ROWS) * ROW;
+    const height = this.head + clamp(rows, FEWEST_ROWS, mostRows) * ROW;
     this.box.style.height = this.canvas.style.height = `${height}px`;
     this.canvas.parentElement.style.height = `${Math.max(this.head + frames.rows * ROW, height)}px`;
     this.highlight(this.matches);
@@ -55,18 +56,33 @@ class Chart {
     this.redraw();
   }
 
-  look(from, span) {
+  /** The zoom as text: nothing, a frame, or a frame with the start and length of what is in sight. */
+  get view() {
+    const { frames, zoomed, from, span } = this;
+    const onFrame = from === frames.start[zoomed] && span === (frames.width[zoomed] || 1);
+    return onFrame ? String(zoomed || "") : [zoomed, from, span].map(Math.round).join("_");
+  }
+
+  set view(text) {
+    const [frame, from, span] = numbersIn(text);
+    const known = frame < this.frames.size;
+    this.zoomTo(known ? this.frames.visible(frame) : 0);
+    if (known && span) this.look(from, span, this.zoomed);
+  }
+
+  /** Without `frame`, the one that was zoomed to stays so until all is in sight. */
+  look(from, span, frame) {
     const all = this.frames.width[0] || 1;
     this.span = clamp(span, 1, all);
     this.from = clamp(from, 0, all - this.span);
-    this.reset.disabled = this.span === all;
-    if (this.span === all) this.zoomed = 0;
+    this.zoomed = frame ?? (this.span === all ? 0 : this.zoomed);
+    this.reset.disabled = this.span === all && !this.zoomed;
     this.redraw();
+    this.moved?.();
   }
 
   zoomTo(frame) {
-    this.zoomed = frame;
-    this.look(this.frames.start[frame], this.frames.width[frame]);
+    this.look(this.frames.start[frame], this.frames.width[frame], frame);
     const [y, { box }] = [this.frames.depth[frame] * ROW, this];
     if (y > box.scrollTop + box.clientHeight / 2) box.scrollTop = y - 3 * ROW;
     this.moveTo(frame);
@@ -109,7 +125,7 @@ class Chart {
   }
 
   #draw() {
-    const { canvas, frames, names, hues, matches, matchesBefore, from } = this;
+    const { canvas, frames, facts, matches, matchesBefore, from } = this;
     const [width, height] = [canvas.clientWidth, canvas.clientHeight];
     if (!frames || !width) return;
     canvas.width = Math.round(width * devicePixelRatio);
@@ -124,7 +140,7 @@ class Chart {
       scale: width / this.span,
       top: this.head - this.box.scrollTop,
     };
-    const scene = { context, frames, names, hues, matches, matchesBefore, ...sight };
+    const scene = { context, frames, facts, matches, matchesBefore, ...sight };
     this.overlay?.paintBehind(scene);
     paintFrames(scene);
     if (this.pointed >= 0) paintOutline(scene, this.pointed, 1);

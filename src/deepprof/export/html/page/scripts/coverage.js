@@ -80,7 +80,9 @@ function groupListing(filter, hasCounts, refresh) {
       refresh();
     };
     const attributes = { onclick: choose, "aria-pressed": filter.group === group.name };
-    return element("button", attributes, element("code", {}, group.name || UNNAMED[filter.by]));
+    const text = element("bdi", {}, group.name || UNNAMED[filter.by]);
+    const style = filter.by === "namespace" ? "" : "path";
+    return element("button", attributes, element("code", { class: style, title: group.name }, text));
   };
   const stripe = (count, i) =>
     element("i", { class: classOf(COVERAGE_STATES[i]), style: { flex: `${count} 0 0` } });
@@ -89,7 +91,7 @@ function groupListing(filter, hasCounts, refresh) {
   const size = numberColumn("functions", (group) => group.size);
   const columns = [
     { title: "name", style: "wide", key: (group) => group.name, cell: name },
-    { title: "share", style: "", key: share, cell: meter },
+    { title: "share", style: "share", key: share, cell: meter },
     { title: "ran", style: "number", key: share, cell: ran },
     size,
     ...COVERAGE_STATES.map((state, i) => numberColumn(state, (group) => group.states[i])),
@@ -141,17 +143,17 @@ function showCoverage({ command, figures, title, warnings, columns: all }) {
 
   const hasCounts = all.calls.some((calls) => calls !== null);
   const filter = { by: "module", group: null, state: "all" };
-  const texts = all.signature.map((text, i) => `${all.name[i]} ${text} ${all.file[i]}`.toLowerCase());
+  const searched = [all.name, all.bare_name, all.signature, all.file];
   const showFunctions = functionListing(all, hasCounts);
   const refresh = oncePerFrame(() => {
-    const wanted = byId("search").value.trim().toLowerCase();
+    const { test, fault } = matcherOf(byId("search"));
     const fits = (i) =>
       (filter.group === null || all[filter.by][i] === filter.group) &&
       (filter.state === "all" || all.state[i] === filter.state) &&
-      texts[i].includes(wanted);
-    const rows = [...texts.keys()].filter(fits);
+      (!test || searched.some((column) => test(column[i])));
+    const rows = [...all.name.keys()].filter(fits);
     const group = filter.group === null ? "" : `, in ${filter.group || UNNAMED[filter.by]}`;
-    byId("scope").textContent = `${shown(rows.length)} of ${shown(texts.length)}${group}`;
+    byId("scope").textContent = fault || `${shown(rows.length)} of ${shown(all.name.length)}${group}`;
     showFunctions(rows);
     document.querySelector("main").setAttribute("aria-busy", false);
   });

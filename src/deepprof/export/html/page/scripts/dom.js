@@ -22,6 +22,9 @@ function element(tag, { style = {}, onclick, ...attributes } = {}, ...children) 
   return fill(node, children);
 }
 
+/** Scrolls as little as will bring the card that holds this element into sight. */
+const reveal = (id) => byId(id).closest(".card").scrollIntoView({ block: "nearest" });
+
 const quiet = (text) => text && element("span", { class: "quiet" }, text);
 const figure = (value, label) => element("span", {}, element("b", {}, value), ` ${label} `);
 

@@ -18,7 +18,7 @@ class EventList {
         "button",
         { onclick: () => this.#choose(index) },
         element("span", {}, duration(start)),
-        quiet(this.facts.names[fn]),
+        element("span", { class: "quiet name" }, this.facts.names[fn]),
         element("code", {}, label),
       );
     fill(byId("events-list"), events.map(item));

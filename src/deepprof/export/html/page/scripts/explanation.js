@@ -1,31 +1,15 @@
 // What `deepprof explain` says of the chosen root.
 
 const SMALLEST_SHARE = 0.05;
-const CALLERS_SHOWN = 3;
 
-/** The innermost of these names. */
-function pathText(names) {
-  const shown = names.slice(-CALLERS_SHOWN);
-  return (shown.length < names.length ? ["…", ...shown] : shown).join(" › ");
-}
+const detailLine = (title, parts) =>
+  element("span", { class: "quiet" }, element("em", {}, title), ": ", ...parts);
 
-/** Without the root, and no more than `pathText` needs. */
-function callersOf(facts, tree, node) {
-  const names = [];
-  let above = tree.parent[node];
-  for (; above > 0 && names.length <= CALLERS_SHOWN; above = tree.parent[above]) {
-    names.unshift(facts.names[tree.function[above]]);
-  }
-  return names;
-}
-
-const detailLine = (title, text) =>
-  element("span", { class: "quiet" }, element("em", {}, title), `: ${text}`);
-
-function meanwhileLine({ path, thread_name: thread, share }) {
-  const words = `for ${percent(share, 0)} of the wait, thread '${thread}' ran ${pathText(path)}`;
-  const line = detailLine("meanwhile", words);
-  line.title = `${path.join(" › ")}\nThis is a coincidence in time, not a proof.`;
+function meanwhileLine({ path, thread_name: name, share }) {
+  const thread = name ? `thread '${name}'` : "another thread";
+  const words = `for ${percent(share, 0)} of the wait, ${thread} ran `;
+  const line = detailLine("meanwhile", [words, ...pathParts(path, path.length - 1)]);
+  line.title = `${path.map(elided).join(" › ")}\nThis is a coincidence in time, not a proof.`;
   return line;
 }
 
@@ -50,16 +34,21 @@ function markCause(button) {
 
 function causeRow(facts, tree, cause, choose) {
   const node = cause.node - tree.first;
-  const path = cause.sampled_path;
-  const name = element("code", {}, path ? path.at(-1) : facts.names[cause.function]);
-  const aside = path ? "found by samples, so it has no counts" : sourceOf(facts, cause.function);
-  const callers = path ? path.slice(1, -1) : callersOf(facts, tree, node);
-  const inside = cause.inside.map((part) => `+${duration(part.self_ns)} in ${part.label}`);
+  const { names, origin, sampled } = cause;
+  const aside = sampled ? "found by samples, so it has no counts" : sourceOf(facts, cause.function);
+  // The root goes without saying, unless the words are about it.
+  const first = origin === 0 ? 0 : 1;
+  const callers = names.slice(first, -1);
+  const inside = cause.inside.flatMap((part, i) => [
+    `${i ? ", " : ""}+${duration(part.self_ns)} in `,
+    nameElement("span", part.label, 1),
+  ]);
+  const under = ["under ", ...pathParts(callers, origin - first)];
   const lines = [
-    element("span", {}, name, " ", quiet(aside)),
-    callers.length && quiet(`under ${pathText(callers)}`),
-    detailLine(cause.kind, cause.detail),
-    inside.length && detailLine("inside", inside.join(", ")),
+    element("span", {}, nameElement("code", names.at(-1)), " ", quiet(aside)),
+    callers.length && element("span", { class: "quiet" }, ...under),
+    detailLine(cause.kind, prose(facts, cause.detail)),
+    inside.length && detailLine("inside", inside),
     ...cause.meanwhile.map(meanwhileLine),
   ];
   return excessRow(cause.share, cause.excess_ns, lines, (event) => {
@@ -79,6 +68,11 @@ function showExplanation(facts, tree, explanation, choose) {
   };
   unblamed(preempted, "Pre-empted", "another thread had the CPU; no function is to blame");
   unblamed(
+    explanation.alike_share,
+    "Every function slower alike",
+    "interrupts, a hypervisor, or cold caches; no function is to blame",
+  );
+  unblamed(
     explanation.unsampled_share,
     "In untraced invocations, where no sample fell",
     "they were pre-empted, or too short to be sampled; no function is to blame",
@@ -89,6 +83,6 @@ function showExplanation(facts, tree, explanation, choose) {
   const notes = [...explanation.notes, ...facts.explanation_notes];
   fill(
     byId("why-notes"),
-    notes.map((note) => element("li", {}, `Note: ${note}`)),
+    notes.map((note) => element("li", {}, "Note: ", ...prose(facts, note))),
   );
 }

@@ -4,6 +4,21 @@ const FIRST_ROWS = 50;
 const MORE_ROWS = 500;
 const compare = (a, b) => (a < b ? -1 : a > b ? 1 : 0);
 
+/** A time, with its share of `all`. */
+function measureCell(ns, all, marks, estimated) {
+  return element(
+    "td",
+    { class: "measure", style: { "--share": `${(100 * ns) / all}%` } },
+    element("data", { value: ns }, markedTime(ns, marks, estimated)),
+    element("small", {}, percent(ns / all)),
+  );
+}
+
+function functionButton(facts, fn, pick) {
+  const name = element("span", { class: "name" }, facts.names[fn]);
+  return element("button", { title: facts.signatures[fn], onclick: () => pick(fn) }, name);
+}
+
 class FunctionTable {
   key = "self";
   descending = true;
@@ -32,12 +47,15 @@ class FunctionTable {
   /** The totals over all bands come ready made, since they take in the folded paths too. */
   show(tree, sums, ranged, scope, matches) {
     const { totals } = this.data;
-    const source = ranged ? tree.byFunction(sums) : totals;
+    const summed = tree.byFunction(sums);
+    const source = ranged ? summed : totals;
+    let preempted = false;
     this.rows = [];
     for (let i = totals.root.indexOf(tree.first); totals.root[i] === tree.first; i++) {
       const fn = totals.function[i];
       const at = ranged ? fn : i;
       const [calls, total, self] = [source.calls[at], source.total[at], source.self[at]];
+      preempted ||= notablePreemption(summed.preempted[fn], total) > 0;
       if (!(calls || total) || (matches && !matches[fn])) continue;
       this.rows.push({
         fn,
@@ -45,9 +63,11 @@ class FunctionTable {
         total,
         self,
         each: total / (calls || 1),
+        unpreempted: Math.max(total - summed.preempted[fn], 0) / (calls || 1),
         marks: totals.marks[i],
       });
     }
+    this.table.classList.toggle("with-preemption", preempted);
     this.whole = sums.total[0] || 1;
     this.limit = FIRST_ROWS;
     const partial = ranged && tree.folded.some(Boolean) ? ", without the folded paths" : "";
@@ -66,31 +86,17 @@ class FunctionTable {
     return (a, b) => compare(base(a), base(b)) || lines[a.fn] - lines[b.fn];
   }
 
-  #measure(ns, marks, estimated) {
-    const share = ns / this.whole;
-    return element(
-      "td",
-      { class: "measure", style: { "--share": `${100 * share}%` } },
-      element("data", { value: ns }, markedTime(ns, marks, estimated)),
-      element("small", {}, percent(share)),
-    );
-  }
-
-  #row({ fn, calls, total, self, each, marks }) {
+  #row({ fn, calls, total, self, each, unpreempted, marks }) {
     const { facts } = this.data;
-    const name = element(
-      "button",
-      { title: facts.signatures[fn], onclick: () => this.pick(fn) },
-      facts.names[fn],
-    );
     return element(
       "tr",
       {},
-      element("th", { scope: "row" }, name),
+      element("th", { scope: "row" }, functionButton(facts, fn, this.pick)),
       element("td", {}, element("data", { value: calls }, whole(calls))),
-      this.#measure(total, marks, ESTIMATED_TOTAL),
-      this.#measure(self, marks, ESTIMATED_SELF),
+      measureCell(total, this.whole, marks, ESTIMATED_TOTAL),
+      measureCell(self, this.whole, marks, ESTIMATED_SELF),
       element("td", {}, markedTime(each, marks, ESTIMATED_TOTAL)),
+      element("td", { class: "preemption" }, markedTime(unpreempted, marks, ESTIMATED_TOTAL)),
       element("td", { class: "quiet", title: facts.files[fn] }, sourceOf(facts, fn)),
     );
   }

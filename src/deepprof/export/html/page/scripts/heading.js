@@ -1,11 +1,12 @@
 // The run, its warnings, and the chosen root's figures.
 
-function showRun({ heading, warnings, notes }) {
+function showRun(facts) {
+  const { heading, warnings, notes } = facts;
   document.title = `${heading.command || "profile"} · deepprof`;
   byId("command").textContent = heading.command;
   byId("figures").textContent = heading.figures.join(" · ");
   const notice = (kind, label) => (text) =>
-    element("li", { class: `notice ${kind}` }, element("b", {}, `${label}: `), text);
+    element("li", { class: `notice ${kind}` }, element("b", {}, `${label}: `), ...prose(facts, text));
   const notices = [...warnings.map(notice("warning", "Warning")), ...notes.map(notice("", "Note"))];
   fill(byId("notices"), notices).hidden = !notices.length;
 }
@@ -13,13 +14,36 @@ function showRun({ heading, warnings, notes }) {
 function offerRoots({ facts, nodes }, choose) {
   const select = byId("roots");
   const label = (root) =>
-    `${facts.names[nodes.function[root.node]]} (${duration(nodes.total[root.node])})`;
+    `${elided(facts.names[nodes.function[root.node]])} (${duration(nodes.total[root.node])})`;
   fill(
     select,
     facts.roots.map((root) => element("option", {}, label(root))),
   );
-  select.addEventListener("change", () => choose(facts.roots[select.selectedIndex]));
+  select.addEventListener("change", () => choose(select.selectedIndex));
   byId("root-choice").hidden = facts.roots.length < 2;
+}
+
+/** Buttons that lead to what lies below the first screen, and say what this root has there. */
+function showContents(facts, tree, root) {
+  const kept = keptOf(facts, root);
+  const has = (test, words) => (kept.some(test) ? [words] : []);
+  const inTimelines = [
+    ...has((timeline) => timeline.captured.length, "captured values"),
+    ...has((timeline) => timeline.parts.length, "other threads"),
+    ...has((timeline) => timeline.events.length, "events"),
+    ...has((timeline) => timeline.tag, "tags"),
+  ];
+  const inside = tree.marks.some((marks) => marks & Mark.inside);
+  const link = (id, title, more) =>
+    element("button", { onclick: () => byId(id).closest(".card").scrollIntoView() }, title, quiet(more));
+  fill(byId("contents"), [
+    root.keys.length && link("keys", counted(root.keys.length, "key"), ` by ${facts.by}`),
+    link("flame", "Flame graph", inside && " with inlined and library code"),
+    link("subject", "Callers and callees"),
+    kept.length &&
+      link("kept", "Timelines", inTimelines.length && ` with ${inTimelines.join(", ")}`),
+    link("functions", "Functions"),
+  ]);
 }
 
 function correctionOf(heading, { overhead }) {
@@ -30,7 +54,7 @@ function correctionOf(heading, { overhead }) {
 }
 
 function showRoot({ facts, nodes }, root) {
-  byId("root-name").textContent = facts.names[nodes.function[root.node]];
+  fill(byId("root-name"), [nameElement("span", facts.names[nodes.function[root.node]])]);
   byId("correction").textContent = root.is_work
     ? "What other threads did for this root. None of it is in the root's own time."
     : correctionOf(facts.heading, root);

@@ -67,6 +67,13 @@ class Histogram {
     this.#describe(range);
   }
 
+  /** From the numbers of the first and the last band. Null if no band lies between them. */
+  rangeOf([low, high]) {
+    const held = ({ band }) => band >= low && band <= high;
+    const first = this.bands.findIndex(held);
+    return first < 0 ? null : [first, this.bands.findLastIndex(held)];
+  }
+
   within(range) {
     return range ? this.bands.slice(range[0], range[1] + 1) : this.bands;
   }

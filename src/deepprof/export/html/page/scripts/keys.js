@@ -1,7 +1,7 @@
 // A root's keys, and the way to its other trees.
 
 /** `choose` takes a tree's place among the roots. */
-function showKeys(facts, root, choose) {
+function showRelatives(facts, root, choose) {
   const all = root.keys.reduce((ns, key) => ns + key.total_ns, 0) || 1;
   const row = (key) => {
     const text = key.key || "''";
@@ -15,6 +15,11 @@ function showKeys(facts, root, choose) {
   byId("keys-by").textContent = facts.by;
   fill(byId("key-rows"), root.keys.map(row));
   byId("keys").hidden = !root.keys.length;
-  byId("work").hidden = root.work === null || root.is_work;
+  byId("all-keys").hidden = root.key === null;
+  byId("threads").hidden = root.work === null;
+  byId("own").setAttribute("aria-pressed", !root.is_work);
+  byId("work").setAttribute("aria-pressed", root.is_work);
+  byId("all-keys").onclick = () => choose(root.whole);
+  byId("own").onclick = () => root.is_work && choose(root.whole);
   byId("work").onclick = () => choose(root.work);
 }

@@ -13,27 +13,23 @@ function hatching(context) {
   return context.createPattern(tile.canvas, "repeat");
 }
 
-/** Cuts from the front, since the end of a qualified name says most. */
-function fittedName(context, name, room) {
-  const fits = (text) => context.measureText(text).width <= room;
-  if (name.length < room / 3 && fits(name)) return name;
-  const bare = name.lastIndexOf("(") > 0 ? name.slice(0, name.lastIndexOf("(")) : name;
+/** The hint goes first. Then the name is cut from the front, since its end says most. */
+function fittedName(context, facts, fn, room) {
+  const fits = (text) => text.length < room / 3 && context.measureText(text).width <= room;
+  const longest = (most, cut) => {
+    let kept = Math.min(most, Math.floor(room / 6));
+    while (kept >= FEWEST_LETTERS && !fits(cut(kept))) kept -= Math.ceil(kept / 12);
+    return kept >= FEWEST_LETTERS ? cut(kept) : "";
+  };
+  if (fits(facts.names[fn])) return facts.names[fn];
+  const [bare, hint] = [bareName(facts, fn), facts.hints[fn]];
+  if (fits(bare)) return longest(hint.length, (kept) => `${bare}${hint.slice(0, kept)}…`) || bare;
   const scopes = bare.split("::");
-  for (const tail of [bare, scopes.slice(-2).join("::"), scopes.at(-1)]) {
-    if (tail.length < room / 3 && fits(tail)) return tail;
-  }
-  let kept = Math.min(bare.length, Math.floor(room / 6));
-  while (kept >= FEWEST_LETTERS && !fits(`…${bare.slice(-kept)}`)) kept -= Math.ceil(kept / 12);
-  return kept >= FEWEST_LETTERS ? `…${bare.slice(-kept)}` : "";
+  const tail = [scopes.slice(-2).join("::"), scopes.at(-1)].find(fits);
+  return tail ?? longest(bare.length, (kept) => `…${bare.slice(-kept)}`);
 }
 
-/** A part of a self time loses its kind before any of its name. */
-function fittedLabel(context, label, room, marks) {
-  const cut = marks & Mark.inside && context.measureText(label).width > room;
-  return fittedName(context, cut ? label.slice(0, label.lastIndexOf(" [")) : label, room);
-}
-
-/** `scene` has the context, the frames, the names, the matches, and what is in sight. */
+/** `scene` has the context, the frames, the facts, the matches, and what is in sight. */
 function boxOf({ frames, from, scale, width, top }, i) {
   const left = (frames.start[i] - from) * scale;
   const [x, right] = [Math.max(left, 0), Math.min(left + frames.width[i] * scale, width)];
@@ -50,8 +46,8 @@ function paintWaiting({ context, frames }, i, [x, y, w]) {
   }
 }
 
-function paintLabel({ context, frames, names }, i, [x, y, w], faded) {
-  const name = fittedLabel(context, names[frames.function[i]], w - 10, frames.marks?.[i]);
+function paintLabel({ context, frames, facts }, i, [x, y, w], faded) {
+  const name = fittedName(context, facts, frames.function[i], w - 10);
   context.fillStyle = faded ? palette.quiet : palette.text;
   context.fillText(name, x + 5, y + 14);
   if (w < 120) return;
@@ -64,10 +60,10 @@ function paintLabel({ context, frames, names }, i, [x, y, w], faded) {
 }
 
 function paintFrame(scene, i, box) {
-  const { context, frames, matches, hues } = scene;
+  const { context, frames, matches, facts } = scene;
   const [[x, y, w], fn] = [box, frames.function[i]];
   const searched = matches && (matches[fn] ? palette.match : palette.faded);
-  context.fillStyle = searched || palette.frames[hues[fn]];
+  context.fillStyle = searched || palette.frames[facts.hues[fn]];
   // What is wider than the view is not drawn to scale.
   if (!matches && frames.width[i] * scene.scale > scene.width + 1) context.globalAlpha = 0.5;
   // A part of a self time is hollow, so that it is not taken for a call.

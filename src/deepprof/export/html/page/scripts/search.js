@@ -1,21 +1,22 @@
-// The search box, which picks functions by name.
+// The search box, which picks functions by name or signature.
 
 class Search {
   /** A flag for each function; null while nothing is searched for. */
   matches = null;
   fault = "";
+  /** The one function that was chosen from a table, or -1. */
+  picked = -1;
 
-  constructor(names, { changed, step }) {
+  constructor(facts, { changed, step, escape }) {
     const input = (this.input = byId("search"));
-    Object.assign(this, { names, changed });
-    input.addEventListener("input", () => this.#read());
-    onKeys(input, {
-      Enter: (event) => step(event.shiftKey ? -1 : 1),
-      Escape: () => {
-        input.value = "";
-        this.#read();
-      },
+    this.facts = facts;
+    input.addEventListener("input", () => {
+      this.set(input.value);
+      changed();
     });
+    onKeys(input, { Enter: (event) => step(event.shiftKey ? -1 : 1), Escape: escape });
+    byId("match-before").addEventListener("click", () => step(-1));
+    byId("match-next").addEventListener("click", () => step(1));
     addEventListener("keydown", (event) => {
       if (event.key !== "/" || event.target === input || event.ctrlKey || event.metaKey) return;
       event.preventDefault();
@@ -24,32 +25,17 @@ class Search {
     });
   }
 
-  /** Searches for this function alone. */
-  pick(fn) {
-    this.input.value = this.names[fn];
-    this.input.focus();
-    this.#set((_, index) => index === fn);
-  }
-
-  #read() {
-    const text = this.input.value.trim();
-    if (!text.startsWith("re:")) {
-      const wanted = text.toLowerCase();
-      return this.#set(text && ((name) => name.toLowerCase().includes(wanted)));
-    }
-    let expression;
-    try {
-      expression = new RegExp(text.slice(3));
-    } catch {
-      return this.#set(null, "not a regular expression");
-    }
-    return this.#set((name) => expression.test(name));
-  }
-
-  #set(test, fault = "") {
-    this.matches = test ? Uint8Array.from(this.names, test) : null;
-    this.fault = fault;
-    this.input.setAttribute("aria-invalid", Boolean(fault));
-    this.changed();
+  /** Searches for the text or, if `picked` is a function, for that alone. */
+  set(text, picked = -1) {
+    const { facts, input } = this;
+    const shown = picked < 0 ? text : facts.names[picked];
+    if (input.value !== shown) input.value = shown;
+    const { test, fault } = matcherOf(input);
+    const fits = (name, fn) =>
+      picked < 0
+        ? test(name) || test(bareName(facts, fn)) || test(facts.signatures[fn])
+        : fn === picked;
+    const matches = test || picked >= 0 ? Uint8Array.from(facts.names, fits) : null;
+    Object.assign(this, { matches, fault, picked });
   }
 }

@@ -51,7 +51,13 @@ function withTracks(own, timeline, parts) {
   return new Frames(all);
 }
 
+const keptOf = (facts, root) =>
+  facts.timelines.filter((one) => one.root === root.node && one.kept_as[0] !== "part");
+
 class Timelines {
+  /** The one that the user chose, while it is listed. Otherwise the slowest is shown. */
+  picked = null;
+
   constructor(data) {
     const { facts } = data;
     this.data = data;
@@ -81,7 +87,7 @@ class Timelines {
 
   /** `bands` holds the numbers of the first and the last, or is null. */
   show(root, bands) {
-    const own = this.data.facts.timelines.filter((timeline) => timeline.root === root.node && timeline.kept_as[0] !== "part");
+    const own = keptOf(this.data.facts, root);
     const listed = own.filter(({ band }) => !bands || (band >= bands[0] && band <= bands[1]));
     const kept = counted(own.length, "kept invocation");
     byId("timelines-scope").textContent = bands
@@ -95,18 +101,38 @@ class Timelines {
       byId("kept"),
       listed.map((timeline) => (timeline.item ??= this.#item(timeline))),
     );
-    if (!listed.length) return;
-    if (!listed.includes(this.chosen)) {
-      byId("kept").scrollTop = 0;
-      this.#choose(listed[0]);
-    }
-    this.chosen.item.control.checked = true;
+    this.listed = listed;
+    this.#pick(this.picked);
+  }
+
+  /** Its part of the address. */
+  get view() {
+    if (!this.listed.length) return {};
+    const number = this.picked && String(this.data.facts.timelines.indexOf(this.picked));
+    return { timeline: number, "timeline-zoom": this.chart.view };
+  }
+
+  set view(view) {
+    this.#pick(this.data.facts.timelines[numbersIn(view.timeline)[0]]);
+    if (this.listed.length) this.chart.view = view["timeline-zoom"];
+  }
+
+  #pick(wanted) {
+    this.picked = this.listed.includes(wanted) ? wanted : null;
+    const timeline = this.picked ?? this.listed[0];
+    if (!timeline) return;
+    if (timeline !== this.chosen) this.#choose(timeline);
+    const [list, { control, offsetTop, offsetHeight }] = [byId("kept"), timeline.item];
+    control.checked = true;
+    // Unlike scrollIntoView, this leaves the page where it is.
+    list.scrollTop = clamp(list.scrollTop, offsetTop + offsetHeight - list.clientHeight, offsetTop);
   }
 
   #item(timeline) {
     const input = element("input", { type: "radio", name: "kept" });
-    input.addEventListener("change", () => this.#choose(timeline));
-    const words = timeline.tag || timeline.captured[0]?.[1] || timeline.key;
+    input.addEventListener("change", () => this.#pick(timeline));
+    const values = timeline.captured.map(([name, value]) => `${name}=${value}`);
+    const words = [timeline.tag, timeline.key, ...values].filter(Boolean).join(" ");
     const stripes = timeline.waits_known ? stateStripes(timeline.times) : [];
     return element(
       "label",
@@ -115,7 +141,7 @@ class Timelines {
       element("b", {}, duration(timeline.duration_ns)),
       element("span", { class: "split" }, ...stripes),
       quiet(timeline.kept_as[0]),
-      words && element("span", { class: "tag" }, words),
+      words && element("span", { class: "tag", title: words }, words),
     );
   }
 
@@ -149,7 +175,9 @@ class Timelines {
       .map((number) => this.data.facts.timelines[number])
       .map((part) => ({ timeline: part, frames: framesOf(part) }));
     const own = framesOf(timeline);
-    this.chart.show(parts.length ? withTracks(own, timeline, parts) : own);
+    // Other threads lie below the deepest of its own calls, and would need scrolling to be seen.
+    if (parts.length) this.chart.show(withTracks(own, timeline, parts), 0, 2 * MOST_ROWS);
+    else this.chart.show(own);
   }
 
   #describe(call) {

@@ -6,6 +6,9 @@ const SURELY_SAMPLED_NS = 1e6;
 
 const between = (low, high) => (band) => band >= low && band <= high;
 
+/** As in `explain`: pre-emption is told apart from a call's time if it adds a twentieth. */
+const notablePreemption = (ns, total) => (ns >= 0.05 * (total - ns) ? Math.min(ns, total) : 0);
+
 function firstRows(counts) {
   const first = new Int32Array(counts.length + 1);
   for (let i = 0; i < counts.length; i++) first[i + 1] = first[i] + counts[i];
@@ -182,15 +185,16 @@ class Tree {
   /** The sums for each function. Time inside a recursive call counts once. */
   byFunction(sums) {
     const zeros = () => new Float64Array(this.data.facts.names.length);
-    const [calls, total, self, coveredUntil] = [zeros(), zeros(), zeros(), zeros()];
+    const [calls, total, self, preempted, coveredUntil] = Array.from({ length: 5 }, zeros);
     for (let node = 0; node < this.size; node++) {
       const fn = this.function[node];
       calls[fn] += sums.calls[node];
       self[fn] += sums.self[node];
       if (node < coveredUntil[fn]) continue;
       total[fn] += sums.total[node];
+      preempted[fn] += sums.preempted[node];
       coveredUntil[fn] = this.end[node];
     }
-    return { calls, total, self };
+    return { calls, total, self, preempted };
   }
 }
