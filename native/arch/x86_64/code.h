@@ -5,6 +5,7 @@
 
 #define SLED_BYTES 11
 
+typedef uint16_t loose_u16 __attribute__((aligned(1), may_alias));
 typedef int32_t loose_i32 __attribute__((aligned(1), may_alias));
 typedef uint32_t loose_u32 __attribute__((aligned(1), may_alias));
 typedef uintptr_t loose_pointer __attribute__((aligned(1), may_alias));

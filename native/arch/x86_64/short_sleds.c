@@ -9,7 +9,10 @@
  *   0f 1f 44 .. ..   a nop               -> 3d
  *   e8 <rel32>       call __fentry__     -> 3d
  *   ff 15 <disp32>   the same, by GOT    -> 85 15 (test) -> 85 3d -> 67 3d
- *   a longer nop                         -> a jump over it -> nops under that -> 3d 90 ... */
+ *   a longer nop                         -> a jump over it -> nops under that -> 3d
+ *
+ * The jump is two bytes, so it must not lie across cache lines. There it goes one byte later, after
+ * a prefix that is ignored. A nop without prefixes needs none: it ends in its displacement. */
 #include "base/memory.h"
 #include "stubs.h"
 
@@ -18,6 +21,8 @@
 #define BY_GOT 0xff
 #define TEST 0x85
 #define PREFIX 0x67
+#define IGNORED_PREFIX 0x2e
+#define UNPREFIXED_NOP 0x0f
 
 static bool is_on(const struct module *module, const uint8_t *at) {
   uintptr_t target = (uintptr_t)(at + JUMP_BYTES + *(const loose_i32 *)(at + 1));
@@ -40,13 +45,18 @@ static bool is_off(const struct module *module, const struct dp_sled *sled) {
 }
 
 static void adapt_long_nop(uint8_t *at, size_t length) {
-  if (at[0] != SKIP)
-    *(volatile uint16_t *)at = (uint16_t)(SKIP | (length - 2) << 8);
-  else if (at[length - 1] == NOP)
-    *(volatile uint16_t *)at = COMPARE | NOP << 8;
+  volatile uint8_t *bytes = at;
+  size_t jump = !pair_is_in_line(at);
+  bool end_is_free = at[0] == UNPREFIXED_NOP || at[jump] == SKIP;
+  if (end_is_free && at[length - 1] == NOP)
+    bytes[0] = COMPARE;
+  else if (end_is_free)
+    for (size_t i = JUMP_BYTES; i < length; i++)
+      bytes[i] = NOP;
+  else if (jump && at[0] != IGNORED_PREFIX)
+    bytes[0] = IGNORED_PREFIX;
   else
-    for (size_t i = 2; i < length; i++)
-      ((volatile uint8_t *)at)[i] = NOP;
+    *(volatile loose_u16 *)(at + jump) = (uint16_t)(SKIP | (length - jump - 2) << 8);
 }
 
 static bool adapt(const struct module *module, const struct dp_sled *sled) {
@@ -81,8 +91,8 @@ static bool retarget(const struct module *module, const struct dp_sled *sled) {
   uint32_t to_stub = displacement(at + 1, stubs_for(module, sled));
   if (!is_on(module, at))
     write_body(module, sled);
-  else if (at[0] == opcode(sled) && at[4] == to_stub >> 24 && (uintptr_t)(at + 3) % CACHE_LINE)
-    *(volatile uint16_t *)(at + 2) = (uint16_t)(to_stub >> 8);
+  else if (at[0] == opcode(sled) && at[4] == to_stub >> 24 && pair_is_in_line(at + 2))
+    *(volatile loose_u16 *)(at + 2) = (uint16_t)(to_stub >> 8);
   else
     return false;
   return true;

@@ -13,6 +13,7 @@
 #define CALL 0xe8
 #define JUMP 0xe9
 #define RETURN 0xc3
+#define TWO_BYTE_NOP 0x9066
 
 #define ROOT_STUB 16
 #define ROOT_EXIT_STUB (ROOT_STUB + DP_SLED_EXIT)
@@ -36,6 +37,9 @@ uint8_t *stubs_thunk(uint8_t *stubs, const struct dp_sled *sled);
 static inline bool is_event(int kind) {
   return kind == DP_SLED_CUSTOM_EVENT || kind == DP_SLED_TYPED_EVENT;
 }
+
+/* Whether another core fetches these two bytes together, so that one store can change both. */
+static inline bool pair_is_in_line(const uint8_t *at) { return (uintptr_t)(at + 1) % CACHE_LINE; }
 
 static inline uint8_t *put(uint8_t *at, uint64_t value, int bytes) {
   for (int i = 0; i < bytes; i++)

@@ -16,7 +16,6 @@
 
 #define SKIP_BODY 0x09eb
 #define TO_POINT 0x03eb
-#define NOP 0x9066
 
 /* The displacement in that call or jump. */
 static uint8_t *field_of(const struct module *module, const struct dp_sled *sled) {
@@ -39,7 +38,7 @@ static bool sled_is_off(const struct module *module, const struct dp_sled *sled)
   if (!module_has_code(module, (uintptr_t)at, sled_bytes(sled)))
     return false;
   if (sled->kind == DP_SLED_EXIT)
-    return at[0] == RETURN;
+    return at[0] == RETURN && pair_is_in_line(at);
   return (uintptr_t)at % 2 == 0 && *(const uint16_t *)at == head_when_off(sled) &&
          (!is_event(sled->kind) ||
           (sled->extent + 5 <= sled_bytes(sled) && at[sled->extent] == CALL));
@@ -66,7 +65,7 @@ static bool sled_retarget(const struct module *module, const struct dp_sled *sle
   uint32_t to_stub = displacement(field, stubs_for(module, sled));
   if (sled_is_off(module, sled))
     sled_write_body(module, sled);
-  else if (field[3] == to_stub >> 24)
+  else if (field[3] == to_stub >> 24 && pair_is_in_line(field + 1))
     *(volatile uint16_t *)(field + 1) = (uint16_t)(to_stub >> 8);
   else
     return false;
@@ -79,7 +78,7 @@ static uint16_t head_when_on(const struct module *module, const struct dp_sled *
   const uint8_t *at = sled_address(module, sled), *branch = at + SLED_BYTES;
   uint32_t low_byte = displacement(at + 1, stubs_for(module, sled)) << 8;
   if (is_event(sled->kind))
-    return NOP;
+    return TWO_BYTE_NOP;
   if (sled->kind == DP_SLED_EXIT)
     return sled->role & DP_ROLE_POINT ? TO_POINT : (uint16_t)(JUMP | low_byte);
   if (sled->kind != DP_SLED_TAIL_BRANCH)
