@@ -11,7 +11,7 @@
 
 #include <stdint.h>
 
-#define DP_LAYOUT_VERSION 3
+#define DP_LAYOUT_VERSION 4
 #define DP_PAGE 4096
 #define DP_MAX_MODULES 4096
 #define DP_MAX_PLT_SLEDS 64
@@ -299,6 +299,8 @@ enum dp_fault_kind {
   DP_FAULT_POLL_UNJOINED,
   DP_FAULT_UNBANDED,
   DP_FAULT_CALL_NOT_SKIPPED,
+  DP_FAULT_FOREIGN_THREAD,
+  DP_FAULT_SHADOW_STACK,
   DP_FAULT_KINDS
 };
 
@@ -649,7 +651,7 @@ struct dp_header {
   uint64_t points_at;   /* a dp_points, from before the first plan or change that needs it */
   uint64_t clock_pair;  /* what the runtime found two readings of the clock to take: ticks times
                            DP_FIXED */
-  uint64_t unused;
+  uint64_t pulse;       /* grows while deepprof is running and serves plans; 0 before that */
 
   struct dp_budget budget;
   uint64_t arena_bytes;
@@ -855,6 +857,9 @@ struct dp_step deepprof_step(const uint8_t *table, uint64_t pc);
 
 /* Adds ticks of overhead to the budget's debt. */
 void deepprof_charge(struct dp_header *header, uint64_t ticks, uint64_t now);
+
+/* Keeps the header's `pulse` going until *stop, a futex, is set. */
+void deepprof_pulse(struct dp_header *header, uint32_t *stop);
 
 /* Takes whole pages of the file. Returns their offset, or 0 past the memory limit. */
 uint64_t deepprof_reserve(struct dp_header *header, uint64_t bytes);

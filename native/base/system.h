@@ -10,6 +10,7 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <time.h>
 
@@ -68,6 +69,19 @@ static inline uint64_t monotonic_ns(void) {
   return (uint64_t)(now.tv_sec * NS_PER_SECOND + now.tv_nsec);
 }
 
+/* For less than a second. A seccomp filter is far likelier to allow futex than nanosleep. */
+static inline void sleep_ns(long ns) {
+  uint32_t never_woken = 0;
+  SYSTEM(SYS_futex, &never_woken, FUTEX_WAIT_PRIVATE, 0, &(struct timespec){.tv_nsec = ns});
+}
+
+/* 0 if it cannot be told. */
+static inline long file_bytes(long file) {
+  struct stat facts = {0};
+  SYSTEM(SYS_newfstatat, file, "", &facts, AT_EMPTY_PATH);
+  return facts.st_size;
+}
+
 /* As much as there is room for. Gives the new length. */
 static inline size_t text_append(char *text, size_t length, size_t room, const char *more) {
   while (*more && length + 1 < room)
@@ -76,32 +90,13 @@ static inline size_t text_append(char *text, size_t length, size_t room, const c
   return length;
 }
 
-/* The state that ps shows, of an id in a folder of /proc; 0 if that does not tell. */
-static inline char process_state(const char *folder, uint32_t id) {
-  char digits[16] = {0}, *digit = digits + sizeof digits - 1, text[64] = {0};
-  for (; id; id /= 10)
-    *--digit = (char)('0' + id % 10);
-  size_t length = text_append(text, 0, sizeof text, folder);
-  text_append(text, text_append(text, length, sizeof text, digit), sizeof text, "/stat");
-  long file = SYSTEM(SYS_openat, AT_FDCWD, text, O_RDONLY | O_CLOEXEC);
-  if (file < 0)
-    return 0;
-  long at = SYSTEM(SYS_read, file, text, sizeof text) - 2;
-  SYSTEM(SYS_close, file);
-  while (at-- > 0)
-    if (text[at] == ')')
-      return text[at + 2];
-  return 0;
-}
-
 /* For what is rarely wanted, with signals blocked. The word holds the pid, so that it is free in a
  * forked child. */
 static inline void slow_lock(uint32_t *word) {
   uint32_t pid = (uint32_t)SYSTEM(SYS_getpid);
-  struct timespec nap = {.tv_nsec = NS_PER_MS / 10};
   /* Acquire: pairs with slow_unlock. */
   while (__atomic_exchange_n(word, pid, __ATOMIC_ACQUIRE) == pid)
-    SYSTEM(SYS_nanosleep, &nap);
+    sleep_ns(NS_PER_MS / 10);
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): the builtin writes to it */

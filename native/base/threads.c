@@ -13,10 +13,28 @@ uint64_t thread_cpu_ns(uint32_t tid) {
   return known ? (uint64_t)(used.tv_sec * NS_PER_SECOND + used.tv_nsec) + 1 : 0;
 }
 
+/* The state that ps shows, of a thread; 0 if /proc does not tell. */
+static char thread_state(uint32_t id) {
+  char digits[16] = {0}, *digit = digits + sizeof digits - 1, text[64] = {0};
+  for (; id; id /= 10)
+    *--digit = (char)('0' + id % 10);
+  size_t length = text_append(text, 0, sizeof text, "/proc/self/task/");
+  text_append(text, text_append(text, length, sizeof text, digit), sizeof text, "/stat");
+  long file = SYSTEM(SYS_openat, AT_FDCWD, text, O_RDONLY | O_CLOEXEC);
+  if (file < 0)
+    return 0;
+  long at = SYSTEM(SYS_read, file, text, sizeof text) - 2;
+  SYSTEM(SYS_close, file);
+  while (at-- > 0)
+    if (text[at] == ')')
+      return text[at + 2];
+  return 0;
+}
+
 bool thread_has_moved_on(uint32_t tid, uint64_t cpu_ns) {
   if (thread_cpu_ns(tid) > cpu_ns + LONGER_THAN_A_HOOK_NS)
     return true;
-  char state = process_state("/proc/self/task/", tid);
+  char state = thread_state(tid);
   return state == 'S' || state == 'Z';
 }
 

@@ -34,7 +34,11 @@ NOT_INLINED void event_fired(const struct registers *registers, enum event_kind 
       return;
     probed_tail(&event);
   } else if (kind == EVENT_LONGJMP) {
-    event.cursor = arch_longjmp_target(registers);
+    struct cursor target = arch_longjmp_target(registers);
+    if (target.cfa)
+      event.cursor = target;
+    else
+      event.kind = EVENT_NOTICE; /* the next event finds out where it has landed */
   }
   event_dispatch(&event);
 }

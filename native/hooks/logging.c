@@ -165,7 +165,7 @@ static bool find_way_out(struct recorder *recorder, struct log *log, const struc
     return continues || is_inlined_at_top(log, event);
   }
   /* A root is seen even where its callers are not. */
-  unsigned wanted = arch_stub_stack(at.cfa) < lowest_watched ? CODE_ALWAYS_SEEN : CODE_SLEDDED;
+  unsigned wanted = arch_stub_stack(at.cfa) < watched_from() ? CODE_ALWAYS_SEEN : CODE_SLEDDED;
   unsigned facts = code_facts_of_caller(at.pc);
   if (!(facts & wanted) && !step_out(recorder, log, at, facts, wanted, trail))
     return false;
@@ -229,7 +229,7 @@ static void follow_exclusion(const struct recorder *recorder, struct log *log,
                              const struct event *event) {
   uintptr_t place = place_of(event->cursor.cfa);
   if (place >= log->ceiling && log->ceiling < log->top) {
-    lowest_watched = 0;
+    lowest_watched = WATCH_FROM(0);
     SIGNAL_FENCE();
     log->ceiling = log->top;
   }
@@ -238,7 +238,7 @@ static void follow_exclusion(const struct recorder *recorder, struct log *log,
     log->timed_from = place < log->timed_from ? place : log->timed_from;
     log->ceiling = place;
     SIGNAL_FENCE();
-    lowest_watched = arch_stub_stack(event->cursor.cfa);
+    lowest_watched = WATCH_FROM(arch_stub_stack(event->cursor.cfa));
   }
 }
 

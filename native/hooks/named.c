@@ -66,7 +66,7 @@ NOT_INLINED void named_fired(const struct registers *registers, bool at_exit) {
       channel_fault(DP_FAULT_NO_UNWINDING, 0);
     return;
   }
-  if (!root && arch_stub_stack(walk.at.cfa) < lowest_watched)
+  if (!root && arch_stub_stack(walk.at.cfa) < watched_from())
     return;
   struct event event = {
       .kind = at_exit ? EVENT_EXIT : event_of_entry(sled->role),

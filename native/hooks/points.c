@@ -41,7 +41,7 @@ static void leave(const struct firing *firing) {
 }
 
 static bool enter(struct firing *firing, bool first) {
-  if (!process_is_recorded())
+  if (!process_is_recorded() || recorder_refuses_thread())
     return false;
   firing->mask = signals_block();
   __atomic_fetch_add(&running, 1, __ATOMIC_SEQ_CST);
@@ -142,9 +142,8 @@ static bool sleep_for(struct firing *firing, uint16_t place) {
       point->least_ns + (uint64_t)((__uint128_t)random * (point->most_ns - point->least_ns) >> 64);
   for (uint64_t now = monotonic_ns(), until = now + left; now < until && point->live;
        now = monotonic_ns()) {
-    struct timespec nap = {0, until - now < LONGEST_NAP_NS ? (long)(until - now) : LONGEST_NAP_NS};
     leave(firing);
-    SYSTEM(SYS_nanosleep, &nap);
+    sleep_ns(until - now < LONGEST_NAP_NS ? (long)(until - now) : LONGEST_NAP_NS);
     if (!enter(firing, false))
       return false;
   }
@@ -184,7 +183,7 @@ static void record(const struct firing *firing, const struct registers *register
   enum dp_sled_kind kind = firing->sled.kind;
   bool root = firing->sled.role & DP_ROLE_ROOT;
   if ((firing->sled.role & DP_ROLE_POINT_ONLY) ||
-      (!root && arch_stub_stack(firing->cursor.cfa) < lowest_watched))
+      (!root && arch_stub_stack(firing->cursor.cfa) < watched_from()))
     return;
   enum event_kind event = kind == DP_SLED_EXIT           ? EVENT_EXIT
                           : kind == DP_SLED_TAIL_SLEDDED ? EVENT_TAIL_SLEDDED

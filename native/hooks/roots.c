@@ -26,6 +26,8 @@ NOT_INLINED static struct recorder *acquire(void) {
 }
 
 struct recorder *roots_recorder(void) {
+  if (UNLIKELY(!own_recorder) && recorder_refuses_thread())
+    return NULL;
   struct recorder *recorder = !process_is_recorded() ? NULL
                               : own_recorder         ? own_recorder
                                                      : acquire();

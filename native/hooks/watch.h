@@ -16,5 +16,5 @@ static inline void watch_start(struct recorder *recorder, uintptr_t lowest) {
   SIGNAL_FENCE();
   recording = recorder;
   SIGNAL_FENCE();
-  lowest_watched = lowest;
+  lowest_watched = WATCH_FROM(lowest);
 }

@@ -2,6 +2,7 @@
 
 #include "base/channel.h"
 #include "base/clock.h"
+#include "base/glibc.h"
 #include "base/system.h"
 #include "base/threads.h"
 #include "patch/memo.h"
@@ -20,6 +21,8 @@ static bool starting; /* a recording has yet to look at what was loaded before i
 /* The loader calls its hook under its own lock, but the control thread cannot take that. */
 static uint32_t loader_lock;
 static void (*on_change)(void);
+/* The executable may hold a stale copy of _r_debug; DT_DEBUG points to the loader's own. */
+static const volatile struct r_debug *loader = &_r_debug;
 static uint64_t published[DP_MAX_MODULES + 1][2]; /* without stubs, and with them */
 
 const struct module *module_at(uintptr_t address) {
@@ -260,16 +263,33 @@ static void add_late_plans(void) {
   }
 }
 
+static int count_until_loader(struct dl_phdr_info *info, size_t size, void *count) {
+  (void)size;
+  struct module module = measure(info);
+  ++*(uint32_t *)count;
+  return module_has_code(&module, loader->r_brk, 1);
+}
+
+/* How many at the head of the list are sure to stay: what dlopen loads comes after the loader. */
+static uint32_t count_permanent(void) {
+  uint32_t count = 0;
+  return !LINKED_STATICALLY && glibc_each_module(count_until_loader, &count) ? count : 1;
+}
+
 static void add_newcomers(void) {
+  uint32_t permanent = count_permanent();
   for (uint32_t position = 0;; position++) {
     struct newcomer newcomer = {.skip = position};
-    if (!dl_iterate_phdr(find_newcomer, &newcomer))
+    if (!glibc_each_module(find_newcomer, &newcomer))
       return;
     struct module *module = &newcomer.module;
     const struct module *known = module_at(module->start);
     if (!module->end || (known && known->asked))
       continue;
-    module->permanent |= position == 0;
+    module->permanent |= position < permanent || module_has_code(module, (uintptr_t)measure, 1);
+    /* It could be unloaded unseen, and its addresses be used for anything. */
+    if (!hooked && !LINKED_STATICALLY && !module->permanent)
+      continue;
     const void *plan =
         plan_for(newcomer.name, module->start, position == 0, starting, &module->index);
     module->probe_plan = settings.coverage ? plan : NULL;
@@ -324,7 +344,7 @@ static bool after_unmapping(enum sleds wanted, void *unused) {
 static void synchronise(void) {
   for (struct module *module = modules; module < modules + slots_used; module++)
     module->seen = false;
-  dl_iterate_phdr(mark_if_known, NULL);
+  glibc_each_module(mark_if_known, NULL);
   monitor_exclusively(after_unmapping, NULL);
   if (monitor_retired())
     return;
@@ -348,9 +368,6 @@ static int find_loader(struct dl_phdr_info *executable, size_t size, void *found
   return 1;
 }
 
-/* The executable may hold a stale copy of _r_debug; DT_DEBUG points to the loader's own. */
-static const volatile struct r_debug *loader = &_r_debug;
-
 OFF_THE_CLOCK void modules_changed(void) {
   slow_lock(&loader_lock);
   if (loader->r_state == RT_DELETE)
@@ -373,9 +390,9 @@ static int hook_if_loader(struct dl_phdr_info *info, size_t size, void *unused) 
 void modules_start(void (*changed)(void)) {
   on_change = changed;
   starting = true;
-  dl_iterate_phdr(find_loader, (void *)&loader);
+  glibc_each_module(find_loader, (void *)&loader);
   if (!hooked && !LINKED_STATICALLY)
-    dl_iterate_phdr(hook_if_loader, NULL);
+    glibc_each_module(hook_if_loader, NULL);
   if (!hooked && !LINKED_STATICALLY)
     channel_fault(DP_FAULT_NO_LOADER_HOOK, 0);
   modules_changed();

@@ -8,10 +8,12 @@
 #include "patch/mapped_files.h"
 
 #define LONGEST_WAIT_NS (30 * NS_PER_SECOND)
-#define BLIND_WAIT_NS NS_PER_SECOND
 #define POLL_NS (10 * NS_PER_MS)
+#define PULSE_NS (100 * NS_PER_MS)
+#define MOST_SILENT_POLLS 100
 
 static const void *mapped[DP_MAX_MODULES];
+static uint64_t last_pulse, silent_polls;
 
 /* Acquire: pairs with the release in ask, and with deepprof's writing the plan before the state. */
 static uint32_t state_of(const struct dp_module *module) {
@@ -76,13 +78,31 @@ static uint32_t ask(const struct stat *file, uint64_t path_at, uintptr_t address
   return index;
 }
 
+/* deepprof runs this on a thread that Python's lock cannot hold up. Relaxed, here and below:
+ * neither word guards any data. */
+__attribute__((visibility("default"))) void deepprof_pulse(struct dp_header *header,
+                                                           uint32_t *stop) {
+  while (!__atomic_load_n(stop, __ATOMIC_RELAXED)) {
+    __atomic_fetch_add(&header->pulse, 1, __ATOMIC_RELAXED);
+    futex_wait(stop, 0, PULSE_NS);
+  }
+}
+
+/* Once a poll. /proc could not tell: the program may have none, or another pid namespace's. The
+ * silence is counted across modules, so a stopped deepprof delays the program only once. */
+static bool deepprof_is_stopped(void) {
+  uint64_t pulse = __atomic_load_n(&channel_header->pulse, __ATOMIC_RELAXED);
+  silent_polls = pulse && pulse == last_pulse ? silent_polls + 1 : 0;
+  last_pulse = pulse;
+  return silent_polls > MOST_SILENT_POLLS;
+}
+
 /* The program waits only while deepprof is working on the answer. */
 static bool await_answer(struct dp_module *module) {
   uint64_t asked = monotonic_ns();
   for (bool first = true; state_of(module) != DP_MODULE_ANSWERED; first = false) {
-    int state = first ? 'R' : process_state("/proc/", settings.deepprof_pid);
-    uint64_t patience = state ? LONGEST_WAIT_NS : BLIND_WAIT_NS;
-    if (channel_abandoned() || state == 'T' || state == 't' || monotonic_ns() - asked > patience) {
+    if (channel_abandoned() || (!first && deepprof_is_stopped()) ||
+        monotonic_ns() - asked > LONGEST_WAIT_NS) {
       channel_fault(DP_FAULT_NO_ANSWER, 0);
       return false;
     }
@@ -98,8 +118,8 @@ static uint32_t index_by_name(const char *name, bool executable) {
   struct stat file = {0};
   /* An emulator gives out the program's own file only to one who opens it. */
   long opened = executable ? SYSTEM(SYS_openat, AT_FDCWD, name, O_PATH | O_CLOEXEC) : -1;
-  long found =
-      opened < 0 ? SYSTEM(SYS_newfstatat, AT_FDCWD, name, &file) : SYSTEM(SYS_fstat, opened, &file);
+  long found = opened < 0 ? SYSTEM(SYS_newfstatat, AT_FDCWD, name, &file)
+                          : SYSTEM(SYS_newfstatat, opened, "", &file, AT_EMPTY_PATH);
   if (opened >= 0)
     SYSTEM(SYS_close, opened);
   if (found < 0)
@@ -168,6 +188,7 @@ const struct dp_sled *plans_entry(uint32_t index, uint32_t offset) {
 }
 
 void plans_forget(void) {
+  last_pulse = 0;
   for (uint32_t i = 0; i < DP_MAX_MODULES; i++)
     if (mapped[i])
       mapped[i] = NULL;

@@ -26,7 +26,7 @@ static uint64_t lock(void) {
   uint64_t mask = signals_block();
   /* Acquire: pairs with unlock. */
   while (__atomic_exchange_n(lock_word, 1, __ATOMIC_ACQUIRE))
-    SYSTEM(SYS_nanosleep, &(struct timespec){.tv_nsec = NS_PER_MS / 100});
+    sleep_ns(NS_PER_MS / 100);
   return mask;
 }
 

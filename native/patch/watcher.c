@@ -63,8 +63,7 @@ static void watch(void) {
   uint32_t privileges = watcher_capabilities(0);
   uint64_t busy_at = monotonic_ns(), visits_before = 0;
   for (;;) {
-    struct timespec nap = {.tv_nsec = nap_ns()};
-    SYSTEM(SYS_nanosleep, &nap);
+    sleep_ns(nap_ns());
     end_if_left_alone();
     if (channel_abandoned())
       monitor_retire();

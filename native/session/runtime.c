@@ -1,6 +1,7 @@
 #include "session/runtime.h"
 
 #include <sys/auxv.h>
+#include <unistd.h>
 
 #include "base/system.h"
 #include "hooks/careful.h"
@@ -58,6 +59,12 @@ static bool start_once(void) {
 }
 
 bool runtime_start(void) {
+  /* Library tail calls and probes return where no call was made. For that reason the runtime is not
+   * marked as fit for a shadow stack, so glibc leaves that off unless it is forced on. */
+  if (arch_checks_returns()) {
+    channel_fault(DP_FAULT_SHADOW_STACK, 0);
+    return false;
+  }
   clock_start();
   timing_start();
   has_recorded = start_once();
@@ -112,6 +119,10 @@ static void start_sanitizers(void) {
 
 static void start(int count, char **arguments, char **environment) {
   (void)count, (void)arguments;
+  static bool tried;
+  if (tried)
+    return;
+  tried = true;
   /* A thread that deepprof has started is loading it, and will go on to serve. */
   if (SYSTEM(SYS_gettid) != SYSTEM(SYS_getpid))
     return;
@@ -139,3 +150,13 @@ __attribute__((section(".preinit_array"), used))
 __attribute__((section(".init_array"), used))
 #endif
 static void (*starter)(int, char **, char **) = start;
+
+#if !LINKED_STATICALLY
+/* The loader grants -z initfirst to one library only, and before glibc 2.34 that is libpthread. But
+ * a library calls this function, if there is one, ahead of its constructors. */
+/* NOLINTNEXTLINE(bugprone-reserved-identifier): the name that crti.o calls */
+__attribute__((visibility("default"))) void __gmon_start__(void) {
+  if (__environ)
+    start(0, NULL, __environ);
+}
+#endif

@@ -24,8 +24,7 @@
 static uint64_t deadline;
 
 static bool wait_a_little(void) {
-  struct timespec nap = {.tv_nsec = NS_PER_MS / 2};
-  SYSTEM(SYS_nanosleep, &nap);
+  sleep_ns(NS_PER_MS / 2);
   return monotonic_ns() < deadline;
 }
 

@@ -9,7 +9,7 @@
 
 #define FUTURES 65536
 #define MOST_TRIES 32
-#define MOST_YIELDS 1000
+#define MOST_NAPS 100
 #define FIRST_SHARES 16
 #define MOST_SHARES 16384
 #define MOST_SHARE_BYTES (64UL << 20)
@@ -39,9 +39,11 @@ static uint64_t share_bytes;
 /* It gives up on a holder that a signal has paused, or that a fork has left behind. */
 static bool lock(struct future *future) {
   /* Acquire: pairs with unlock. */
-  for (int i = 0; __atomic_exchange_n(&future->lock, true, __ATOMIC_ACQUIRE); i++)
-    if (i == MOST_YIELDS || SYSTEM(SYS_sched_yield))
+  for (int i = 0; __atomic_exchange_n(&future->lock, true, __ATOMIC_ACQUIRE); i++) {
+    if (i == MOST_NAPS)
       return false;
+    sleep_ns(1);
+  }
   return true;
 }
 

@@ -179,9 +179,21 @@ extern THREAD_LOCAL struct recorder *recording;
 /* A sled that fires with the stack pointer below this does nothing: the one test of a bystander.
  * For an invocation that is timed at the root alone, and inside an excluded call, it lies just
  * under that call's return address.
- */
+ *
+ * It is kept with its top bit flipped, and the test takes the sign of a difference. So the 0 in a
+ * thread block that libc did not set up, as a bare clone's may be, also makes a bystander. */
 extern THREAD_LOCAL uintptr_t lowest_watched;
-#define WATCH_NOTHING UINTPTR_MAX
+#define WATCH_FROM(address) ((uintptr_t)(address) ^ 1UL << 63)
+#define WATCH_NOTHING WATCH_FROM(1UL << 62)
+
+static inline uintptr_t watched_from(void) { return WATCH_FROM(lowest_watched); }
+
+/* True, with the fault noted, on such a thread: its variables' places are the program's memory. */
+static inline bool recorder_refuses_thread(void) {
+  if (UNLIKELY(!lowest_watched))
+    channel_fault(DP_FAULT_FOREIGN_THREAD, 0);
+  return !lowest_watched;
+}
 
 static inline void recorder_stop_watching(void) {
   lowest_watched = WATCH_NOTHING;

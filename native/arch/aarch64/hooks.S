@@ -108,7 +108,7 @@ hooks_start:
         load_thread_variable x16, lowest_watched
         add     x17, sp, #SPARE
         cmp     x17, x16
-        b.lo    .Lreturn
+        b.pl    .Lreturn /* see lowest_watched */
 
         /* x1 = the place; x0 = the rest of the head; x2 = the detail; x3 = timed_from, if timed. */
         spare   stp

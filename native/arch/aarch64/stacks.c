@@ -8,22 +8,29 @@
 #define SAVED_FRAME_POINTER 10
 #define SAVED_LINK 11
 #define SAVED_STACK_POINTER 13
+#define FEW_INSTRUCTIONS_BYTES 128
 
 bool arch_has_sve;
 static uintptr_t pointer_guard;
+static bool jump_buffers_understood;
 
-/* glibc scrambles the pointers in a jmp_buf with a secret of the loader's. A known one gives it. */
-void arch_start(void) {
+/* glibc scrambles the pointers in a jmp_buf with a secret of the loader's. A known one gives it,
+ * and a second checks it. */
+NOT_INLINED void arch_start(void) {
   arch_has_sve = getauxval(AT_HWCAP) & HWCAP_SVE;
   static jmp_buf sample;
-  uintptr_t stack;
+  uintptr_t stack, here;
   (void)_setjmp(sample);
-  __asm__ volatile("mov %0, sp" : "=r"(stack));
+  __asm__ volatile("mov %0, sp\n\tadr %1, ." : "=r"(stack), "=r"(here));
   pointer_guard = sample->__jmpbuf[SAVED_STACK_POINTER] ^ stack;
+  uintptr_t returned_to = arch_unsigned(sample->__jmpbuf[SAVED_LINK] ^ pointer_guard);
+  jump_buffers_understood = here - returned_to < FEW_INSTRUCTIONS_BYTES;
 }
 
 struct cursor arch_longjmp_target(const struct registers *registers) {
   const uintptr_t *saved = (const uintptr_t *)registers->general[0];
+  if (!jump_buffers_understood)
+    return (struct cursor){0};
   return (struct cursor){.cfa = saved[SAVED_STACK_POINTER] ^ pointer_guard,
                          .pc = saved[SAVED_LINK] ^ pointer_guard,
                          .frame_pointer = saved[SAVED_FRAME_POINTER]};

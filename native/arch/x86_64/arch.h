@@ -160,19 +160,9 @@ static inline struct cursor arch_interrupted(uintptr_t cfa) {
                          (uintptr_t)saved[REG_RBP]};
 }
 
-/* glibc scrambles the pointers in a jmp_buf with a rotation and the thread's pointer guard. */
-static inline uintptr_t arch_unscramble(uintptr_t value) {
-  uintptr_t guard;
-  __asm__("mov %%fs:0x30, %0" : "=r"(guard));
-  return (value >> 17 | value << 47) ^ guard;
-}
-
-/* Where the longjmp that is being called will land. */
-static inline struct cursor arch_longjmp_target(const struct registers *registers) {
-  const uintptr_t *saved = (const uintptr_t *)registers->general[7];
-  return (struct cursor){arch_unscramble(saved[6]), arch_unscramble(saved[7]),
-                         arch_unscramble(saved[1])};
-}
+/* Where the longjmp that is being called will land. Its cfa is 0 if that cannot be told. */
+struct cursor arch_longjmp_target(const struct registers *registers);
+void arch_learn_jump_buffers(void);
 
 /* Where the first function of a context made by makecontext returns to. */
 static inline uintptr_t arch_context_return(const ucontext_t *context) {

@@ -1,4 +1,4 @@
-/* The two ways of calling that C cannot express. */
+/* The ways of calling that C cannot express. */
 #include <sys/syscall.h>
 
 #include "macros.inc"
@@ -55,6 +55,15 @@
         .cfi_restore rbp
         ret
         end_function arch_call_library
+
+        function arch_sample_jump
+        lea     8(%rsp), %rax
+        mov     %rax, (%rdx)
+        mov     (%rsp), %rax
+        mov     %rax, 8(%rdx)
+        mov     %rbp, 16(%rdx)
+        jmp     *%rsi
+        end_function arch_sample_jump
 
         function arch_read_floats
         .irp    n, 0, 1, 2, 3, 4, 5, 6, 7

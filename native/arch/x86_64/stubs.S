@@ -4,8 +4,7 @@
  * an exit's sled jumps here instead. The stack pointer never moves, so one rule unwinds a whole stub:
  * registers are saved in the red zone. What cannot be logged here goes to a hook in hooks.S.
  *
- * A bystander runs the first two instructions and a `ret`, with CF set. A library tail's sled
- * relies on that. */
+ * A bystander runs the first two instructions and a `ret`. */
 #include "offsets.h"
 
 #include "macros.inc"
@@ -41,7 +40,7 @@
 
         .macro  if_bystander label
         cmp     %fs:B(LOWEST_WATCHED), %rsp
-        jb      \label
+        jns     \label /* see lowest_watched */
         .endm
 
 /* A longjmp, a throw or a recursive root's exit matters at any depth. */
@@ -202,7 +201,7 @@
         .endm
 
 /* Without a filter it leaves the flags alone, and gives the hook the thread's recorder. */
-        .macro  to_hook name, filter=, function=0
+        .macro  to_hook name, filter=, function=0, carry=0
         stub    \name
         .ifnb   \filter
         \filter 1f
@@ -214,7 +213,10 @@
         mov     %fs:B(RECORDING), %rax
         .endif
         jmp     *.Lhook_\name(%rip)
-1:      ret
+1:      .if     \carry
+        stc
+        .endif
+        ret
         end_stub \name
         .endm
 
@@ -226,6 +228,7 @@
         exit    root_exit_stub, if_not_recording
         to_hook excluded_entry_stub, if_bystander, 1
         to_hook watched_stub, if_bystander
+        to_hook library_tail_stub, if_bystander, 0, 1 /* CF sends its sled on to the jump */
         to_hook any_depth_stub, if_not_recording
         to_hook unfiltered_stub
 

@@ -8,6 +8,8 @@
 #include "offsets.h"
 #include "tree/recorder.h"
 
+#define REPEAT 0xf3
+
 typedef void hook(void);
 extern hook hook_entry, hook_root_entry, hook_excluded_entry, hook_exit, hook_tail,
     hook_tail_sledded, hook_tail_library, hook_tail_branch, hook_notice, hook_catch, hook_longjmp,
@@ -19,7 +21,7 @@ extern hook hook_entry, hook_root_entry, hook_excluded_entry, hook_exit, hook_ta
 /* In stubs.S. Each takes STUB_BYTES. */
 extern const uint8_t entry_stub[], root_entry_stub[], excluded_entry_stub[], exit_stub[],
     root_exit_stub[], tail_stub[], far_entry_stub[], callback_stub[], watched_stub[],
-    any_depth_stub[], unfiltered_stub[], probe_stub[], unfiltered_probe_stub[];
+    any_depth_stub[], unfiltered_stub[], probe_stub[], unfiltered_probe_stub[], library_tail_stub[];
 
 static const struct recipe {
   const uint8_t *code;
@@ -29,7 +31,7 @@ static const struct recipe {
     [DP_SLED_EXIT] = {exit_stub, hook_exit},
     [DP_SLED_TAIL] = {watched_stub, hook_tail},
     [DP_SLED_TAIL_SLEDDED] = {tail_stub, hook_tail_sledded},
-    [DP_SLED_TAIL_LIBRARY] = {watched_stub, hook_tail_library},
+    [DP_SLED_TAIL_LIBRARY] = {library_tail_stub, hook_tail_library},
     [DP_SLED_TAIL_BRANCH] = {unfiltered_stub, hook_tail_branch},
     [DP_SLED_CUSTOM_EVENT] = {unfiltered_stub, hook_custom_event},
     [DP_SLED_TYPED_EVENT] = {unfiltered_stub, hook_typed_event},
@@ -71,6 +73,7 @@ bool arch_has_xsave;
 void arch_start(void) {
   unsigned a = 0, b = 0, c = 0, d = 0;
   arch_has_xsave = __get_cpuid(1, &a, &b, &c, &d) && (c & bit_OSXSAVE);
+  arch_learn_jump_buffers();
 }
 
 static void put_far_jump(uint8_t *at, hook *target) {
@@ -171,9 +174,16 @@ const uint8_t *stubs_for(const struct module *module, const struct dp_sled *sled
   return module->stubs + number * STUB_BYTES;
 }
 
-/* A `ret`, then padding up to the next multiple of 16: treated like an exit sled. */
+/* The loader's function is a return, then padding up to the next multiple of 16.
+ *
+ *   c3 <padding>      -> e9 <rel32>
+ *   f3 c3 <padding>   -> 66 90 e9 <rel32>      gcc 7 and older write `repz ret` */
+static bool has_long_return(const uint8_t *at) { return at[0] == REPEAT && at[1] == RETURN; }
+
 bool sleds_can_divert(uintptr_t function) {
-  const uint8_t *at = past_endbr(function), *padding = at + 1;
+  const uint8_t *at = past_endbr(function);
+  at += has_long_return(at);
+  const uint8_t *padding = at + 1;
   while (*padding == 0x66 || *padding == 0x2e)
     padding++;
   bool padded = *padding == 0x90 || *padding == 0xcc || (padding[0] == 0x0f && padding[1] == 0x1f);
@@ -183,10 +193,15 @@ bool sleds_can_divert(uintptr_t function) {
 void sleds_write_loader_stub(uint8_t *page) { put_far_jump(page, hook_loader); }
 
 void sleds_aim(uintptr_t function, const uint8_t *stub) {
-  put_displacement(past_endbr(function) + 1, stub);
+  uint8_t *at = past_endbr(function);
+  put_displacement(has_long_return(at) ? PUT(at + 2, "\xe9") : at + 1, stub);
 }
 
 void sleds_divert(uintptr_t function, const uint8_t *stub) {
   (void)stub;
-  *(volatile uint8_t *)past_endbr(function) = JUMP;
+  uint8_t *at = past_endbr(function);
+  if (has_long_return(at))
+    *(volatile uint16_t *)at = TWO_BYTE_NOP;
+  else
+    *(volatile uint8_t *)at = JUMP;
 }

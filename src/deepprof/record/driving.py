@@ -34,6 +34,7 @@ class Driver(NamedTuple):
     plans: ModuleServer
 
     def serve(self, running: ExitStack) -> None:
+        running.enter_context(self.channel.pulsing())
         self.plans.start()
         running.callback(self.plans.stop)
 

@@ -9,6 +9,7 @@ import mmap
 import os
 import platform
 import resource
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -99,6 +100,21 @@ class Channel:
     def path(self) -> str:
         # /proc may belong to another pid namespace than ours.
         return f"/proc/{os.readlink('/proc/self')}/fd/{self.descriptor}"
+
+    @contextmanager
+    def pulsing(self) -> Iterator[None]:
+        """Shows a program that waits for a plan that this process has not been stopped."""
+        stop = ffi.new("uint32_t *")
+        thread = threading.Thread(
+            target=runtime.deepprof_pulse, args=(self.header, stop), name="pulse", daemon=True
+        )
+        thread.start()
+        try:
+            yield
+        finally:
+            stop[0] = 1
+            futex_wake(stop)
+            thread.join()
 
     def read(self, at: int, size: int) -> bytes:
         """A copy, so that it cannot change while it is being checked. Short if out of range."""
