@@ -147,13 +147,15 @@ def test_a_glibc_that_scrambles_jump_buffers_otherwise(bench, pattern, replaceme
         FN void fail() { longjmp(back, 1); }
         FN void work() { fail(); GO_ON; }
         LEAF(after)
-        FN void guarded() { if (!setjmp(back)) work(); after(); GO_ON; }
+        FN void guarded() { if (!setjmp(back)) work(); usleep(2000); after(); GO_ON; }
         FN void root() { guarded(); after(); GO_ON; }
         int main() { for (int i = 0; i < 20; i++) root(); }"""
-    report = bench.profile(bench.build(source, "-Wl,-rpath,$ORIGIN"))
+    report = bench.profile(bench.build(source, "-Wl,-rpath,$ORIGIN"), options=["--timing", "all"])
     inside = ("", ";work", ";work;fail", ";after")
     paths = ["root", "root;after", *(f"root;guarded{path}" for path in inside)]
     assert report.paths == dict.fromkeys(paths, 20)
+    if pattern == XOR_GUARD:  # the jump is understood, so the sleep is not put down to `fail`
+        assert report.by_path("self_ns")["root;guarded"] > 20 * 1_000_000
 
 
 @pytest.mark.parametrize("sleds", [{}, {"sleds": []}], ids=["sleds", "probes"])
