@@ -3,7 +3,6 @@
  * /proc, which the kernel allows only to the process's own user and to root. */
 #include "session/control.h"
 
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <linux/close_range.h>
 #include <pthread.h>
@@ -11,6 +10,7 @@
 #include <sys/prctl.h>
 
 #include "base/channel.h"
+#include "base/glibc.h"
 #include "base/system.h"
 #include "session/handover.h"
 #include "session/session.h"
@@ -22,16 +22,12 @@
 
 static uint32_t serving; /* the pid of the process that has the thread */
 
-/* A program ends when the last thread that libc counts does, which then runs the exit handlers. */
-static void count_thread(int change) {
-#if LINKED_STATICALLY
-  extern unsigned __nptl_nthreads __attribute__((weak));
-  unsigned *threads = &__nptl_nthreads;
-#else
-  unsigned *threads = dlsym(RTLD_DEFAULT, "__nptl_nthreads");
-#endif
-  if (threads) /* Sequentially consistent, as libc's own are. */
-    __atomic_fetch_add(threads, (unsigned)change, __ATOMIC_SEQ_CST);
+/* A program ends when the last thread that libc counts does, which then runs the exit handlers.
+ * False if none is left. */
+static bool count_thread(int change) {
+  unsigned *threads = glibc_thread_count();
+  /* Sequentially consistent, as libc's own are. */
+  return !threads || __atomic_add_fetch(threads, (unsigned)change, __ATOMIC_SEQ_CST);
 }
 
 static long private_file(const char *name) {
@@ -118,11 +114,12 @@ __attribute__((visibility("default"))) void *deepprof_serve(void *dormant) {
   uint32_t pid = (uint32_t)SYSTEM(SYS_getpid);
   pthread_detach(pthread_self());
   /* Acquire and release: one such thread hands the runtime's state on to the next. */
-  if (__atomic_exchange_n(&serving, pid, __ATOMIC_ACQUIRE) == pid)
+  if (__atomic_exchange_n(&serving, pid, __ATOMIC_ACQUIRE) == pid) {
+    count_thread(dormant != NULL);
     return NULL;
+  }
   SYSTEM(SYS_prctl, PR_SET_NAME, "deepprof-attach");
-  count_thread(-1);
-  struct dp_control *control = open_control(dormant);
+  struct dp_control *control = dormant || count_thread(-1) ? open_control(dormant) : NULL;
   if (control) {
     answer_requests(control, dormant);
     SYSTEM(SYS_munmap, control, DP_PAGE);
@@ -138,12 +135,16 @@ static void start_dormant_thread(void) {
   SYSTEM(SYS_rt_sigprocmask, SIG_SETMASK, &all, &mask, sizeof all);
   pthread_t thread = 0;
   int saved = errno;
-  pthread_create(&thread, NULL, deepprof_serve, &serving);
+  /* Here, since this thread may end before the new one has run. */
+  if (pthread_create(&thread, NULL, deepprof_serve, &serving) == 0)
+    count_thread(-1);
   errno = saved;
   signals_restore(mask);
 }
 
 void control_lie_dormant(void) {
+  if (!glibc_thread_count())
+    return; /* the thread would keep the program from ending */
   start_dormant_thread();
   pthread_atfork(NULL, NULL, start_dormant_thread);
 }

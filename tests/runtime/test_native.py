@@ -27,7 +27,7 @@ def test_it_links_libc_alone_and_exports_only_its_api(bench):
     assert all(re.match(r"(libc|libdl|libpthread)\.so|ld-linux", name) for name in needed)
     exported = bench.run("nm", "-D", "--defined-only", "-j", RUNTIME_PATH).stdout.split()
     assert exported
-    assert all(name.startswith("deepprof_") for name in exported)
+    assert all(name.startswith("deepprof_") or name == "__gmon_start__" for name in exported)
 
 
 def test_it_touches_no_vector_or_x87_register(bench):

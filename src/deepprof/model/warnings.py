@@ -65,6 +65,8 @@ SUMMED = {
     "dropped: their calls are in the tree, but they are not counted",
     "call_not_skipped": "{count:#time} RETURN could not skip a call, since the program has a "
     "shadow stack{error}",
+    "foreign_thread": "{count:#time} a root or a point was reached on a thread that libc did not "
+    "set up, as after a bare clone, and was not recorded: start it with pthread_create{error}",
     "other_keys": "{count:#invocation} had keys after the first {limit:,}, and are under (other)",
     "hits_left_out": "{count:#hit} left out by merging, past its limit: query the files together "
     "with deepprof sql",
@@ -84,8 +86,10 @@ SENTENCES = SUMMED | {
     "no_stubs": "there is no free memory within reach of a module, so it was not recorded{error}",
     "no_answer": "a module was loaded while deepprof was stopped, so it was not recorded{error}",
     "module_limit": "modules after the first {limit:,} were not recorded{error}",
-    "no_loader_hook": "the loader cannot be patched, so libraries loaded later were not recorded"
-    "{error}",
+    "no_loader_hook": "the loader cannot be patched, so libraries that dlopen loads were not "
+    "recorded: run the program without a debugger{error}",
+    "shadow_stack": "a process has a hardware shadow stack, so it was not recorded: take SHSTK "
+    "and x86_shstk out of its GLIBC_TUNABLES{error}",
     "no_watcher": "no thread could be started to switch the sleds off, so they stayed on{error}",
     # The recording as a whole.
     "never_started": "the runtime never started in the program, so nothing was recorded\n"

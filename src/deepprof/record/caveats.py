@@ -46,6 +46,8 @@ _FAULTS = (
     "poll_unjoined",
     "unbanded",
     "call_not_skipped",
+    "foreign_thread",
+    "shadow_stack",
 )
 
 
