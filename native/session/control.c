@@ -55,7 +55,7 @@ static struct dp_control *open_control(bool dormant) {
     return NULL;
   SYSTEM(SYS_madvise, at, DP_PAGE, MADV_DONTFORK);
   *(struct dp_control *)at = (struct dp_control){.version = DP_LAYOUT_VERSION, .dormant = dormant};
-  SYSTEM(SYS_dup3, file, CONTROL, O_CLOEXEC);
+  SYSTEM(SYS_fcntl, file, F_DUPFD_CLOEXEC, CONTROL);
   SYSTEM(SYS_close, file);
   return (struct dp_control *)at;
 }

@@ -1,9 +1,10 @@
 /* The code that deepprof copies into a running process, to start a thread that loads the runtime.
  *
- * A thread is borrowed for one call of pthread_create, and puts everything back by itself. So
- * deepprof can let go of it at once, and may be killed at any moment. It arrives with two words below
- * its red zone: where to go on, and a token, which it wipes once pthread_create is behind it. Nothing
- * here is run in place. */
+ * A thread is borrowed for one call of pthread_create. It then parks, and deepprof puts its registers
+ * back: see borrowing.py. If deepprof has been killed, it does that by itself. It arrives with three
+ * words below its red zone: where to go on, its signal mask, and a token. It adds one to the token as
+ * it calls pthread_create and one as it parks, and wipes it as it leaves. Nothing here is run in
+ * place. */
 #include <sys/syscall.h>
 
 #include "offsets.h"
@@ -16,17 +17,22 @@
 #define CLOSE_RANGE 436
 #define UNSHARE 2
 #define ALLOW_SEALING 2
+#define DUPLICATE 0
 #define GET_SEALS 1034
+#define SEAL_WRITE 8
 #define NOW 2
 #define NAP_NS 1000000
 #define LOOKS 5000
-#define PARKED_LOOKS 500
+#define PARKED_NAPS 1000
+#define ERROR_DESCRIPTOR (ASM_LIBRARY_DESCRIPTOR + 2)
 #define READ_WRITE 3
 #define PRIVATE_ANONYMOUS 0x22
 #define STACK_BYTES 65536
 
 /* From the frame pointer. */
-#define MASK -40
+#define MASK (SAVED_BYTES + 8)
+#define TOKEN (SAVED_BYTES + 16)
+#define NEW_MASK -40
 #define STACK -48
 #define ERRNO_AT -56
 #define ERRNO -64
@@ -38,11 +44,11 @@ start:
 pthread_create_at: .quad 0
 dlopen_at:      .quad 0
 dlsym_at:       .quad 0
+dlerror_at:     .quad 0
 errno_location_at: .quad 0
 serve_at:       .quad 0
-parked:         .long 0
 has_xsave:      .long 0
-        .long   entry - start, way_back - start, SAVED_BYTES, 0
+        .long   entry - start, way_back - start, SAVED_BYTES
 
         .macro  vectors with_xsave, without
         mov     $VECTOR_COMPONENTS, %eax
@@ -74,9 +80,8 @@ entry:  pushfq
 
         /* The new thread inherits the mask, and must take none of the program's signals. */
         movabs  $ALL_BUT_SETXID, %rax
-        lea     MASK(%rbp), %rsi
+        lea     NEW_MASK(%rbp), %rsi
         mov     %rax, (%rsi)
-        mov     %rsi, %rdx
         call    set_mask
 
         /* The thread may be on a fiber's small stack. */
@@ -89,8 +94,10 @@ entry:  pushfq
         system  SYS_mmap
         mov     %rax, STACK(%rbp)
         test    %rax, %rax
-        js      .Lunmap
-        lea     STACK_BYTES - ASM_VECTOR_STATE_BYTES(%rax), %rsp
+        jns     3f
+        incq    TOKEN(%rbp)
+        jmp     .Lpark
+3:      lea     STACK_BYTES - ASM_VECTOR_STATE_BYTES(%rax), %rsp
         vectors xsave64, fxsave64
         call    *errno_location_at(%rip)
         mov     %rax, ERRNO_AT(%rbp)
@@ -100,15 +107,8 @@ entry:  pushfq
         xor     %esi, %esi
         lea     thread(%rip), %rdx
         xor     %ecx, %ecx
+        incq    TOKEN(%rbp)
         call    *pthread_create_at(%rip)
-
-        movq    $0, SAVED_BYTES + 8(%rbp)
-        mov     $PARKED_LOOKS, %ebx
-3:      cmpb    $0, parked(%rip)
-        je      way_back
-        call    nap
-        dec     %ebx
-        jnz     3b
 way_back:
         mov     ERRNO_AT(%rbp), %rax
         mov     ERRNO(%rbp), %edx
@@ -116,21 +116,27 @@ way_back:
         mov     STACK(%rbp), %rsp
         add     $STACK_BYTES - ASM_VECTOR_STATE_BYTES, %rsp
         vectors xrstor64, fxrstor64
-.Lunmap:
-        movq    $0, SAVED_BYTES + 8(%rbp)
         lea     LOCALS(%rbp), %rsp
         mov     STACK(%rbp), %rdi
         mov     $STACK_BYTES, %esi
         system  SYS_munmap
+.Lpark: incq    TOKEN(%rbp)
+        call    park
+        movq    $0, TOKEN(%rbp)
         lea     MASK(%rbp), %rsi
-        xor     %edx, %edx
         call    set_mask
         lea     -32(%rbp), %rsp
         .irp    register, r15, r14, r13, r12, rbp, rbx, r11, r10, r9, r8, rdi, rsi, rdx, rcx, rax
         pop     %\register
         .endr
         popfq
-        ret     $8 + RED_ZONE
+        ret     $16 + RED_ZONE
+
+park:   mov     $PARKED_NAPS, %ebx
+1:      call    nap
+        dec     %ebx
+        jnz     1b
+        ret
 
 /* ppoll, unlike nanosleep, leaves alone what the kernel needs to resume the thread's own sleep. */
 nap:    push    $NAP_NS
@@ -145,6 +151,7 @@ nap:    push    $NAP_NS
 
 set_mask:
         mov     $SET_MASK, %edi
+        xor     %edx, %edx
         mov     $8, %r10d
         system  SYS_rt_sigprocmask
         ret
@@ -163,11 +170,8 @@ thread: push    %rbx
         test    %eax, %eax
         jnz     3f
         lea     file_name(%rip), %rdi
-        mov     $ALLOW_SEALING, %esi
-        system  SYS_memfd_create
-        mov     %eax, %edi
-        mov     $ASM_LIBRARY_DESCRIPTOR, %esi
-        system  SYS_dup2
+        mov     $ASM_LIBRARY_DESCRIPTOR, %ebx
+        call    make_file
         mov     $LOOKS, %ebx
 1:      dec     %ebx
         jz      3f
@@ -176,19 +180,37 @@ thread: push    %rbx
         mov     $GET_SEALS, %esi
         system  SYS_fcntl
         test    %eax, %eax
-        jle     1b
+        js      3f
+        test    $SEAL_WRITE, %al
+        jz      1b
         lea     path(%rip), %rdi
         mov     $NOW, %esi
         call    *dlopen_at(%rip)
         test    %rax, %rax
-        jz      3f
+        jz      4f
         mov     %rax, %rdi
         lea     symbol(%rip), %rsi
         call    *dlsym_at(%rip)
 2:      pop     %rbx
         xor     %edi, %edi
         jmp     *%rax
+        /* deepprof reads the reason in the name of a file, which takes no other system call. */
+4:      call    *dlerror_at(%rip)
+        mov     %rax, %rdi
+        mov     $ERROR_DESCRIPTOR, %ebx
+        call    make_file
+        call    park
 3:      pop     %rbx
+        ret
+
+/* With the name at rdi, as descriptor ebx. */
+make_file:
+        mov     $ALLOW_SEALING, %esi
+        system  SYS_memfd_create
+        mov     %eax, %edi
+        mov     $DUPLICATE, %esi
+        mov     %ebx, %edx
+        system  SYS_fcntl
         ret
 
 #define TEXT(number) #number

@@ -104,6 +104,7 @@ class Attachment:
         self._running.close()
         words = DETACHED if is_running(self.pid) else "ended"
         words = "executed another program" if self.pid in family.executed else words
+        words = "ended by SIGSYS" if self.pid in family.members.deaths else words
         warnings = [*self._warnings, *family.warnings()]
         profile = self.recording.profile(Ending(words, ticks, 0))
         if suggest_children and self._children_missed(profile):

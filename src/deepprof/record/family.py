@@ -22,7 +22,7 @@ from deepprof.record.members import Members
 from deepprof.record.process import descriptors
 from deepprof.record.process.control import controlling
 from deepprof.record.process.lineage import with_descendants
-from deepprof.record.process.liveness import has_runtime, is_running
+from deepprof.record.process.liveness import has_runtime, is_running, living_folder
 from deepprof.record.process.signals import STOPPING
 from deepprof.record.process.target import Target
 from deepprof.record.recording import Recording
@@ -41,7 +41,7 @@ _MOST_NAMED = 5
 def _program_of(pid: int) -> tuple[int, int]:
     """It changes with most execs."""
     with suppress(OSError):
-        return pid, os.stat(f"/proc/{pid}/exe").st_ino
+        return pid, os.stat(f"{living_folder(pid)}/exe").st_ino
     return pid, 0
 
 
@@ -148,7 +148,7 @@ class Family:
         _await(lambda: not (is_running(pid) and has_runtime(pid)))
         with suppress(OSError):
             if not has_runtime(pid):
-                return printable(os.readlink(f"/proc/{pid}/exe"))
+                return printable(os.readlink(f"{living_folder(pid)}/exe"))
         return next((name for one, name in self._executions() if one == pid), "")
 
     def _note_gone(self) -> None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from deepprof.errors import DeepprofError
 from deepprof.record.driving import join
 from deepprof.record.plan.server import PlanServer
+from deepprof.record.process import seccomp
 from deepprof.record.process.control import Control, controlling
 from deepprof.record.process.target import Target
 
@@ -20,6 +21,8 @@ class Member(NamedTuple):
 class Members:
     def __init__(self, follow_children: bool) -> None:
         self.by_pid: dict[int, Member] = {}
+        self.deaths: dict[int, str] = {}
+        """What there is to say of each that a seccomp filter has killed."""
         self._follow_children = follow_children
 
     @contextmanager
@@ -56,15 +59,22 @@ class Members:
         """Those that have ended, or executed another program."""
         gone = [pid for pid, member in self.by_pid.items() if not member.control.is_served]
         for pid in gone:
-            self.by_pid.pop(pid).held.close()
+            member = self.by_pid.pop(pid)
+            if death := seccomp.death(member.target):
+                self.deaths[pid] = death
+            member.held.close()
         return gone
 
     def stop(self, plans: PlanServer, say: Callable[[str], None]) -> None:
+        for death in self.deaths.values():
+            say(death)
         for target, control, _ in self.by_pid.values():
             try:
                 control.stop()
                 if control.has_stopped:
                     plans.take_out_pads(target)
+                elif control.is_held_up:
+                    say(f"process {target.pid} is not running: its recording ends once it goes on")
             except DeepprofError as error:
                 say(str(error))
 

@@ -8,7 +8,7 @@ from deepprof.binary.elf import FileIdentity
 from deepprof.binary.module import Module
 from deepprof.errors import DeepprofError
 from deepprof.record.holders import Holders, Program
-from deepprof.record.process import descriptors
+from deepprof.record.process import descriptors, seccomp
 from deepprof.record.process.lineage import with_descendants
 from deepprof.record.process.namespaces import Numbering
 from deepprof.record.process.target import Target
@@ -36,6 +36,8 @@ def survey(
     for pid in pids:
         with closing(Target(pid, opened)) as target:
             programs[target.pid], commands[target.pid] = tuple(target.modules()), target.command()
+            if notice := seccomp.notice(target):
+                say(notice)
     named = list(programs)
     family = with_descendants(named) if with_children else named
     for pid in family:

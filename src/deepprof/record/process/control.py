@@ -4,19 +4,25 @@ import errno
 import fcntl
 import mmap
 import os
+import signal
 import socket
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from deepprof.errors import DeepprofError
-from deepprof.record.process import denials, injection
+from deepprof.record.process import denials, injection, seccomp
 from deepprof.record.process.namespaces import socket_beside
+from deepprof.record.process.signals import STOPPING
 from deepprof.record.process.target import Target
 from deepprof.record.shared.channel import futex_wait, futex_wake
 from deepprof.record.shared.layout import ffi, libc, runtime
 
 _PATIENCE_SECONDS = 30
+# Once deepprof has been told to end. A healthy process answers sooner.
+_HURRIED_SECONDS = 5
+# Tools that limit CPU time stop a process over and over, for less than this.
+_STOPPED_SECONDS = 2
 _APPEARING_SECONDS = 1
 _INJECTIONS = 3
 _LOCK_TRIES = 20
@@ -26,11 +32,22 @@ class GoneError(Exception):
     """The control thread has ended: with its last recording, by an exec, or with the process."""
 
 
+class _UnansweredError(DeepprofError):
+    """The request stands, and is carried out when the process goes on."""
+
+
+def _has_waited_enough(began: float) -> bool:
+    hurried = signal.sigpending() & STOPPING
+    return time.monotonic() > began + (_HURRIED_SECONDS if hurried else _PATIENCE_SECONDS)
+
+
 class Control:
     def __init__(self, target: Target, tid: int) -> None:
         self._target, self.tid, self._stopped = target, tid, False
         self.has_stopped = False
         """Whether `stop` found the process still there."""
+        self.is_held_up = False
+        """Whether `stop` found it stopped or frozen. It then ends the recording once it goes on."""
         self._descriptor = self._open(runtime.DP_CONTROL_DESCRIPTOR)
         # Python's mmap would keep a descriptor for each process.
         access = mmap.PROT_READ | mmap.PROT_WRITE
@@ -64,14 +81,19 @@ class Control:
         raise _taken(self._target, f"deepprof attach (pid {self._shared.controller_pid})")
 
     def _await_answer(self) -> None:
-        shared, deadline = self._shared, time.monotonic() + _PATIENCE_SECONDS
+        shared, began, pid = self._shared, time.monotonic(), self._target.pid
+        last_running = began
         while (answered := shared.answered) != shared.asked:
             if not self.is_served and shared.answered != shared.asked:
                 raise GoneError
-            if time.monotonic() > deadline:
-                raise DeepprofError(
-                    f"process {self._target.pid} has not answered for {_PATIENCE_SECONDS} s",
-                    "it may be stopped, or have a thread that holds the loader's lock: try again",
+            if not self._target.is_stopped(self.tid):
+                last_running = time.monotonic()
+            elif self._stopped or time.monotonic() > last_running + _STOPPED_SECONDS:
+                raise _UnansweredError(str(denials.stopped(self._target)))
+            if _has_waited_enough(began):
+                raise _UnansweredError(
+                    f"process {pid} has not answered for {time.monotonic() - began:.0f} s",
+                    "it may be frozen, or have a thread that holds the loader's lock: try again",
                 )
             futex_wait(ffi.addressof(shared[0], "answered"), answered, 0.05)
 
@@ -98,7 +120,13 @@ class Control:
 
     def open_memory(self) -> int:
         """A descriptor of an empty file that the process can map."""
-        return self._open(self._ask(runtime.DP_REQUEST_OPEN))
+        number = self._ask(runtime.DP_REQUEST_OPEN)
+        try:
+            return self._open(number)
+        except OSError:
+            if self.is_served:
+                raise
+            raise GoneError from None
 
     def give_memory(self, memory: int) -> int:
         """In place of `open_memory`. Anyone can connect to the socket, but only it is answered."""
@@ -136,10 +164,14 @@ class Control:
 
     def stop(self) -> None:
         wanted, self._stopped = not self._stopped, True
-        with suppress(GoneError):
+        try:
             if wanted:
                 self._ask(runtime.DP_REQUEST_STOP)
                 self.has_stopped = True
+        except _UnansweredError:
+            self.is_held_up = True
+        except GoneError:
+            pass
 
     def _close_descriptor(self) -> None:
         if self._descriptor >= 0:
@@ -165,7 +197,7 @@ def _taken(target: Target, by: str) -> DeepprofError:
 
 def _launcher(target: Target) -> str:
     with suppress(OSError, IndexError, ValueError):
-        channel = (target.folder / "environ").read_bytes().split(b"DEEPPROF_CHANNEL=/proc/")[1]
+        channel = (target.view / "environ").read_bytes().split(b"DEEPPROF_CHANNEL=/proc/")[1]
         return f"deepprof run (pid {int(channel.partition(b'/')[0])})"
     return "a deepprof that launched it, or follows its parent"
 
@@ -199,27 +231,59 @@ def _find_thread(target: Target) -> int | None:
         for tid in threads:
             if injection.serves(target, tid):
                 return tid
-        if any(injection.supply_runtime(target, tid) for tid in threads):
+        denials.refuse_if_stopped(target)
+        if loaders := [tid for tid in threads if injection.supply_runtime(target, tid)]:
+            if reason := injection.loading_error(target, loaders[0]):
+                raise denials.not_loaded(target, reason)
             injected, last_sign = True, time.monotonic()
         elif not injected:
             injection.inject(target)
             injected, last_sign = True, time.monotonic()
-        if time.monotonic() > began + _PATIENCE_SECONDS:
+        if loaders and _has_waited_enough(began):
             raise DeepprofError(
                 f"a thread of process {target.pid} has held the loader's lock for "
-                f"{_PATIENCE_SECONDS} s",
+                f"{time.monotonic() - began:.0f} s",
                 "try again later",
             )
         time.sleep(0.002)
     return None
 
 
+def _execution(target: Target) -> bytes:
+    with suppress(OSError):
+        return target.execution()
+    return b""
+
+
+def _why_unserved(target: Target, execution: bytes) -> DeepprofError:
+    if death := seccomp.death(target):
+        return DeepprofError(death)
+    if target.has_ended:
+        return DeepprofError(
+            f"process {target.pid} ended while deepprof was attaching to it",
+            "if it crashed, a seccomp filter may have killed it; use deepprof run,",
+            denials.WAY_ROUND,
+        )
+    if _execution(target) != execution:
+        return DeepprofError(
+            f"process {target.pid} executed another program while deepprof was attaching to it",
+            "try again, or use deepprof run",
+        )
+    return DeepprofError(
+        f"process {target.pid} could not start a thread for the runtime, or load it",
+        "that takes Linux 5.9, a /proc where the process can see it, room under its limits,",
+        "and a seccomp filter that allows close_range and memfd_create; use deepprof run,",
+        denials.WAY_ROUND,
+    )
+
+
 @contextmanager
 def controlling(target: Target, shared: int | None = None) -> Iterator[tuple[Control, int]]:
     """With a descriptor for the shared memory, which the process makes unless it is given one.
     All is switched off at the end of the block."""
-    if target.status(target.pid).get("State", "").startswith("T"):
-        raise DeepprofError(f"process {target.pid} is stopped", f"kill -CONT {target.pid}")
+    denials.refuse_if_stopped(target)
+    seccomp.refuse_if_strict(target)
+    execution = _execution(target)
     for _ in range(_INJECTIONS):
         if target.has_ended:
             break
@@ -248,15 +312,4 @@ def controlling(target: Target, shared: int | None = None) -> Iterator[tuple[Con
             finally:
                 control.close()
         return
-    if target.has_ended:
-        raise DeepprofError(
-            f"process {target.pid} ended while deepprof was attaching to it",
-            "if it crashed, a seccomp filter may have killed it; use deepprof run,",
-            denials.WAY_ROUND,
-        )
-    raise DeepprofError(
-        f"process {target.pid} could not start a thread for the runtime, or load it",
-        "that takes Linux 5.9, a /proc where the process can see it, room under its limits,",
-        "and a seccomp filter that allows close_range and memfd_create; use deepprof run,",
-        denials.WAY_ROUND,
-    )
+    raise _why_unserved(target, execution)

@@ -8,6 +8,7 @@ from pathlib import Path
 from deepprof.binary.diagnosis import LINK_STATICALLY
 from deepprof.errors import DeepprofError
 from deepprof.record.process.target import Target
+from deepprof.text import printable
 
 YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
 WAY_ROUND = (
@@ -21,6 +22,15 @@ _YAMA_STEPS = {
 }
 
 
+def stopped(target: Target) -> DeepprofError:
+    return DeepprofError(f"process {target.pid} is stopped", f"kill -CONT {target.pid}")
+
+
+def refuse_if_stopped(target: Target) -> None:
+    if target.is_stopped():
+        raise stopped(target)
+
+
 def refuse_if_untraceable(target: Target) -> None:
     if platform.machine() != "x86_64":
         raise DeepprofError(
@@ -28,7 +38,7 @@ def refuse_if_untraceable(target: Target) -> None:
             "use deepprof run,",
             WAY_ROUND,
         )
-    status = target.status(target.pid)
+    status = target.status(int(target.view.name))
     if tracer := int(status.get("TracerPid", 0)):
         name = "a debugger"
         with contextlib.suppress(OSError):
@@ -63,6 +73,22 @@ def without_glibc(target: Target, function: str) -> DeepprofError:
 def no_room(target: Target) -> DeepprofError:
     cause = f"no module of process {target.pid} has room after its code for the runtime's loader"
     return DeepprofError(cause, "use deepprof run,", WAY_ROUND)
+
+
+def not_loaded(target: Target, reason: str) -> DeepprofError:
+    """`reason` is from dlerror."""
+    step = "use deepprof run,"
+    if "static TLS" in reason:
+        step = "start it with GLIBC_TUNABLES=glibc.rtld.optional_static_tls=65536, " + step
+    cause = f"process {target.pid} could not load the runtime: {printable(reason)}"
+    return DeepprofError(cause, step, WAY_ROUND)
+
+
+def never_settled(target: Target, seconds: float) -> DeepprofError:
+    return DeepprofError(
+        f"for {seconds:.0f} s, process {target.pid} executed one program after another",
+        "use deepprof run",
+    )
 
 
 def never_safe(target: Target, seconds: float) -> DeepprofError:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from deepprof.binary.elf import PF_X, PT_LOAD, STT_FUNC, SYMBOL
-from deepprof.record.process.target import Mapping
+from deepprof.record.process.mappings import Mapping
 
 _PT_DYNAMIC = 2
 _STRINGS, _SYMBOLS, _STRINGS_SIZE, _HASH, _GNU_HASH = 5, 6, 10, 4, 0x6FFFFEF5
@@ -63,7 +63,9 @@ def _functions(memory: int, bias: int, dynamic: bytes, names: Sequence[str]) -> 
 
 
 def _image(memory: int, mapping: Mapping, names: Sequence[str]) -> Image:
-    table_at, count = struct.unpack("<32xQ16xH", _read(memory, mapping.start, 58))
+    magic, table_at, count = struct.unpack("<4s28xQ16xH", _read(memory, mapping.start, 58))
+    if magic != b"\x7fELF":
+        raise ValueError(magic)
     segments = list(
         struct.iter_unpack("<II8xQ16xQ8x", _read(memory, mapping.start + table_at, 56 * count))
     )
@@ -80,14 +82,14 @@ def _image(memory: int, mapping: Mapping, names: Sequence[str]) -> Image:
 def images(memory: int, mappings: Sequence[Mapping], names: Sequence[str]) -> Iterator[Image]:
     """`memory` is a descriptor of /proc/PID/mem."""
     running = [m for m in mappings if m.is_code_of_a_file]
-    files = {m.inode for m in running}
+    files = {m.file for m in running}
     for mapping in mappings:
-        if mapping.inode in files and not mapping.offset:
+        if mapping.file in files and not mapping.offset:
             try:
                 image = _image(memory, mapping, names)
             except (OSError, OverflowError, ValueError, LookupError, struct.error):
                 continue  # it is no module, or is being unloaded
             # A file can also be mapped as data, or have several segments on its first page.
             start = image.code[-1].start
-            if any(m.inode == mapping.inode and m.start <= start < m.end for m in running):
+            if any(m.file == mapping.file and m.start <= start < m.end for m in running):
                 yield image

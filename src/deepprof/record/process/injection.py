@@ -4,43 +4,59 @@ import contextlib
 import fcntl
 import os
 import time
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from deepprof.binary.elf import ElfFile
+from deepprof.errors import DeepprofError
 from deepprof.record.process import denials, ptrace
+from deepprof.record.process.borrowing import Loan
 from deepprof.record.process.images import Image, images
 from deepprof.record.process.safe_points import ALLOCATOR, SANITIZED, SafePoints, candidates
 from deepprof.record.process.target import Target
 from deepprof.record.shared.layout import RUNTIME_PATH, ffi, runtime
 
-_NEEDED = ("pthread_create", "dlopen", "dlsym", "__errno_location")
+_NEEDED = ("pthread_create", "dlopen", "dlsym", "dlerror", "__errno_location")
 _GLIBC = ("libc.so", "libc-", "libpthread", "libdl", "ld-")
-_RED_ZONE = 128
-_ORDINARY_SIGNALS = 0x7FFBFEFF  # as a mask; SIGKILL and SIGSTOP cannot be blocked
 _TRIED_AT_ONCE = 3
 _PATIENCE_SECONDS = 10
-# Starting a thread takes a thousandth of this, unless the borrowed one holds a lock that it needs.
-_STUCK_SECONDS = 0.02
+_FIRST_RESPITE_SECONDS = 0.04
 _STRICT_SECONDS = 1
 _PARKED_SECONDS = 0.5
+_LOADING_SECONDS = 0.5
+_LANDMARK_BYTES = 256
+_ERROR_DESCRIPTOR = runtime.DP_LIBRARY_DESCRIPTOR + 2
+_GONE = (ProcessLookupError, FileNotFoundError, TimeoutError)
+
+
+class _ChangedError(Exception):
+    """The process has executed a program, or unloaded a module, since it was read."""
 
 
 class Injector:
-    def __init__(self, target: Target, memory: int) -> None:
-        """`memory` is a descriptor of its /proc/PID/mem."""
-        self._target, self._memory = target, memory
+    def __init__(self, target: Target) -> None:
+        """It only reads. What it finds holds if the process is still the same once a thread is
+        stopped."""
+        self._target, self._execution, self._call_backs = target, target.execution(), 0
+        if not self._execution:
+            raise _ChangedError
         wanted = (*_NEEDED, *SANITIZED.values(), *ALLOCATOR, "deepprof_serve")
-        loaded = list(images(memory, target.mappings(), wanted))
-        glibc = [image for image in loaded if image.name.startswith(_GLIBC)]
-        self._points = SafePoints(target, memory, glibc, loaded)
-        self._head, self._bootstrap = self._plant(glibc, loaded)
-        self._token, self._call_backs = os.urandom(8), 0
+        with open(target.view / "mem", "rb", buffering=0) as file:
+            memory = file.fileno()
+            loaded = list(images(memory, target.mappings(), wanted))
+            glibc = [image for image in loaded if image.name.startswith(_GLIBC)]
+            self._points = SafePoints(target, memory, glibc, loaded)
+            self._link(glibc, loaded)
+            rooms = [image.spare for image in glibc + loaded if len(image.spare) >= len(self._code)]
+            if not rooms:
+                raise denials.no_room(target)
+            self._room = rooms[0]
+            self._landmark = os.pread(memory, _LANDMARK_BYTES, self._room.start - _LANDMARK_BYTES)
 
-    def _plant(self, glibc: list[Image], loaded: list[Image]) -> tuple[Any, range]:
+    def _link(self, glibc: list[Image], loaded: list[Image]) -> None:
         with ElfFile(RUNTIME_PATH) as library:
-            code = bytearray(library.contents(library.section("deepprof_bootstrap")))
-        head = ffi.from_buffer("struct dp_bootstrap *", code)
+            self._code = bytearray(library.contents(library.section("deepprof_bootstrap")))
+        self._head = head = ffi.from_buffer("struct dp_bootstrap *", self._code)
         for name in _NEEDED:
             # Not the program's own function of that name, which may be there to refuse.
             found = [image.functions[name] for image in glibc if name in image.functions]
@@ -51,105 +67,89 @@ class Injector:
             setattr(head, name.lstrip("_"), (sanitized or found)[0].start)
         serving = [i.functions["deepprof_serve"] for i in loaded if "deepprof_serve" in i.functions]
         head.serve = serving[0].start if serving else 0
-        # A program that has never had two threads may have an allocator without locks.
-        head.parked = self._points.has_own_allocator and len(self._target.threads()) == 1
         head.has_xsave = " xsave " in Path("/proc/cpuinfo").read_text()
-        rooms = [image.spare for image in glibc + loaded if len(image.spare) >= len(code)]
-        if not rooms:
-            raise denials.no_room(self._target)
-        os.pwrite(self._memory, code, rooms[0].start)
-        return head, rooms[0]
 
-    def _divert(self, tid: int, strict: bool) -> int | None:
-        """Gives the stack pointer that the thread enters the bootstrap with, if it was sent."""
-        with ptrace.stopped(tid) as thread:
-            if thread is None or thread.registers["rip"] in self._bootstrap:
-                return None
-            registers = thread.registers
-            if not self._points.is_safe(registers["rip"], strict, thread.waiting_in is not None):
-                return None
-            registers["rsp"] -= _RED_ZONE + 16
-            words = registers["rip"].to_bytes(8, "little") + self._token
-            os.pwrite(self._memory, words, registers["rsp"])
-            registers["rip"] = self._bootstrap.start + self._head.entry
-            thread.store()
-            return registers["rsp"]
-
-    def _is_borrowed(self, stack: int) -> bool:
+    def _is_unchanged(self, tid: int, memory: ptrace.Memory) -> bool:
         with contextlib.suppress(OSError):
-            return os.pread(self._memory, 8, stack + 8) == self._token
+            landmark = memory.read(self._room.start - _LANDMARK_BYTES, _LANDMARK_BYTES)
+            return (landmark, self._target.execution(tid)) == (self._landmark, self._execution)
         return False
 
-    def _call_back(self, tid: int, stack: int, spinning: bool) -> bool:
-        """If it waits inside pthread_create, that may be for a lock which it holds itself."""
-        with ptrace.stopped(tid) as thread:
-            blocked = int(self._target.status(tid).get("SigBlk", "0"), 16)
-            inside = self._is_borrowed(stack) and blocked & _ORDINARY_SIGNALS == _ORDINARY_SIGNALS
-            if thread is None or not inside or (thread.waiting_in is None and not spinning):
-                return False
-            thread.registers["rip"] = self._bootstrap.start + self._head.way_back
-            thread.registers["rbp"] = stack - self._head.frame_bytes
-            thread.store()
-            return True
+    def _divert(
+        self, strict: bool, threads: list[ptrace.Stopped], memory: ptrace.Memory
+    ) -> Loan | None:
+        [thread] = threads
+        if not self._is_unchanged(thread.tid, memory):
+            raise _ChangedError
+        if not thread.is_undisturbed or thread.registers["rip"] in self._room:
+            return None
+        if not self._points.is_safe(thread, memory, strict):
+            return None
+        memory.write(self._room.start, bytes(self._code))
+        return Loan(self._target, thread, memory, self._head, self._room)
 
-    def _cpu_seconds(self, tid: int) -> float:
-        fields = (self._target.folder / f"task/{tid}/stat").read_bytes().rpartition(b")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-    def _borrow(self, tid: int, strict: bool) -> bool:
-        stack = self._divert(tid, strict)
-        if stack is None:
-            return False
-        stuck_at, deadline = (time.monotonic() + s for s in (_STUCK_SECONDS, _PATIENCE_SECONDS))
-        spun_at = self._cpu_seconds(tid) + _STUCK_SECONDS
-        while self._is_borrowed(stack) and time.monotonic() < deadline:
-            spinning = self._cpu_seconds(tid) > spun_at
-            asleep = self._target.status(tid).get("State", "").startswith("S")
-            stuck = spinning or (asleep and time.monotonic() > stuck_at)
-            if stuck and self._call_back(tid, stack, spinning):
-                # It needs time to let go of the lock, and each try wastes a stack's addresses.
-                self._call_backs += 1
-                time.sleep(min(_STUCK_SECONDS * 2**self._call_backs, _PATIENCE_SECONDS / 4))
-                return False
-            time.sleep(0.001)
-        if self._head.parked:
-            self._release_when_loaded()
-        return True
-
-    def _release_when_loaded(self) -> None:
+    def _await_loading(self) -> None:
         target, deadline = self._target, time.monotonic() + _PARKED_SECONDS
         while time.monotonic() < deadline and not any(serves(target, t) for t in target.threads()):
             for tid in target.threads():
                 supply_runtime(target, tid)
             time.sleep(0.001)
-        place = self._bootstrap.start + ffi.offsetof("struct dp_bootstrap", "parked")
-        os.pwrite(self._memory, b"\0", place)
 
-    def start_thread(self) -> None:
-        began = time.monotonic()
-        while (waited := time.monotonic() - began) < _PATIENCE_SECONDS:
-            strict = waited < _STRICT_SECONDS
-            for tid in candidates(self._target, strict)[:_TRIED_AT_ONCE]:
-                with contextlib.suppress(ProcessLookupError, FileNotFoundError, ChildProcessError):
-                    if self._borrow(tid, strict):
+    def borrow(self, tid: int, strict: bool) -> bool:
+        """True if it has called pthread_create."""
+        # A program that has never had two threads may have an allocator without locks.
+        must_wait = self._points.has_own_allocator and len(self._target.threads()) == 1
+        loan = ptrace.while_stopped(self._target, partial(self._divert, strict), tid)
+        if not loan:
+            return False
+        try:
+            if (created := loan.await_creation()) and must_wait:
+                self._await_loading()
+        finally:
+            loan.give_back()
+        if not created:
+            # It needs time to let go of the lock, and each try wastes a stack's addresses.
+            time.sleep(min(_FIRST_RESPITE_SECONDS * 2**self._call_backs, _PATIENCE_SECONDS / 4))
+            self._call_backs += 1
+        return created
+
+
+def _injector(target: Target) -> Injector:
+    """Just after an exec, the loader has yet to bring in libc."""
+    deadline = time.monotonic() + _LOADING_SECONDS
+    while time.monotonic() < deadline and not target.has_ended:
+        with contextlib.suppress(DeepprofError, OSError, _ChangedError):
+            return Injector(target)
+        time.sleep(0.003)
+    return Injector(target)
+
+
+def _start_thread(target: Target) -> None:
+    began, injector = time.monotonic(), None
+    while (waited := time.monotonic() - began) < _PATIENCE_SECONDS and not target.has_ended:
+        denials.refuse_if_stopped(target)
+        strict = waited < _STRICT_SECONDS
+        try:
+            injector = injector or _injector(target)
+            for tid in candidates(target, strict)[:_TRIED_AT_ONCE]:
+                with contextlib.suppress(*_GONE):
+                    if injector.borrow(tid, strict):
                         return
-            if self._target.has_ended:
-                return
-            time.sleep(0.003)
-        raise denials.never_safe(self._target, _PATIENCE_SECONDS)
+        except (_ChangedError, *_GONE):
+            injector = None
+        time.sleep(0.003)
+    if not target.has_ended:
+        raise (denials.never_safe if injector else denials.never_settled)(target, _PATIENCE_SECONDS)
 
 
 def inject(target: Target) -> None:
     """The thread may be some time in appearing, and may want `supply_runtime`."""
     denials.refuse_if_untraceable(target)
     try:
-        memory = os.open(target.folder / "mem", os.O_RDWR)
-        try:
-            Injector(target, memory).start_thread()
-        finally:
-            os.close(memory)
+        _start_thread(target)
     except OSError as error:
-        raise denials.ptrace_denied(target, error) from error
+        if not target.has_ended:
+            raise denials.ptrace_denied(target, error) from error
 
 
 def supply_runtime(target: Target, tid: int) -> bool:
@@ -159,7 +159,8 @@ def supply_runtime(target: Target, tid: int) -> bool:
         if not os.readlink(path).startswith("/memfd:libdeepprof"):
             return False
         with open(path, "r+b") as file:
-            if not fcntl.fcntl(file, fcntl.F_GET_SEALS):
+            # With vm.memfd_noexec, it has another seal from the start.
+            if not fcntl.fcntl(file, fcntl.F_GET_SEALS) & fcntl.F_SEAL_WRITE:
                 file.write(Path(RUNTIME_PATH).read_bytes())
                 file.flush()
                 seals = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
@@ -167,6 +168,14 @@ def supply_runtime(target: Target, tid: int) -> bool:
     except OSError:
         return False
     return True
+
+
+def loading_error(target: Target, tid: int) -> str:
+    """What dlerror has told a thread that could not load the library. It names a memfd so."""
+    with contextlib.suppress(OSError):
+        link = os.readlink(target.folder / f"task/{tid}/fd/{_ERROR_DESCRIPTOR}")
+        return link.removeprefix("/memfd:").removesuffix(" (deleted)").split(": ", 1)[-1]
+    return ""
 
 
 def serves(target: Target, tid: int) -> bool:

@@ -1,19 +1,35 @@
 """Whether a process that is not our child is still there."""
 
 import os
+from contextlib import suppress
 
 from deepprof.record.shared.channel import MEMFD_NAME
 
 _THREADS = 17
 
 
-def stat_fields(pid: int) -> list[bytes]:
-    """Those of /proc/PID/stat from its state on. Empty once it has gone."""
+def stat_fields(pid: int, tid: int | None = None) -> list[bytes]:
+    """Those of /proc/PID/stat from its state on, or of one thread. Empty once it has gone."""
+    folder = f"/proc/{pid}/task/{tid}" if tid else f"/proc/{pid}"
     try:
-        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+        with open(f"{folder}/stat", "rb", buffering=0) as file:
             return file.read(4096).rpartition(b")")[2].split()
     except (FileNotFoundError, ProcessLookupError, PermissionError):
         return []
+
+
+def is_alive(tid: int) -> bool:
+    """Of one thread."""
+    return (stat_fields(tid, tid) or [b"X"])[0] not in b"ZX"
+
+
+def living_folder(pid: int) -> str:
+    """Where /proc shows its memory and files. Its own folder does not, once its first thread has
+    ended."""
+    if not is_alive(pid):
+        with suppress(OSError, StopIteration):
+            return f"/proc/{next(filter(is_alive, map(int, os.listdir(f'/proc/{pid}/task'))))}"
+    return f"/proc/{pid}"
 
 
 def is_running(pid: int) -> bool:
@@ -26,7 +42,7 @@ def is_running(pid: int) -> bool:
 def has_runtime(pid: int) -> bool:
     """False once it has executed a program that was not followed, or its recording is over."""
     try:
-        with open(f"/proc/{pid}/maps", "rb") as maps:
+        with open(f"{living_folder(pid)}/maps", "rb") as maps:
             mappings = maps.read()
     except PermissionError:
         return True

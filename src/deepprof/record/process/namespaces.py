@@ -6,12 +6,13 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 from deepprof.record.process.lineage import all_pids
+from deepprof.record.process.liveness import living_folder
 from deepprof.record.shared.layout import ffi, libc
 
 
-def _namespace(pid: int | str, kind: str) -> str:
+def _namespace(pid: int, kind: str) -> str:
     try:
-        return os.readlink(f"/proc/{pid}/ns/{kind}")
+        return os.readlink(f"{living_folder(pid)}/ns/{kind}")
     except OSError:
         return ""
 
@@ -53,12 +54,12 @@ def socket_beside(pid: int) -> socket.socket:
     """A Unix socket in the process's network namespace. Raises OSError."""
 
     def entering() -> socket.socket:
-        with open(f"/proc/{pid}/ns/net", "rb") as namespace:
+        with open(f"{living_folder(pid)}/ns/net", "rb") as namespace:
             if libc.setns(namespace.fileno(), 0) < 0:
                 raise OSError(ffi.errno, "only root can enter its network namespace")
         return socket.socket(socket.AF_UNIX)
 
-    if _namespace(pid, "net") == _namespace("self", "net"):
+    if _namespace(pid, "net") == _namespace(int(os.readlink("/proc/self")), "net"):
         return socket.socket(socket.AF_UNIX)
     with ThreadPoolExecutor(1) as thread:  # which stays in that namespace until it ends
         return thread.submit(entering).result()

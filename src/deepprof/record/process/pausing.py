@@ -6,16 +6,17 @@ bytes change only if no register and no word of a stack leads to them.
 """
 
 import bisect
-import os
+import errno
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from deepprof.binary.image import Addresses
+from deepprof.errors import DeepprofError
 from deepprof.record.process import ptrace
+from deepprof.record.process.injection import serves
 from deepprof.record.process.target import Target
 
 PAUSED = "a thread was paused in its first instructions"
@@ -38,7 +39,7 @@ def _jumps(sites: Addresses, targets: Addresses) -> Bytes:
 
 
 def _replace(
-    memory: int, sites: Addresses, old: Bytes, new: Bytes, unknown: NDArray[np.bool_]
+    memory: ptrace.Memory, sites: Addresses, old: Bytes, new: Bytes, unknown: NDArray[np.bool_]
 ) -> NDArray[np.bool_]:
     """At the sites that hold the old bytes, which it gives."""
     changed, order = np.zeros(len(sites), np.bool_), np.argsort(sites)
@@ -46,14 +47,16 @@ def _replace(
         if not len(run):
             continue
         start, end = int(sites[run[0]]), int(sites[run[-1]]) + _JUMP_BYTES
-        code = np.frombuffer(bytearray(os.pread(memory, end - start, start)), np.uint8)
+        code = np.frombuffer(bytearray(memory.read(start, end - start)), np.uint8)
+        if len(code) < end - start:
+            continue  # the module is being unloaded
         places = (sites[run] - start)[:, None] + _BYTES
         changed[run] = fit = ((code[places] == old[run]) | unknown[run]).all(axis=1)
         code[places[fit]] = new[run[fit]]
         # Writing to a page copies it, so only those that change are written.
         for page in np.unique((places[fit] + start) // _PAGE).tolist():
             low, high = max(page * _PAGE, start), min(page * _PAGE + _PAGE, end)
-            os.pwrite(memory, code[low - start : high - start].tobytes(), low)
+            memory.write(low, code[low - start : high - start].tobytes())
     return changed
 
 
@@ -80,11 +83,11 @@ class WideProbes:
     def holds(self, addresses: Addresses) -> bool:
         return bool(np.isin(self._pauses[self.is_out[self._owners]], addresses).any())
 
-    def write(self, memory: int, words: Addresses) -> None:
+    def write(self, memory: ptrace.Memory, words: Addresses) -> None:
         """`words` are the addresses that some thread may go on at."""
         self.is_paused[:] = False
         try:
-            os.pread(memory, 1, int(self._targets[0]))
+            memory.read(int(self._targets[0]), 1)
         except OSError:
             return  # the module has been unloaded since
         self.is_paused[self._owners[np.isin(self._pauses, words)]] = True
@@ -96,52 +99,68 @@ class WideProbes:
         self.is_out[free[changed]] = False
 
 
-def _stack_words(target: Target, memory: int, threads: Sequence[ptrace.Stopped]) -> bytes:
+def _stack_words(target: Target, memory: ptrace.Memory, threads: Sequence[ptrace.Stopped]) -> bytes:
     ends, parts = [mapping.end for mapping in target.mappings()], []
     for thread in threads:
         start = thread.registers["rsp"] // 8 * 8
         index = bisect.bisect_right(ends, start)
         if start > 0 and index < len(ends):
-            parts.append(os.pread(memory, min(ends[index] - start, _DEEPEST_STACK), start))
+            parts.append(memory.read(start, min(ends[index] - start, _DEEPEST_STACK)))
     return b"".join(parts)
 
 
-@contextmanager
-def _stopped(target: Target, memory: int) -> Iterator[tuple[Addresses, Addresses]]:
-    """Gives the addresses that the threads are at, and all that any may go on at."""
+def _while_stopped(
+    target: Target, execution: bytes, write: Callable[[ptrace.Memory, Addresses], None]
+) -> Addresses:
+    """`write` gets all the addresses that a thread may go on at. Gives those that they are at."""
 
-    def living() -> list[int]:
-        return [t for t in target.threads() if target.status(t).get("State", "Z")[0] not in "ZX"]
-
-    with ptrace.all_stopped(living) as threads:
-        words = np.frombuffer(_stack_words(target, memory, threads), np.int64)
+    def act(threads: list[ptrace.Stopped], memory: ptrace.Memory) -> Addresses:
+        if target.execution(threads[0].tid) != execution:
+            raise _gone()
+        try:
+            words = np.frombuffer(_stack_words(target, memory, threads), np.int64)
+        except DeepprofError:
+            raise _gone() from None
         here = np.array([at for thread in threads for at in thread.goes_on_at], np.int64)
-        yield here, np.concatenate([words, here])
+        write(memory, np.concatenate([words, here]))
+        return here
+
+    return ptrace.while_stopped(target, act)
+
+
+def _gone() -> OSError:
+    return ProcessLookupError(errno.ESRCH, "it has ended, or executed another program")
 
 
 def put_in_stopped(target: Target, waiting: Sequence[WideProbes]) -> float:
     """Gives the longest stop, in seconds. Raises OSError if the process cannot be stopped."""
-    longest = 0.0
-    with open(target.folder / "mem", "r+b", buffering=0) as memory:
-        for attempt in range(_MOST_TRIES):
-            time.sleep(0.005 * attempt)
-            began = time.monotonic()
-            with _stopped(target, memory.fileno()) as (here, words):
-                for probes in waiting:
-                    probes.write(memory.fileno(), words)
-            longest = max(longest, time.monotonic() - began)
-            waiting = [probes for probes in waiting if probes.is_paused.any()]
-            # What a stack holds may stay there, but a thread moves on.
-            if not waiting or (attempt >= _TRIES and not any(one.holds(here) for one in waiting)):
-                break
+    longest, execution = 0.0, target.execution()
+    # An exec ends the control thread, so with that the addresses are of this execution.
+    if not any(serves(target, tid) for tid in reversed(target.threads())):
+        raise _gone()
+
+    def write(memory: ptrace.Memory, words: Addresses) -> None:
+        for probes in waiting:
+            probes.write(memory, words)
+
+    for attempt in range(_MOST_TRIES):
+        time.sleep(0.005 * attempt)
+        began = time.monotonic()
+        here = _while_stopped(target, execution, write)
+        longest = max(longest, time.monotonic() - began)
+        waiting = [probes for probes in waiting if probes.is_paused.any()]
+        # What a stack holds may stay there, but a thread moves on.
+        if not waiting or (attempt >= _TRIES and not any(one.holds(here) for one in waiting)):
+            break
     return longest
 
 
 def take_out_pads(target: Target, pads: Addresses, targets: Addresses, padding: Bytes) -> None:
     """Once nothing leads to them. One that a thread is paused on stays. Raises OSError."""
-    with open(target.folder / "mem", "r+b", buffering=0) as memory:
-        with _stopped(target, memory.fileno()) as (_, words):
-            pass
+
+    def write(memory: ptrace.Memory, words: Addresses) -> None:
         free = ~np.isin(pads, words)
         jumps = _jumps(pads[free], targets[free])
-        _replace(memory.fileno(), pads[free], jumps, padding[free], np.zeros(jumps.shape, np.bool_))
+        _replace(memory, pads[free], jumps, padding[free], np.zeros(jumps.shape, np.bool_))
+
+    _while_stopped(target, target.execution(), write)

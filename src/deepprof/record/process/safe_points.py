@@ -1,14 +1,16 @@
 """Which thread of a running process can be borrowed to call pthread_create, and where."""
 
 import contextlib
+import errno
 import os
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from deepprof.binary.reach import reach
 from deepprof.errors import DeepprofError
+from deepprof.record.process import ptrace
 from deepprof.record.process.images import Image
 from deepprof.record.process.target import Target
 
@@ -23,6 +25,10 @@ _RESUMABLE = {7, 23, 34, 35, 61, 202, 219, 230, 270, 271}
 # recvfrom and recvmsg with MSG_WAITALL among the flags, which are at these places.
 _WRITING, _FLAGS_AT, _WAIT_ALL = {1, 20, 44, 46}, {45: 4, 47: 3}, 0x100
 _FREE, _RUNNING, _TIMED_ANEW, _CUT_SHORT = range(4)
+# The kernel's frame for a signal handler, in words. It is known by the segment registers.
+_LINK, _RAX, _RIP, _SEGMENTS, _MASK = 2, 19, 22, 24, 38
+_USER_SEGMENTS = 0x002B_0000_0000_0033
+_HANDLERS_BYTES = 1 << 16
 
 
 def _cost(target: Target, tid: int) -> int:
@@ -43,6 +49,17 @@ def candidates(target: Target, strict: bool) -> list[int]:
     threads = random.sample(threads, min(len(threads), _MOST_LOOKED_AT))
     costs = {t: _cost(target, t) for t in threads if target.status(t).get("State", "Z") < "T"}
     return [t for t in sorted(costs, key=costs.__getitem__) if not strict or costs[t] < _CUT_SHORT]
+
+
+def _interrupted(thread: ptrace.Stopped, memory: ptrace.Memory) -> Iterator[tuple[int, bool]]:
+    """For each signal handler that it is in: where the signal came, and whether it was waiting.
+    A frame that is merely left over mostly shows by its mask: a handler blocks more."""
+    stack = memory.read(thread.registers["rsp"] // 8 * 8, _HANDLERS_BYTES)
+    words, blocked = np.frombuffer(stack, np.int64), thread.blocked_signals()
+    for at in (np.flatnonzero(words == _USER_SEGMENTS) - _SEGMENTS).tolist():
+        frame = words[max(at, 0) : at + _MASK + 1].tolist()
+        if len(frame) > _MASK and not frame[_LINK] and blocked & ~frame[_MASK]:
+            yield frame[_RIP], frame[_RAX] == -errno.EINTR
 
 
 def _is_sanitizer(image: Image) -> bool:
@@ -79,7 +96,19 @@ class SafePoints:
             self._allocating += [range(bias + span.start, bias + span.stop) for span in spans]
             self._mixed += image.code
 
-    def is_safe(self, address: int, strict: bool, waiting: bool) -> bool:
+    def is_safe(self, thread: ptrace.Stopped, memory: ptrace.Memory, strict: bool) -> bool:
+        registers = thread.registers
+        # No rseq critical section makes a system call.
+        if strict and registers["call"] < 0 and thread.rseq_area() is None:
+            return False
+        places = [(registers["rip"], ptrace.is_waiting(registers))]
+        if strict or not ptrace.is_waiting(
+            registers
+        ):  # a frame that is left over may stay for good
+            places += _interrupted(thread, memory)
+        return all(self._is_safe_at(address, strict, waiting) for address, waiting in places)
+
+    def _is_safe_at(self, address: int, strict: bool, waiting: bool) -> bool:
         """A thread that waits in a system call may be anywhere but in a sanitizer, which has
         threads of its own."""
         if waiting:

@@ -1,11 +1,13 @@
 """A running process that deepprof did not start: finding it, and the files that it has loaded."""
 
 import contextlib
+import fcntl
 import os
 import re
 import select
+import struct
+import time
 from pathlib import Path
-from typing import NamedTuple
 
 import psutil
 
@@ -13,24 +15,18 @@ from deepprof.binary.elf import FileIdentity
 from deepprof.binary.module import Module
 from deepprof.errors import DeepprofError
 from deepprof.record.process.lineage import threads_of, topmost
+from deepprof.record.process.liveness import is_running, living_folder, stat_fields
+from deepprof.record.process.mappings import Mapping, parse_mappings
 from deepprof.text import listing
 
 _DELETED = " (deleted)"
 _LONGEST_NAME = 15
-_MAPPING = re.compile(r"(?m)^(\w+)-(\w+) (\S+) (\w+) \S+ (\d+) *(.*)$")
-
-
-class Mapping(NamedTuple):
-    start: int
-    end: int
-    access: str
-    offset: int
-    inode: int
-    path: str
-
-    @property
-    def is_code_of_a_file(self) -> bool:
-        return "x" in self.access and bool(self.inode)
+_LOOKS, _BETWEEN_LOOKS_SECONDS = 5, 0.01
+_AT_RANDOM, _RANDOM_BYTES = 25, 16
+_ENDING_MS, _EXITING_OR_SIGNALED = 1000, 0x404
+_FLAGS, _EXIT_CODE = 6, 49  # among the fields of `stat_fields`
+# PIDFD_GET_INFO, of Linux 6.15: what is asked for or known, and the status.
+_GET_INFO, _INFO, _INFO_EXIT = 0xC040FF0B, struct.Struct("<Q52xi"), 8
 
 
 def find_pid(text: str, with_children: bool = False) -> int:
@@ -40,13 +36,13 @@ def find_pid(text: str, with_children: bool = False) -> int:
         return int(text)
     found = {
         process.pid: " ".join(process.info["cmdline"] or [text])
-        for process in psutil.process_iter(["name", "exe", "cmdline", "status"])
+        for process in psutil.process_iter(["name", "exe", "cmdline"])
         if process.pid != os.getpid()
-        and process.info["status"] != psutil.STATUS_ZOMBIE
         and (
             text in (process.info["exe"], os.path.basename(process.info["exe"] or "") or None)
             or process.info["name"] in (text, text[:_LONGEST_NAME])
         )
+        and is_running(process.pid)
     }
     if with_children:
         found = {pid: found[pid] for pid in topmost(found)}
@@ -69,7 +65,7 @@ class Target:
         except OSError:
             raise DeepprofError(f"there is no process {pid}", "find it with ps or pgrep") from None
         self.folder = Path(f"/proc/{self.pid}")
-        self._modules: dict[tuple[int, str], Module] = {}
+        self._modules: dict[tuple[tuple[int, int], str], Module] = {}
         self._opened = {} if opened is None else opened
 
     def close(self) -> None:
@@ -89,53 +85,125 @@ class Target:
         except OSError:
             return {}
 
-    @property
-    def has_ended(self) -> bool:
+    def _ends_within(self, ms: int) -> bool:
         waiting = select.poll()
         waiting.register(self._handle, select.POLLIN)
-        return bool(waiting.poll(0))
+        return bool(waiting.poll(ms))
+
+    @property
+    def has_ended(self) -> bool:
+        return self._ends_within(0)
+
+    def _is_dying(self) -> bool:
+        fields = stat_fields(self.pid, int(self.view.name))
+        return not fields or bool(int(fields[_FLAGS]) & _EXITING_OR_SIGNALED)
+
+    def is_stopped(self, tid: int | None = None) -> bool:
+        """By a signal. A given thread may also be held by a debugger."""
+        state = self.status(tid or int(self.view.name)).get("State", "")
+        return state.startswith(("T", "t") if tid else "T")
+
+    def fatal_signal(self) -> int:
+        """0 if none has ended it, or if that is no longer known: before Linux 6.15, once its parent
+        has waited for it."""
+        # Its threads end one by one, and may be held up by a core dump.
+        if not self._ends_within(_ENDING_MS if self._is_dying() else 0):
+            return 0
+        fields = stat_fields(self.pid)
+        status = int(fields[_EXIT_CODE]) if fields and fields[0] == b"Z" else 0
+        with contextlib.suppress(OSError):
+            info = fcntl.ioctl(self._handle, _GET_INFO, _INFO.pack(_INFO_EXIT, 0))
+            status = status or _INFO.unpack(info)[1]
+        return os.WTERMSIG(status)
+
+    @property
+    def view(self) -> Path:
+        """The folder that shows its memory and files."""
+        return Path(living_folder(self.pid))
+
+    def execution(self, tid: int | None = None) -> bytes:
+        """Differs after each exec, even of the same program at the same addresses. Empty in the
+        midst of one. Raises OSError."""
+        folder = self.folder / f"task/{tid}" if tid else self.view
+        vector = (folder / "auxv").read_bytes()
+        if len(vector) % 16 or not (at := dict(struct.iter_unpack("<2Q", vector)).get(_AT_RANDOM)):
+            return b""
+        with open(folder / "mem", "rb", buffering=0) as memory, contextlib.suppress(OSError):
+            vector += os.pread(memory.fileno(), _RANDOM_BYTES, at)
+        return vector
 
     def threads(self) -> list[int]:
         return threads_of(self.pid)
 
     def command(self) -> list[str]:
-        words = (self.folder / "cmdline").read_bytes().rstrip(b"\0").split(b"\0")
+        try:
+            words = (self.view / "cmdline").read_bytes().rstrip(b"\0").split(b"\0")
+        except OSError:
+            raise self._ended() from None
         return [os.fsdecode(word) for word in words]
 
+    def _ended(self) -> DeepprofError:
+        cause = f"process {self.pid} has ended, or is the kernel's"
+        return DeepprofError(cause, "give -p a running program")
+
     def mappings(self) -> list[Mapping]:
-        try:
-            text = os.fsdecode((self.folder / "maps").read_bytes())
-        except PermissionError:
-            raise DeepprofError(
-                f"process {self.pid} is another user's, or has changed its user or privileges",
-                "run deepprof as that user, or as root",
-            ) from None
-        except OSError:
-            text = ""
-        if not text:
-            raise DeepprofError(
-                f"process {self.pid} has ended, has lost its first thread, or is the kernel's",
-                "give -p a running program",
-            )
-        return [
-            Mapping(int(start, 16), int(end, 16), access, int(offset, 16), int(inode), path)
-            for start, end, access, offset, inode, path in _MAPPING.findall(text)
-        ]
+        for _ in range(_LOOKS):  # the thread that shows them may end, or execute a program
+            try:
+                if text := os.fsdecode((self.view / "maps").read_bytes()):
+                    return parse_mappings(text)
+            except PermissionError:
+                if is_running(self.pid):
+                    raise DeepprofError(
+                        f"process {self.pid} is another user's, or has changed its user or "
+                        "privileges",
+                        "run deepprof as that user, or as root",
+                    ) from None
+            except OSError:
+                pass
+            if self.has_ended:
+                break
+            time.sleep(_BETWEEN_LOOKS_SECONDS)
+        raise self._ended()
+
+    def _place_of(self, mapping: Mapping, path: str) -> tuple[str, os.stat_result] | None:
+        """A plain path if there is one, since that outlasts the process."""
+        view = self.view
+        inside, mapped = f"{view}/root{path}", f"{view}/map_files/{mapping.link}"
+        files = {}
+        for place in (path, inside, f"{view}/exe", mapped):
+            with contextlib.suppress(OSError):
+                files[place] = os.stat(place)
+        # The range may hold another file by now.
+        alike = [place for place, file in files.items() if file.st_ino == mapping.inode]
+        with contextlib.suppress(OSError):
+            if mapped in files and os.readlink(mapped) == mapping.path:
+                alike.append(mapped)
+        # Only root can follow `mapped`. On btrfs and overlayfs, stat gives another device than the
+        # mapping has, so there the process's own view of the path has to decide.
+        proofs = [mapped, inside, *(p for p in alike if files[p].st_dev == mapping.device)]
+        with contextlib.suppress(OSError):
+            if os.readlink(view / "exe") == mapping.path:
+                proofs.insert(1, f"{view}/exe")
+            if os.readlink(view / "ns/mnt") == os.readlink("/proc/self/ns/mnt"):
+                proofs.append(path)
+        real = next((files[place] for place in proofs if place in alike), None)
+        return next(((p, f) for p, f in files.items() if real and os.path.samestat(f, real)), None)
 
     def module(self, mapping: Mapping) -> Module:
         """The very file that is mapped, though its name may lead to another by now, or only in the
         process's own mount namespace."""
         path = mapping.path.removesuffix(_DELETED)
-        if (mapping.inode, path) in self._modules:
-            return self._modules[mapping.inode, path]
-        mapped = f"{self.folder}/map_files/{mapping.start:x}-{mapping.end:x}"
-        for place in (path, f"{self.folder}/root{path}", f"{self.folder}/exe", mapped):
+        if (mapping.file, path) in self._modules:
+            return self._modules[mapping.file, path]
+        if found := self._place_of(mapping, path):
+            place, file = found
             with contextlib.suppress(OSError):
-                if (file := os.stat(place)).st_ino == mapping.inode or place == mapped:
-                    module = self._opened.get(FileIdentity.of(file)) or Module(place, shown_as=path)
-                    module = self._opened.setdefault(module.identity, module)
-                    self._modules[mapping.inode, path] = module
-                    return module
+                module = self._opened.get(FileIdentity.of(file)) or Module(place, shown_as=path)
+                module = self._opened.setdefault(module.identity, module)
+                self._modules[mapping.file, path] = module
+                return module
+        if self.has_ended:
+            raise self._ended()
         raise DeepprofError(
             f"{path} has been replaced since process {self.pid} loaded it",
             "only root can still read the old file",
@@ -152,16 +220,16 @@ class Target:
         """Those that can be read, with the executable first."""
         mappings = self.mappings()
         try:
-            executable = os.stat(self.folder / "exe").st_ino
+            executable = os.readlink(self.view / "exe").replace("\n", "\\012")  # as maps has it
         except OSError:
-            raise DeepprofError(f"process {self.pid} has ended", "give -p a running one") from None
+            raise self._ended() from None
         found: dict[Module, None] = {}
-        for mapping in sorted(mappings, key=lambda m: m.inode != executable):
+        for mapping in sorted(mappings, key=lambda m: m.path != executable):
             if mapping.is_code_of_a_file and "libdeepprof" not in mapping.path:
                 try:
                     found[self.module(mapping)] = None
                 except DeepprofError:
-                    if mapping.inode == executable:
+                    if mapping.path == executable:
                         raise
         if not found:
             raise DeepprofError(f"process {self.pid} has loaded no program yet", "try again")
