@@ -25,11 +25,16 @@ class Members:
         """What there is to say of each that a seccomp filter has killed."""
         self._follow_children = follow_children
 
+    def _note_death(self, target: Target) -> None:
+        if death := seccomp.death(target):
+            self.deaths[target.pid] = death
+
     @contextmanager
     def _taking(self, pid: int, memory: int | None) -> Iterator[tuple[Member, int]]:
         """It stays a member unless the block fails."""
         with ExitStack() as held:
             target = held.enter_context(closing(Target(pid)))
+            held.callback(self._note_death, target)
             control, memory = held.enter_context(controlling(target, memory))
             member = Member(target, control, held)
             yield member, memory
@@ -59,10 +64,7 @@ class Members:
         """Those that have ended, or executed another program."""
         gone = [pid for pid, member in self.by_pid.items() if not member.control.is_served]
         for pid in gone:
-            member = self.by_pid.pop(pid)
-            if death := seccomp.death(member.target):
-                self.deaths[pid] = death
-            member.held.close()
+            self.by_pid.pop(pid).held.close()
         return gone
 
     def stop(self, plans: PlanServer, say: Callable[[str], None]) -> None:
@@ -74,7 +76,7 @@ class Members:
                 if control.has_stopped:
                     plans.take_out_pads(target)
                 elif control.is_held_up:
-                    say(f"process {target.pid} is not running: its recording ends once it goes on")
+                    say(f"process {target.pid} is held up: it switches off once it goes on")
             except DeepprofError as error:
                 say(str(error))
 

@@ -27,6 +27,12 @@ class Roster(NamedTuple):
     opened: dict[FileIdentity, Module]
 
 
+def _filter_notice(pid: int) -> str:
+    with suppress(DeepprofError), closing(Target(pid)) as target:
+        return seccomp.notice(target)
+    return ""
+
+
 def survey(
     pids: Sequence[int], holders: Holders, with_children: bool, say: Callable[[str], None]
 ) -> Roster:
@@ -36,8 +42,6 @@ def survey(
     for pid in pids:
         with closing(Target(pid, opened)) as target:
             programs[target.pid], commands[target.pid] = tuple(target.modules()), target.command()
-            if notice := seccomp.notice(target):
-                say(notice)
     named = list(programs)
     family = with_descendants(named) if with_children else named
     for pid in family:
@@ -65,4 +69,6 @@ def survey(
             )
         if holding and pid not in holding:
             say(f"process {pid} has none of the roots so far")
+    if notice := next(filter(None, map(_filter_notice, dict.fromkeys(required + holding))), None):
+        say(notice)
     return Roster(named, required, family, list(programs), commands[named[0]], numbering, opened)

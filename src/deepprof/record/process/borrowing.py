@@ -72,7 +72,8 @@ class Loan:
     def _call_back(self, spinning: bool) -> bool:
         def act(threads: list[ptrace.Stopped], _: ptrace.Memory) -> bool:
             registers = threads[0].registers
-            if self._stage() != _CREATING or not (spinning or ptrace.is_waiting(registers)):
+            is_inside = self._stage() == _CREATING and registers["rip"] not in self._code
+            if not is_inside or not (spinning or ptrace.is_waiting(registers)):
                 return False
             way_back = self._code.start + self._head.way_back
             frame = self._stack - self._head.frame_bytes

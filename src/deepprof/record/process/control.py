@@ -225,7 +225,7 @@ def _one_at_a_time(target: Target) -> Iterator[None]:
 def _find_thread(target: Target) -> int | None:
     """It injects one if there is none. That has to wait for any thread that is in the loader."""
     began = last_sign = time.monotonic()
-    injected = False
+    injected, execution = False, _execution(target)
     while not target.has_ended and time.monotonic() < last_sign + _APPEARING_SECONDS:
         threads = target.threads()
         for tid in threads:
@@ -237,8 +237,12 @@ def _find_thread(target: Target) -> int | None:
                 raise denials.not_loaded(target, reason)
             injected, last_sign = True, time.monotonic()
         elif not injected:
-            injection.inject(target)
+            execution = injection.inject(target)
+            if not execution:
+                return None
             injected, last_sign = True, time.monotonic()
+        elif execution != _execution(target):
+            return None
         if loaders and _has_waited_enough(began):
             raise DeepprofError(
                 f"a thread of process {target.pid} has held the loader's lock for "

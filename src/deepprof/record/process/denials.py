@@ -84,13 +84,6 @@ def not_loaded(target: Target, reason: str) -> DeepprofError:
     return DeepprofError(cause, step, WAY_ROUND)
 
 
-def never_settled(target: Target, seconds: float) -> DeepprofError:
-    return DeepprofError(
-        f"for {seconds:.0f} s, process {target.pid} executed one program after another",
-        "use deepprof run",
-    )
-
-
 def never_safe(target: Target, seconds: float) -> DeepprofError:
     return DeepprofError(
         f"for {seconds:.0f} s, every thread of process {target.pid} was busy in libc or held the "

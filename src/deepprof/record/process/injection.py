@@ -18,7 +18,7 @@ from deepprof.record.shared.layout import RUNTIME_PATH, ffi, runtime
 
 _NEEDED = ("pthread_create", "dlopen", "dlsym", "dlerror", "__errno_location")
 _GLIBC = ("libc.so", "libc-", "libpthread", "libdl", "ld-")
-_TRIED_AT_ONCE = 3
+_TRIED_AT_ONCE, _MOST_CHANGES = 3, 5
 _PATIENCE_SECONDS = 10
 _FIRST_RESPITE_SECONDS = 0.04
 _STRICT_SECONDS = 1
@@ -37,8 +37,8 @@ class Injector:
     def __init__(self, target: Target) -> None:
         """It only reads. What it finds holds if the process is still the same once a thread is
         stopped."""
-        self._target, self._execution, self._call_backs = target, target.execution(), 0
-        if not self._execution:
+        self._target, self.execution, self._call_backs = target, target.execution(), 0
+        if not self.execution:
             raise _ChangedError
         wanted = (*_NEEDED, *SANITIZED.values(), *ALLOCATOR, "deepprof_serve")
         with open(target.view / "mem", "rb", buffering=0) as file:
@@ -72,7 +72,7 @@ class Injector:
     def _is_unchanged(self, tid: int, memory: ptrace.Memory) -> bool:
         with contextlib.suppress(OSError):
             landmark = memory.read(self._room.start - _LANDMARK_BYTES, _LANDMARK_BYTES)
-            return (landmark, self._target.execution(tid)) == (self._landmark, self._execution)
+            return (landmark, self._target.execution(tid)) == (self._landmark, self.execution)
         return False
 
     def _divert(
@@ -124,8 +124,8 @@ def _injector(target: Target) -> Injector:
     return Injector(target)
 
 
-def _start_thread(target: Target) -> None:
-    began, injector = time.monotonic(), None
+def _start_thread(target: Target) -> bytes:
+    began, injector, changes = time.monotonic(), None, 0
     while (waited := time.monotonic() - began) < _PATIENCE_SECONDS and not target.has_ended:
         denials.refuse_if_stopped(target)
         strict = waited < _STRICT_SECONDS
@@ -134,22 +134,27 @@ def _start_thread(target: Target) -> None:
             for tid in candidates(target, strict)[:_TRIED_AT_ONCE]:
                 with contextlib.suppress(*_GONE):
                     if injector.borrow(tid, strict):
-                        return
+                        return injector.execution
         except (_ChangedError, *_GONE):
-            injector = None
+            injector, changes = None, changes + 1
+            if changes == _MOST_CHANGES:
+                return b""
         time.sleep(0.003)
-    if not target.has_ended:
-        raise (denials.never_safe if injector else denials.never_settled)(target, _PATIENCE_SECONDS)
+    if target.has_ended:
+        return b""
+    raise denials.never_safe(target, _PATIENCE_SECONDS)
 
 
-def inject(target: Target) -> None:
-    """The thread may be some time in appearing, and may want `supply_runtime`."""
+def inject(target: Target) -> bytes:
+    """Gives the execution that has got the thread: none if the process has ended, or keeps
+    executing programs. The thread may be some time in appearing, and want `supply_runtime`."""
     denials.refuse_if_untraceable(target)
     try:
-        _start_thread(target)
+        return _start_thread(target)
     except OSError as error:
-        if not target.has_ended:
-            raise denials.ptrace_denied(target, error) from error
+        if target.has_ended:
+            return b""
+        raise denials.ptrace_denied(target, error) from error
 
 
 def supply_runtime(target: Target, tid: int) -> bool:

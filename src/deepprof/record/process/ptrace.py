@@ -30,8 +30,8 @@ _SYSCALL_BYTES = 2
 _CLOSE, _RESTART_SYSCALL = 3, 219
 # What the kernel has in rax once it has broken off a system call. As the thread goes on, it makes
 # the call again or lets it fail with EINTR, by this and by the handler that it runs, if any.
-_UNLESS_HANDLED, _CARRY_ON = -514, -516
-_BROKEN_OFF = (-512, -513, _UNLESS_HANDLED, _CARRY_ON)
+_UNLESS_INTERRUPTING, _ALWAYS, _UNLESS_HANDLED, _CARRY_ON = -512, -513, -514, -516
+_WAITING = (_UNLESS_INTERRUPTING, _UNLESS_HANDLED, _CARRY_ON)
 _PATIENCE_SECONDS = 5
 _FIRST_NAP, _LONGEST_NAP, _REAPING_SECONDS = 2e-5, 1e-3, 0.02
 
@@ -45,14 +45,14 @@ def _ptrace(request: int, tid: int, address: int = 0, data: Any = 0) -> None:
 
 
 def is_waiting(registers: Registers) -> bool:
-    """Whether the thread was blocked in a system call."""
-    return registers["call"] >= 0 and registers["rax"] in _BROKEN_OFF
+    """Whether the thread was blocked in a system call. One that is about to fork is not."""
+    return registers["call"] >= 0 and registers["rax"] in _WAITING
 
 
 def restarted(registers: Registers) -> Registers:
     """As the kernel makes them if no handler runs."""
     result = registers | {"call": -1}
-    if is_waiting(registers):
+    if registers["call"] >= 0 and registers["rax"] in (*_WAITING, _ALWAYS):
         result["rax"] = _RESTART_SYSCALL if registers["rax"] == _CARRY_ON else registers["call"]
         result["rip"] -= _SYSCALL_BYTES
     return result
@@ -140,14 +140,17 @@ class _Tracer:
         self.id = 0
 
     def _seize(self, tid: int) -> None:
-        for is_last in (False, True):  # an exec may give an ended thread's id to a living one
+        execution = None
+        while True:
             try:
                 _ptrace(_SEIZE, tid)
                 break
             except OSError:
                 if not is_alive(tid):
                     return
-                if is_last:
+                # It fails on a thread that an exec has just ended, whose id is then another's.
+                execution, earlier = self._target.execution(), execution
+                if execution == earlier:
                     raise
         self._seized.append(tid)
         with suppress(ProcessLookupError):

@@ -28,7 +28,8 @@ def refuse_if_strict(target: Target) -> None:
 
 def notice(target: Target) -> str:
     """Empty unless it has more filters than deepprof, which shares those of a container."""
-    filters = _filters(target)
+    if not (filters := _filters(target)):
+        return ""
     with closing(Target(os.getpid())) as own:
         if filters <= _filters(own):
             return ""
