@@ -15,6 +15,7 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.stress_attach import attach_to_restless
 from benchmarks.workshop import DEEPPROF, calls_of, compile_program, report, require
 
 _WORKERS = 4
@@ -26,9 +27,10 @@ class Amounts:
     threads: int = 100_000
     calls: int = 10**9
     kills: int = 200
+    attaches: int = 500
 
 
-_SHORT = Amounts(switchings=50_000, threads=10_000, calls=10**8, kills=12)
+_SHORT = Amounts(switchings=50_000, threads=10_000, calls=10**8, kills=12, attaches=6)
 
 
 @contextlib.contextmanager
@@ -132,12 +134,18 @@ def kills(folder: Path, amounts: Amounts, seed: int) -> None:
     require(not failures, f"{what}: {failures} bad")
 
 
+def attaches(folder: Path, amounts: Amounts, seed: int) -> None:
+    attach_to_restless(folder, amounts.attaches, seed)
+
+
 def main() -> None:
-    loads = {load.__name__: load for load in (switching, threads, calls, kills)}
+    loads = {load.__name__: load for load in (switching, threads, calls, kills, attaches)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", action="append", choices=loads, help="default: all of them")
     parser.add_argument("--short", action="store_true", help="a tenth of each load, or less")
-    parser.add_argument("--seed", type=int, default=1, help="chooses the moments of the kills")
+    parser.add_argument(
+        "--seed", type=int, default=1, help="chooses the moments of kills and attaches"
+    )
     options = parser.parse_args()
     amounts = _SHORT if options.short else Amounts()
     print(f"stress test: {'short' if options.short else 'whole'}, seed {options.seed}", flush=True)
