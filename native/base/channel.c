@@ -27,9 +27,12 @@ static struct list loads;
 static struct dp_slab *current_slab, *newest_here;
 static char path_to_reopen[64]; /* only under an emulator, which cannot copy a mapping */
 
+#define SEAL_EXEC 0x20 /* vm.memfd_noexec adds it to every memfd */
+
 bool channel_use(long file) {
   /* If deepprof is gone and its pid was reused, this is some other file. */
-  if (SYSTEM(SYS_fcntl, file, F_GET_SEALS) != (F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW) ||
+  long seals = SYSTEM(SYS_fcntl, file, F_GET_SEALS) & ~SEAL_EXEC;
+  if (seals != (F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW) ||
       SYSTEM(SYS_lseek, file, 0, SEEK_END) < (long)HEADER_BYTES)
     return false;
   long at = SYSTEM(SYS_mmap, channel_header, HEADER_BYTES, PROT_READ | PROT_WRITE,

@@ -825,14 +825,13 @@ struct dp_bootstrap {
   uint64_t pthread_create;
   uint64_t dlopen;
   uint64_t dlsym;
+  uint64_t dlerror;
   uint64_t errno_location;
-  uint64_t serve;  /* deepprof_serve, if the runtime is loaded already */
-  uint32_t parked; /* the borrowed thread waits, for a while, until deepprof clears this */
+  uint64_t serve; /* deepprof_serve, if the runtime is loaded already */
   uint32_t has_xsave;
   uint32_t entry;       /* an offset from here, as is the next */
   uint32_t way_back;    /* where a thread that is stuck in pthread_create can be sent */
   uint32_t frame_bytes; /* from the stack pointer at `entry` down to the frame pointer there */
-  uint32_t unused;
 };
 
 /* ---- The runtime's exports, which deepprof calls in its own process ---- */

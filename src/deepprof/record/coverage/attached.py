@@ -17,7 +17,7 @@ from deepprof.record.attach import DETACHED
 from deepprof.record.coverage.scope import Scope
 from deepprof.record.coverage.tally import Tally
 from deepprof.record.driving import Driver, join
-from deepprof.record.process import descriptors
+from deepprof.record.process import descriptors, seccomp
 from deepprof.record.process.control import Control, controlling
 from deepprof.record.process.namespaces import Numbering
 from deepprof.record.process.signals import STOPPING
@@ -84,6 +84,8 @@ def cover_process(
         if scope.refusal or (scope.is_empty and not _children(target.pid)):
             raise scope.refusal or scope.why_empty()
         clock = Clock()
+        if notice := seccomp.notice(target):
+            say(notice)
         tally = Tally(target.command(), scope, clock, options.output)
         tally.notes.append(warning("since_attaching"))
         for module in scope.chosen:
@@ -117,5 +119,7 @@ def cover_process(
                 control.stop()
             except DeepprofError as error:
                 say(str(error))
+        if death := seccomp.death(target):
+            say(death)
         profile = tally.profile(ending)
     return Outcome(0, profile, tally.save(profile))
