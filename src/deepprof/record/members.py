@@ -7,6 +7,7 @@ from typing import NamedTuple
 from deepprof.errors import DeepprofError
 from deepprof.record.driving import join
 from deepprof.record.plan.server import PlanServer
+from deepprof.record.process import seccomp
 from deepprof.record.process.control import Control, controlling
 from deepprof.record.process.target import Target
 
@@ -20,13 +21,20 @@ class Member(NamedTuple):
 class Members:
     def __init__(self, follow_children: bool) -> None:
         self.by_pid: dict[int, Member] = {}
+        self.deaths: dict[int, str] = {}
+        """What there is to say of each that a seccomp filter has killed."""
         self._follow_children = follow_children
+
+    def _note_death(self, target: Target) -> None:
+        if death := seccomp.death(target):
+            self.deaths[target.pid] = death
 
     @contextmanager
     def _taking(self, pid: int, memory: int | None) -> Iterator[tuple[Member, int]]:
         """It stays a member unless the block fails."""
         with ExitStack() as held:
             target = held.enter_context(closing(Target(pid)))
+            held.callback(self._note_death, target)
             control, memory = held.enter_context(controlling(target, memory))
             member = Member(target, control, held)
             yield member, memory
@@ -60,11 +68,15 @@ class Members:
         return gone
 
     def stop(self, plans: PlanServer, say: Callable[[str], None]) -> None:
+        for death in self.deaths.values():
+            say(death)
         for target, control, _ in self.by_pid.values():
             try:
                 control.stop()
                 if control.has_stopped:
                     plans.take_out_pads(target)
+                elif control.is_held_up:
+                    say(f"process {target.pid} is held up: it switches off once it goes on")
             except DeepprofError as error:
                 say(str(error))
 

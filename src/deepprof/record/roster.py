@@ -8,7 +8,7 @@ from deepprof.binary.elf import FileIdentity
 from deepprof.binary.module import Module
 from deepprof.errors import DeepprofError
 from deepprof.record.holders import Holders, Program
-from deepprof.record.process import descriptors
+from deepprof.record.process import descriptors, seccomp
 from deepprof.record.process.lineage import with_descendants
 from deepprof.record.process.namespaces import Numbering
 from deepprof.record.process.target import Target
@@ -25,6 +25,12 @@ class Roster(NamedTuple):
     command: list[str]
     numbering: Numbering
     opened: dict[FileIdentity, Module]
+
+
+def _filter_notice(pid: int) -> str:
+    with suppress(DeepprofError), closing(Target(pid)) as target:
+        return seccomp.notice(target)
+    return ""
 
 
 def survey(
@@ -63,4 +69,6 @@ def survey(
             )
         if holding and pid not in holding:
             say(f"process {pid} has none of the roots so far")
+    if notice := next(filter(None, map(_filter_notice, dict.fromkeys(required + holding))), None):
+        say(notice)
     return Roster(named, required, family, list(programs), commands[named[0]], numbering, opened)
