@@ -6,15 +6,16 @@ import re
 import shlex
 from collections.abc import Sequence
 
+from deepprof.binary.debug_files import DEBUG_FOLDERS_VARIABLE
 from deepprof.binary.families import Family
 from deepprof.binary.flags import COMPILE_FLAGS, GCC_FLAGS, RUST_FLAGS
 from deepprof.binary.inlining import inlined_into
 from deepprof.binary.matching import Match, every_match, find, other_forms, suggest
 from deepprof.binary.module import Module
-from deepprof.binary.patterns import Pattern
-from deepprof.binary.probes.entries import is_language_runtime
+from deepprof.binary.names import demangle
+from deepprof.binary.patterns import Fit, Pattern
 from deepprof.binary.program import Program
-from deepprof.binary.symbols import DEBUG_FOLDERS_VARIABLE, read_indirect
+from deepprof.binary.symbols import read_indirect
 from deepprof.errors import DeepprofError, LaunchError
 from deepprof.text import listing
 
@@ -138,11 +139,17 @@ def defined_without_sled(pattern: Pattern, modules: Sequence[Module]) -> Deeppro
 def _indirect(pattern: Pattern, modules: Sequence[Module]) -> DeepprofError | None:
     for module in modules:
         with contextlib.suppress(DeepprofError), module.open() as elf:
-            if pattern.text in read_indirect(elf):
+            names = {name for name in read_indirect(elf) if pattern.identifier in name}
+            # target_clones makes one too, and then its name stands for all the clones.
+            if any(pattern.fit(name, demangle(name)) > Fit.WILDCARD for name in names) and not any(
+                match.has_sled for match in find(pattern, [module])[1]
+            ):
                 return DeepprofError(
                     f"'{pattern.text}' in {module.file_name} is an IFUNC: it stands for one of "
                     "several functions, chosen for the processor",
-                    "to count its calls, take a caller as the root and add --library-calls",
+                    "to count its calls, take a caller as the root and add --library-calls"
+                    if ".so" in module.file_name
+                    else "take the functions that its resolver chooses from, or a caller",
                 )
     return None
 
@@ -167,7 +174,7 @@ def not_found(pattern: Pattern, modules: Sequence[Module]) -> DeepprofError:
     if not modules:
         return DeepprofError(f"no function matches '{pattern.text}': no program was seen to run")
     return no_such_function(
-        pattern, with_sleds or [m for m in modules if not is_language_runtime(m)] or modules
+        pattern, with_sleds or [m for m in modules if not m.is_language_runtime] or modules
     )
 
 
@@ -192,7 +199,7 @@ def no_such_function(pattern: Pattern, modules: Sequence[Module]) -> DeepprofErr
             f"under /usr/lib/debug, or in a folder named by {DEBUG_FOLDERS_VARIABLE};",
             "or set DEBUGINFOD_URLS, and install debuginfod-find; or give its address, as 0x1a2b",
         )
-    unsure = not near
+    unsure = not near and not modules[0].symbols.debug_path
     return DeepprofError(
         f"no function matches '{pattern.text}' in {modules[0].path}",
         *near,

@@ -17,7 +17,7 @@ MACHINES = {3: "i386", 40: "arm", 62: "x86_64", 183: "aarch64", 243: "riscv64"}
 
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_GNU_EH_FRAME = 1, 2, 3, 0x6474E550
 PF_X, PF_W = 1, 2
-_SHF_EXECINSTR = 4
+_SHF_EXECINSTR, _SHF_COMPRESSED = 4, 0x800
 SHT_SYMTAB, SHT_RELA, SHT_NOBITS, SHT_DYNSYM = 2, 4, 8, 11
 STT_FUNC, STT_GNU_IFUNC = 2, 10
 _MAGIC = b"\x7fELF"
@@ -77,8 +77,9 @@ def string_at(table: bytes, offset: int, longest: int = 1 << 20) -> str:
 class ElfFile:
     """An open executable or shared library. No read is larger than the file."""
 
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, path: str, known_as: str | None = None, root: str = "") -> None:
+        """A process that has loaded it may know it by another path, under a `root` of its own."""
+        self.path, self.known_as, self.root = path, known_as or path, root
         try:
             self._file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         except OSError as error:
@@ -96,6 +97,9 @@ class ElfFile:
         self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
     ) -> None:
         os.close(self._file)
+
+    def duplicate(self) -> int:
+        return os.dup(self._file)
 
     def _read_headers(self) -> None:
         status = os.fstat(self._file)
@@ -172,6 +176,16 @@ class ElfFile:
     def build_id(self) -> str:
         note_header = 16
         return self.contents(self.section(".note.gnu.build-id"))[note_header:][:64].hex()
+
+    @property
+    def is_rewritten(self) -> bool:
+        """By BOLT, which moves code and drops its nops, but leaves the tables of sleds alone."""
+        return any(s.name.startswith((".note.bolt_info", ".bolt.org")) for s in self.sections)
+
+    def unpacked_size(self, section: Section) -> int:
+        if not section.flags & _SHF_COMPRESSED:
+            return section.size
+        return int.from_bytes(self.read(section.offset + 8, 8), "little")
 
     def is_in_code_section(self, addresses: NDArray[np.int64]) -> NDArray[np.bool_]:
         inside = np.zeros(len(addresses), np.bool_)

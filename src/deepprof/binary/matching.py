@@ -22,9 +22,13 @@ class Match(NamedTuple):
 
     @property
     def name(self) -> Name:
-        return (
-            self.module.unnamed(self.address) if self.symbol < 0 else self.module.name(self.symbol)
-        )
+        module = self.module
+        return module.unnamed(self.address) if self.symbol < 0 else module.own_name(self.symbol)
+
+    @property
+    def shown_name(self) -> Name:
+        """With the other functions that have the same code."""
+        return self.name if self.symbol < 0 else self.module.name(self.symbol)
 
     @property
     def address(self) -> int:
@@ -47,7 +51,7 @@ class Match(NamedTuple):
 def _candidates(word: str, modules: Sequence[Module]) -> Iterator[tuple[Match, str, Name]]:
     for module in modules:
         for index in module.symbols.containing(word):
-            yield Match(module, index), module.symbols.names[index], module.name(index)
+            yield Match(module, index), module.symbols.names[index], module.own_name(index)
 
 
 def _at_address(file_name: str, address: int, modules: Sequence[Module]) -> Iterator[Match]:
@@ -117,4 +121,4 @@ def suggest(pattern: Pattern, modules: Sequence[Module]) -> list[str]:
     if len(symbols) > _MOST_COMPARED:
         symbols.sort(key=lambda row: -sum(map(row[2].lower().__contains__, fragments)))
         del symbols[_MOST_COMPARED // 4 :]
-    return near_names(pattern.text, [module.name(index).short for module, index, _ in symbols])
+    return near_names(pattern.text, [module.own_name(index).short for module, index, _ in symbols])

@@ -9,10 +9,13 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from deepprof.binary import makers
 from deepprof.binary.elf import PT_LOAD, ElfFile, FileIdentity, Records
 from deepprof.binary.families import Ability, Family
 from deepprof.binary.finding import find_sleds, with_probes
 from deepprof.binary.finding.subject import Subject
+from deepprof.binary.finding.x86_gcc import nested_functions
+from deepprof.binary.folding import Sharers
 from deepprof.binary.image import Image
 from deepprof.binary.names import Name, demangle
 from deepprof.binary.sites import Form, Leaving, SiteKind
@@ -22,16 +25,25 @@ from deepprof.binary.symbols import RUNTIME_SECTION, Symbols, read_imports, read
 from deepprof.text import printable
 
 _LONGEST_FUNCTION = 2**31
+_LANGUAGE_RUNTIME = re.compile(
+    r"""(ld(-linux[\w-]*)? | libdeepprof | libclang_rt\.[\w-]+ | libnss_\w+
+       | lib(c|m|mvec|dl|rt|pthread|util|resolv|anl|gcc_s|atomic|stdc\+\+|c\+\+(abi)?|unwind
+            |(a|ub|t|l|hwa)san))
+       (-[\d.]+)? \.so(\.\d+)*""",
+    re.VERBOSE,
+)
 
 
 class Module:
     """A file with sleds is read whole at once, so it may be replaced while the program runs."""
 
-    def __init__(self, path: str, shown_as: str | None = None) -> None:
+    def __init__(self, path: str, shown_as: str | None = None, root: str = "") -> None:
+        """`root` leads to the files as the process that has loaded it sees them."""
         self.path = shown_as or path
-        self._source = path
+        self._source, self._root = path, root
+        self._sharers: dict[int, Sharers] = {}
         self._names: dict[int, Name] = {}
-        with ElfFile(path) as elf:
+        with self.open() as elf:
             self.identity = elf.identity
             self.machine = elf.machine
             self.interpreter = elf.interpreter
@@ -41,16 +53,16 @@ class Module:
             self.build_id = elf.build_id
             self.tag_section = elf.section("deepprof_tag")
             """What deepprof.h leaves, if it was included."""
-            compilers = elf.contents(elf.section(".comment"))
-            self.is_rust, self.by_clang = (
-                b"rustc version" in compilers,
-                b"clang version" in compilers,
-            )
+            self._comment = makers.comment(elf)
             self.holds_runtime = bool(elf.section(RUNTIME_SECTION))
             subject = Subject(elf)
             self.compiled = find_sleds(subject)
             self.sleds, self.sites = self.compiled
             """With the probes, once it has any."""
+            self.exceptions_skip_exit_hook = bool(
+                Family.NAMED in self.families and makers.exceptions_skip_exit_hook(subject)
+            )
+            self._nested = nested_functions(subject).tolist() if Family.GCC in self.families else []
             self.design, self._asked_server = Design(), False
             if len(self.sleds):
                 self.symbols = subject.symbols
@@ -88,7 +100,7 @@ class Module:
         with self.open() as elf:
             symbols = read_symbols(elf, fetching=True)
         if not symbols.stripped:
-            self.symbols, self._names = symbols, {}
+            self.symbols, self._names, self._sharers = symbols, {}, {}
             self._forget("has_sled")
         return not symbols.stripped
 
@@ -106,8 +118,16 @@ class Module:
     def is_loader_or_runtime(self) -> bool:
         return bool(re.match(r"ld(-|64\.|\.so)|libdeepprof", self.file_name))
 
+    @property
+    def is_language_runtime(self) -> bool:
+        return bool(_LANGUAGE_RUNTIME.fullmatch(self.file_name))
+
     def open(self) -> ElfFile:
-        return ElfFile(self._source)
+        return ElfFile(self._source, self.path, self._root)
+
+    @cached_property
+    def is_rust(self) -> bool:
+        return b"rustc version" in self._comment if self._comment else makers.has_rust(self.symbols)
 
     @cached_property
     def symbols(self) -> Symbols:
@@ -144,17 +164,43 @@ class Module:
         unable = [family for family in self.families if ability not in family.abilities]
         return np.asarray(self.sleds["function"][np.isin(self.sleds["family"], unable)])
 
+    def unseen_nested(self) -> list[Name]:
+        """gcc's nested functions have no usable sled. These have been given no probe either."""
+        left = [at for at in self._nested if at not in self.design.refusals]
+        left = [at for at in left if self.family_of(at) is None]
+        symbols = self.symbols_at(np.array(left, np.int64)).tolist() if left else []
+        return [
+            self.name(symbol) if symbol >= 0 else self.unnamed(at)
+            for at, symbol in zip(left, symbols, strict=True)
+        ]
+
     def source_lines(self, addresses: Sequence[int]) -> dict[int, Place]:
         """Of the functions at these addresses; none if the file has since been replaced."""
         with contextlib.suppress(OSError):
             debug_path = self.symbols.debug_path
-            if debug_path and FileIdentity.of(os.stat(self._source)) == self.identity:
+            if debug_path and (
+                debug_path.startswith("/proc/")  # held open
+                or FileIdentity.of(os.stat(self._source)) == self.identity
+            ):
                 symbols = self.symbols_at(np.array(addresses, np.int64))
                 sizes = np.append(self.symbols.sizes, 0)[symbols].tolist()
                 return source_lines(debug_path, dict(zip(addresses, sizes, strict=True)))
         return {}
 
     def name(self, symbol: int) -> Name:
+        """To show: it tells of the other functions that have the same code."""
+        addresses, name = self.symbols.addresses, self.own_name(symbol)
+        address = int(addresses[symbol])
+        first, end = addresses.searchsorted(address), addresses.searchsorted(address, "right")
+        if end - first < 2 or self.is_language_runtime:  # which has aliases, and is not folded
+            return name
+        if address not in self._sharers:
+            # A symbol without a size is a label, or an empty function before this one.
+            sized = first + np.flatnonzero(self.symbols.sizes[first:end])
+            self._sharers[address] = Sharers(map(self.own_name, sized.tolist()))
+        return self._sharers[address].named(name)
+
+    def own_name(self, symbol: int) -> Name:
         if symbol not in self._names:
             self._names[symbol] = demangle(self.symbols.names[symbol])
         return self._names[symbol]

@@ -10,7 +10,26 @@ from deepprof.binary.rust_names import by_type, rust_signature, without_argument
 ANONYMOUS = "(anonymous namespace)"
 
 # Suffixes that mark a mere copy of a function. Others (.resume, .cold) make one of their own.
-_COPY = re.compile(r"\.(?:llvm|__uniq|isra|part|constprop|specialized|lto_priv|\d+)(?=\.|$)")
+_COPY = re.compile(
+    r"""\.(?: llvm | __uniq | isra | part | constprop | specialized | lto_priv | localalias | \d+
+          # The versions of target_clones, each for one kind of processor.
+          | default | _M\w+ | (?: arch[_=] | avx | amx | s?sse | bmi | fma | x86[-_]64 ) [\w-]*
+          | (?: popcnt | aes | v?pclmul(?:qdq)? | mmx | xop | gfni | cmov | f16c | lzcnt | movbe
+              | sha | adx | vaes ) (?:_\w+)?
+        )(?=\.|$)""",
+    re.VERBOSE,
+)
+# A module's procedure, as gfortran and flang write it.
+_FORTRAN = re.compile(
+    r"__([a-z][a-z\d_]*)(?:\.[a-z\d_]+)?_MOD_([a-z_]\w*)(\..*)?"
+    r"|_QM([a-z\d_]+)(?:[SF][a-z\d_]+)*P([a-z\d_]+)(\..*)?"
+)
+# A function that the toolchain names after another, whose name may be mangled.
+NAMING_PREFIX = r"(?:_GLOBAL__(?:sub_)?[ID]_(?:\d+_)*|__wrap_|__GI_)"
+_NAMED_AFTER = re.compile(rf"({NAMING_PREFIX})(_Z.*)")
+_VECTOR_VARIANT = re.compile(r"_ZGV[a-z][MN](?:\d+|x)[a-zA-Z\d]*_(.+)")
+_TRANSACTION_CLONE = re.compile(r"_ZGT[tn](.+)")
+_ROLE = re.compile(r" \[(?:thunk|initialization|wrapper|simd|transaction)\]$")
 # gcc's parts of a coroutine take a parameter whose type has a dot in its name.
 _SUFFIX = re.compile(r"(\.)(?![Ff]rame)")
 _SPECIAL = re.compile(
@@ -26,6 +45,7 @@ _TOKEN = re.compile(
         | [\w$:~']+?(?=operator\b) | [\w$:~']+ | .""",
     re.VERBOSE | re.DOTALL,
 )
+_DEEPEST = 4
 _QUALIFIERS = re.compile(r"(?: ?(?:const|volatile|restrict|&&?))*")
 _CLOSER = {"(": ")", "<": ">", "[": "]", "{": "}"}
 
@@ -92,17 +112,61 @@ def split_signature(signature: str) -> Name:
     return Name(short or signature, qualified or signature, parameters, signature)
 
 
-def demangle(symbol: str) -> Name:
+def _demangled(symbol: str) -> str | None:
+    try:
+        signature: str | None = pycxxfilt.demangle(symbol)
+    except ValueError:
+        return None
+    return signature
+
+
+def _conversion(symbol: str) -> str | None:
+    """The demangler fails on some conversions to a template, but reads that type as a parameter."""
+    parts = re.fullmatch(r"(_ZN.*?)cv(.+?)(?:B5cxx11)?Ev", symbol)
+    stand_in = _demangled(f"{parts[1]}2cvE{parts[2]}") if parts else None
+    found = re.fullmatch(r"(.*?)::cv\((.*)\)([^()]*)", stand_in or "")
+    return f"{found[1]}::operator {found[2]}(){found[3]}" if found else None
+
+
+def _in_role(name: Name, role: str) -> Name:
+    return Name(name.short + role, name.qualified + role, name.parameters, name.signature + role)
+
+
+def read_name(text: str) -> Name:
+    """A signature, or a name as deepprof shows it: `Box::put [thunk]`."""
+    role = _ROLE.search(text)
+    return (
+        _in_role(split_signature(text[: role.start()]), role[0]) if role else split_signature(text)
+    )
+
+
+def _derived(symbol: str, depth: int) -> Name | None:
+    if fortran := _FORTRAN.fullmatch(symbol):
+        module, procedure, suffix = fortran.groups("")[:3] if fortran[1] else fortran.groups("")[3:]
+        name = f"{module}::{procedure}{_COPY.sub('', suffix)}"
+        return Name(name, name, "", f"{module}::{procedure}{suffix}")
+    if after := _NAMED_AFTER.fullmatch(symbol):
+        other = demangle(after[2], depth + 1)
+        short, qualified = after[1] + other.short, after[1] + other.qualified
+        return Name(short, qualified, other.parameters, qualified + other.parameters)
+    if variant := _VECTOR_VARIANT.fullmatch(symbol):
+        return _in_role(demangle(variant[1], depth + 1), " [simd]")
+    if clone := _TRANSACTION_CLONE.fullmatch(symbol):
+        return _in_role(demangle(f"_Z{clone[1]}", depth + 1), " [transaction]")
+    return None
+
+
+def demangle(symbol: str, depth: int = 0) -> Name:
+    symbol = symbol.partition("@")[0] or symbol  # its version
+    if depth < _DEEPEST and (derived := _derived(symbol, depth)):
+        return derived
     if path := rust_signature(symbol):
         return Name(without_arguments(by_type(path)) or path, by_type(path), "", path)
     # Anything else is a C name, even if it reads as a mangled type: `f` is not `float`.
     mangled = symbol.startswith("_Z")
-    stem, dot, suffix = [*_SUFFIX.split(symbol.partition("@")[0], 1), "", ""][:3]
+    stem, dot, suffix = [*_SUFFIX.split(symbol, 1), "", ""][:3]
     ending = _COPY.sub("", dot + suffix)
-    try:
-        signature = pycxxfilt.demangle(stem) if mangled else None
-    except ValueError:
-        signature = None
+    signature = (_demangled(stem) or _conversion(stem)) if mangled else None
     if signature is None:
         name = symbol if stem.startswith("_GLOBAL_") or not stem else stem + ending
         return Name(name, name, "", symbol)

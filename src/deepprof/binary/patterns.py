@@ -7,7 +7,8 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from deepprof.binary.names import ANONYMOUS, Name, split_signature
+from deepprof.binary.folding import without_sharers
+from deepprof.binary.names import ANONYMOUS, NAMING_PREFIX, Name, read_name
 from deepprof.binary.spelling import (
     same_parameters,
     same_qualifiers,
@@ -21,6 +22,7 @@ T = TypeVar("T")
 
 _REGEX_PREFIX = "re:"
 _PLACE = re.compile(r"(?:([^/:]+)\+)?0x0*([0-9a-f]{1,15})", re.IGNORECASE)
+_NO_WILDCARD = re.compile(r"operator\s*(\*=?$|\[\])| \[[a-z]+\]$")
 _WORD = re.compile(r"[A-Za-z_]\w*")
 # The space in `operator <`, and the colons in Rust's `parse::<u8>`.
 _UNSPOKEN = re.compile(r"\b(operator)\s+(?=[^\w\s])|::(?=<)")
@@ -35,7 +37,8 @@ _UNMANGLED = (
     "std basic_string basic_istream basic_ostream basic_iostream allocator char_traits anonymous "
     "namespace operator new delete co_await thunk initialization wrapper lambda unnamed closure "
     "shim vtable const volatile restrict unsigned long short __int128 wchar_t char8_t char16_t "
-    "char32_t bool void float double __float128 decltype nullptr auto usize isize str dyn mut"
+    "char32_t bool void float double __float128 decltype nullptr auto usize isize str dyn mut "
+    "simd transaction"
 )
 
 
@@ -68,21 +71,21 @@ class Pattern:
     expression."""
 
     def __init__(self, text: str) -> None:
-        self.text = text = text.strip()
+        self.text = text = without_sharers(text.strip())
         if text in ("", _REGEX_PREFIX):
             raise DeepprofError("a function's name is empty", "give one, such as Foo::bar")
         place = _PLACE.fullmatch(text)
         self.place = (place[1] or "", int(place[2], 16)) if place else None
         """The name of a file, or nothing for an executable, and an address in it."""
         self._literal = (
-            None if text.startswith(_REGEX_PREFIX) else split_signature(_UNSPOKEN.sub(r"\1", text))
+            None if text.startswith(_REGEX_PREFIX) else read_name(_UNSPOKEN.sub(r"\1", text))
         )
         self._wildcard: Callable[[str], object] | None = None
         try:
             if self._literal is None:
                 with warnings.catch_warnings(action="error"):
                     self._wildcard = re.compile(text.removeprefix(_REGEX_PREFIX)).search
-            elif re.search(r"[*?\[]", re.sub(r"operator\s*(\*=?$|\[\])", "", text)):
+            elif re.search(r"[*?\[]", _NO_WILDCARD.sub("", text)):
                 self._wildcard = re.compile(f"(?:.*::)?{fnmatch.translate(text)}").match
         except (re.error, OverflowError, RecursionError, Warning) as error:
             raise DeepprofError(
@@ -106,21 +109,21 @@ class Pattern:
             return max(words, key=len, default="")
         if self._literal is None or (self._wildcard and re.search(r"[*?]", self._literal.short)):
             return ""
-        scope = re.split(r"\boperator\b|[.\['$]", self._literal.short)[0]
+        scope = re.split(r"\boperator\b|[.\['${]", self._literal.short)[0]
+        scope = re.sub(f"^{NAMING_PREFIX}", "", scope)
         words = [word for word in _WORD.findall(scope) if not _ABBREVIATED.fullmatch(word)]
         words = [word for word in words if word.isascii()]  # Rust encodes the others
         return words[-1] if words else ""
 
     def _literal_fit(self, name: Name, wanted: Name) -> Fit:
-        if self.text == name.signature:
-            return Fit.WHOLE
         if wanted.parameters and not same_parameters(wanted.parameters, name.parameters or "()"):
             return Fit.NONE
         own = name.short if wanted.short == wanted.qualified else name.qualified
         return _fit_at_boundary(own, wanted.qualified)
 
     def fit(self, symbol: str, name: Name) -> Fit:
-        if symbol == self.text:
+        # What deepprof shows is taken as it is, though it may read as a wildcard: `[u8]::len`.
+        if self.text in (symbol, name.signature, name.short):
             return Fit.WHOLE
         fit = self._literal_fit(name, self._literal) if self._literal else Fit.NONE
         if not fit and self._wildcard:

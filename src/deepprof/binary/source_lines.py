@@ -57,32 +57,48 @@ def _own_file(scope: dict[str, Any]) -> str:
     return str(scope["StartFileName"] or scope["FileName"])
 
 
+def _probes(sizes: Mapping[int, int]) -> dict[int, list[int]]:
+    return {
+        start: [start + offset for offset in _PROBES if offset < max(size, 1)]
+        for start, size in sizes.items()
+    }
+
+
+def _first_lines(
+    probes: Mapping[int, list[int]], places: Mapping[int, Place]
+) -> Iterator[tuple[int, Place]]:
+    for start, own in probes.items():
+        # Where inlined calls cannot be followed outward, some places are in another file.
+        found = [places[address] for address in own if address in places]
+        if lines := [place for place in found if place[1] and place[0] == found[0][0]]:
+            yield start, lines[0]
+
+
 def _declared(tool: str, path: str, sizes: Mapping[int, int]) -> Iterator[tuple[int, Place]]:
+    """Without its .dwo, split DWARF has only the table of lines: the first statement stands in."""
+    undeclared = {}
     for text in _ask([tool, "--output-style=JSON", "--no-demangle", f"--obj={path}"], sizes):
         with contextlib.suppress(ValueError, LookupError):
             answer = orjson.loads(text)
-            outermost = answer["Symbol"][-1]
+            start, outermost = int(answer["Address"], 16), answer["Symbol"][-1]
             if outermost["StartLine"] and (file := _own_file(outermost)):
-                yield int(answer["Address"], 16), (file, outermost["StartLine"])
+                yield start, (file, outermost["StartLine"])
+            elif outermost["FileName"]:
+                undeclared[start] = sizes[start]
+    if probes := _probes(undeclared):
+        scopes = _llvm_scopes(tool, path, [*itertools.chain(*probes.values())])
+        yield from _first_lines(probes, {at: (one.file, one.line) for at, one in scopes})
 
 
 def _first_statements(path: str, sizes: Mapping[int, int]) -> Iterator[tuple[int, Place]]:
     """addr2line prints an address, and then its places from the innermost inlined call outward."""
-    probes = {
-        start: [start + offset for offset in _PROBES if offset < max(size, 1)]
-        for start, size in sizes.items()
-    }
-    places, address = dict[int, Place](), -1
+    probes, places, address = _probes(sizes), dict[int, Place](), -1
     for text in _ask(["addr2line", "-a", "-i", "-e", path], itertools.chain(*probes.values())):
         if _ADDRESS.fullmatch(text):
             address = int(text, 16)
         elif place := _PLACE.fullmatch(text):
             places[address] = (place[1], int(place[2] or 0))
-    for start, own in probes.items():
-        # Some versions cannot follow clang's inlined calls outward, and name another file.
-        found = [places[address] for address in own if address in places]
-        if lines := [place for place in found if place[1] and place[0] == found[0][0]]:
-            yield start, lines[0]
+    return _first_lines(probes, places)
 
 
 def source_lines(path: str, sizes: Mapping[int, int]) -> dict[int, Place]:

@@ -4,11 +4,8 @@ import bisect
 import contextlib
 import itertools
 import lzma
-import os
 import re
-import subprocess
 import tempfile
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +13,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from deepprof.binary.debug_files import find_debug_file, from_debuginfod, lasting_path
 from deepprof.binary.elf import (
     SHT_DYNSYM,
     SHT_SYMTAB,
@@ -23,12 +21,9 @@ from deepprof.binary.elf import (
     STT_GNU_IFUNC,
     ElfFile,
     Records,
-    string_at,
 )
 from deepprof.errors import DeepprofError
 
-DEBUG_FOLDERS_VARIABLE = "DEEPPROF_DEBUG_DIRS"
-_SYSTEM_DEBUG_FOLDER = "/usr/lib/debug"
 # Names may overlap in the string table, but in a real file they do not add up to many times it.
 _MOST_OVERLAP = 16
 _LARGEST_UNPACKED = 1 << 30
@@ -39,6 +34,7 @@ _TOOLS_RUNTIME = re.compile(
 IDLE_SECTION, RUNTIME_SECTION = "deepprof_idle", "deepprof_code"
 OFF_THE_CLOCK_SECTION = "deepprof_off_the_clock"
 """What deepprof_idle.o and libdeepprof.a add to a program."""
+PLT_SECTIONS = (".plt", ".plt.sec", ".plt.got", ".iplt")
 START_UP = frozenset(
     {"_start", "_init", "_fini", "atexit", "frame_dummy", "__do_global_dtors_aux"}
     | {"register_tm_clones", "deregister_tm_clones", "_dl_relocate_static_pie"}
@@ -58,6 +54,7 @@ class Symbols:
     debug_path: str | None
     """The file that holds the DWARF, if any does."""
     dwarf_bytes: int
+    """Roughly what loading that would take."""
     of_tools: NDArray[np.int64]
     """The addresses of the functions that are left out, as they are deepprof's or a sanitizer's."""
 
@@ -72,56 +69,6 @@ class Symbols:
         while self.names and (at := text.find(word, at)) >= 0:
             yield (index := bisect.bisect_right(ends, at))
             at = ends[index]
-
-
-def _debug_file_candidates(elf: ElfFile, link: str) -> Iterator[str]:
-    folder = os.path.dirname(os.path.realpath(elf.path))
-    extra = os.environ.get(DEBUG_FOLDERS_VARIABLE, "").split(":")
-    if link:
-        yield os.path.join(folder, link)
-        yield os.path.join(folder, ".debug", link)
-    for root in (*filter(None, extra), _SYSTEM_DEBUG_FOLDER):
-        if elf.build_id:
-            yield f"{root}/.build-id/{elf.build_id[:2]}/{elf.build_id[2:]}.debug"
-        if link:
-            yield f"{root}{folder}/{link}"
-            yield f"{root}/{link}"
-
-
-def _checksum(elf: ElfFile) -> bytes:
-    value, size, block = 0, elf.identity.size, 1 << 24
-    for offset in range(0, size, block):
-        value = zlib.crc32(elf.read(offset, min(block, size - offset)), value)
-    return value.to_bytes(4, "little")
-
-
-def find_debug_file(elf: ElfFile) -> str | None:
-    """Looks where gdb does, and takes only a file of the same build."""
-    link = elf.contents(elf.section(".gnu_debuglink"))
-    for path in _debug_file_candidates(elf, os.path.basename(string_at(link, 0, 255))):
-        try:
-            with ElfFile(path) as debug:
-                if debug.identity != elf.identity and (
-                    debug.build_id == elf.build_id
-                    if elf.build_id
-                    else _checksum(debug) == link[-4:]
-                ):
-                    return path
-        except DeepprofError:
-            continue
-    return None
-
-
-def _from_debuginfod(elf: ElfFile) -> str | None:
-    """Its client keeps what it has fetched."""
-    if not (elf.build_id and os.environ.get("DEBUGINFOD_URLS", "").strip()):
-        return None
-    command = ["debuginfod-find", "debuginfo", elf.build_id]
-    with contextlib.suppress(OSError, subprocess.SubprocessError, DeepprofError):
-        found = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
-        with ElfFile(path := os.fsdecode(found.stdout.strip())) as debug:
-            return path if debug.build_id == elf.build_id else None
-    return None
 
 
 def _with_mini_debug_info(elf: ElfFile) -> tuple[Records, bytes]:
@@ -156,11 +103,15 @@ def _are_own(elf: ElfFile, addresses: NDArray[np.uint64], names: list[str]) -> N
     ]
     own = ~np.isin(addresses, addresses[[i for i in tools if "interceptor" in names[i]]])
     own[tools] = False
-    for section in filter(
-        None, map(elf.section, (IDLE_SECTION, RUNTIME_SECTION, OFF_THE_CLOCK_SECTION))
-    ):
+    # mold gives each entry of the PLT a function's symbol.
+    added = (IDLE_SECTION, RUNTIME_SECTION, OFF_THE_CLOCK_SECTION, *PLT_SECTIONS)
+    for section in filter(None, map(elf.section, added)):
         own &= addresses - np.uint64(section.address) >= section.size
     return own
+
+
+def _dwarf_bytes(elf: ElfFile) -> int:
+    return max(elf.unpacked_size(s) for s in elf.sections if s.name.startswith(".debug_"))
 
 
 def read_symbols(elf: ElfFile, fetching: bool = False) -> Symbols:
@@ -168,10 +119,15 @@ def read_symbols(elf: ElfFile, fetching: bool = False) -> Symbols:
     has_dwarf = elf.section(".debug_info")
     separate = None if has_dwarf and len(table) else find_debug_file(elf)
     if fetching and not (separate or len(table)):
-        separate = _from_debuginfod(elf)
-    if separate and not len(table):
+        separate = from_debuginfod(elf)
+    debug_path, dwarf_bytes = (lasting_path(elf), _dwarf_bytes(elf)) if has_dwarf else (None, 0)
+    if separate:
         with ElfFile(separate) as debug:
-            table, strings = debug.symbols(SHT_SYMTAB)
+            if not len(table):
+                table, strings = debug.symbols(SHT_SYMTAB)
+            if not has_dwarf and debug.section(".debug_info"):
+                debug_path = lasting_path(debug)
+                dwarf_bytes = max(_dwarf_bytes(debug), debug.identity.size)
     stripped = not len(table)
     if stripped:
         table, strings = _with_mini_debug_info(elf)
@@ -186,8 +142,8 @@ def read_symbols(elf: ElfFile, fetching: bool = False) -> Symbols:
         sizes=table["size"][own].astype(np.int64),
         names=list(itertools.compress(names, own.tolist())),
         stripped=stripped,
-        debug_path=elf.path if has_dwarf else separate,
-        dwarf_bytes=has_dwarf.size if has_dwarf else os.path.getsize(separate) if separate else 0,
+        debug_path=debug_path,
+        dwarf_bytes=dwarf_bytes,
         of_tools=table["address"][~own].astype(np.int64),
     )
 
@@ -202,9 +158,12 @@ def read_exports(elf: ElfFile, among: NDArray[np.int64] | None) -> set[str]:
 
 
 def read_indirect(elf: ElfFile) -> set[str]:
-    """The exports that the loader chooses one of several functions for."""
-    table, strings = elf.symbols(SHT_DYNSYM)
-    return set(_names(elf, table[table["info"] & 0xF == STT_GNU_IFUNC], strings))
+    """The symbols that the loader chooses one of several functions for."""
+    return {
+        name
+        for table, strings in map(elf.symbols, (SHT_DYNSYM, SHT_SYMTAB))
+        for name in _names(elf, table[table["info"] & 0xF == STT_GNU_IFUNC], strings)
+    }
 
 
 def read_imports(elf: ElfFile) -> frozenset[str]:

@@ -63,6 +63,8 @@ def with_probes(subject: Subject, compiled: Found, design: Design) -> Found:
 def find_sleds(subject: Subject) -> Found:
     """Both sorted by address. The entries' extents are left to the caller."""
     machine = subject.elf.machine
+    if subject.elf.is_rewritten:
+        return NOTHING
     if machine not in _FINDERS:
         return Found(read_sleds(subject.elf), np.zeros(0, SITE))
     found = NOTHING

@@ -8,7 +8,8 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
-from deepprof.binary.elf import ElfFile, Records
+from deepprof.binary.elf import Records
+from deepprof.binary.finding.subject import Subject
 from deepprof.binary.sites import SiteKind, make_sites
 from deepprof.binary.sleds import SledKind
 
@@ -18,7 +19,8 @@ _KINDS = {
     SledKind.CUSTOM_EVENT: (SiteKind.CUSTOM_EVENT, 2),
     SledKind.TYPED_EVENT: (SiteKind.TYPED_EVENT, 3),
 }
-_LONGEST = 22
+_LONGEST, _LONGEST_FUNCTION = 22, 1 << 20
+_FRAME = re.compile(r"mov rbp, rsp\n((?:push \w+\n)*)(?:sub rsp, (0x\w+|\d)\n)?")
 _SETUP = re.compile(
     rb"(?:[\x52\x56\x57]|\x0f\x1f\x40.)*((?:[\x48\x4c]\x89[\xc0-\xff])*)\xe8", re.DOTALL
 )
@@ -45,14 +47,53 @@ def is_event(sleds: Records) -> NDArray[np.bool_]:
     return np.isin(sleds["kind"], list(_KINDS))
 
 
-def event_sites(elf: ElfFile, sleds: Records) -> Records:
-    events = sleds[is_event(sleds) & (sleds["address"] % 2 == 0)]
-    comment = elf.contents(elf.section(".comment")) if len(events) else b""
+def _leaves_red_zone_alone(subject: Subject, function: int, events: list[int]) -> bool:
+    """Whether it keeps nothing below the stack pointer: it calls, or no operand reaches there."""
+    import capstone
+
+    [start], [end] = subject.holders(np.array([function]))
+    code = subject.image.code_at(function, min(int(end) - function, _LONGEST_FUNCTION))
+    decoded = list(
+        capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64).disasm_lite(code, function)
+    )
     if (
-        min(map(int, re.findall(rb"clang version (\d{1,4})", comment)), default=0)
-        < FIRST_SOUND_CLANG
+        start != function
+        or sum(size for _, size, _, _ in decoded) != end - start
+        or max(events) + 2 > end
     ):
-        return make_sites([])
+        return False
+    own = [
+        f"{name} {operands}"
+        for at, _, name, operands in decoded
+        if not any(0 <= at - event < 2 + code[event - function + 1] for event in events)
+    ]
+    if any(line.startswith("call ") for line in own):
+        return True
+    text = "\n".join(own) + "\n"
+    below = [int(depth, 0) for depth in re.findall(r"\[rbp[^]]* - (\w+)\]", text)]
+    frame = _FRAME.search(text)
+    room = 8 * frame[1].count("push") + int(frame[2] or "0", 0) if frame else None
+    return not re.search(r"\[rsp[^]]* - ", text) and (room is None or max(below, default=0) <= room)
+
+
+def _sound(subject: Subject, events: Records) -> Records:
+    """By the compilers' versions or, where those have been stripped, by each function's code."""
+    elf = subject.elf
+    if versions := re.findall(rb"clang version (\d{1,4})", elf.contents(elf.section(".comment"))):
+        return events if min(map(int, versions)) >= FIRST_SOUND_CLANG else events[:0]
+    functions = events["function"]
+    sound = [
+        function
+        for function in set(functions.tolist())
+        if _leaves_red_zone_alone(
+            subject, function, events["address"][functions == function].tolist()
+        )
+    ]
+    return np.asarray(events[np.isin(functions, sound)])
+
+
+def event_sites(subject: Subject, sleds: Records) -> Records:
+    elf, events = subject.elf, _sound(subject, sleds[is_event(sleds) & (sleds["address"] % 2 == 0)])
     sites = [make_sites([])]
     for sled, code in zip(events, elf.code_at(events["address"], _LONGEST), strict=True):
         kind, arguments = _KINDS[SledKind(sled["kind"])]

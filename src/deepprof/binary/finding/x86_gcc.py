@@ -20,6 +20,7 @@ from deepprof.binary.symbols import IDLE_SECTION
 ENDBR = -0x05E1F00D  # f3 0f 1e fa, as a signed word
 SHORT_BYTES = 5
 _HOOK = "__fentry__"
+_PUSH_R10 = 0x5241
 _NOP_BEFORE_WAY_OUT = re.compile(
     rb"""\x0f\x1f\x44\x00\x00
          (?= \xf3?\xc3 | [\xe9\xeb]
@@ -36,20 +37,34 @@ def past_endbr(subject: Subject, functions: Addresses) -> Addresses:
     return np.asarray(functions + 4 * (subject.image.words_at(functions) == ENDBR))
 
 
-def _entries(subject: Subject) -> Records:
+def _hook_calls(subject: Subject, first: Addresses) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Which of these call the hook: in six bytes, and in five."""
     idle = subject.elf.section(IDLE_SECTION)
     hooks = [entry.address for entry in x86_plt.entries(subject) if entry.name == _HOOK]
     hooks += [idle.address] if idle else []
     slots = [address for address, name in subject.slots.items() if name == _HOOK]
-    functions = subject.image.starts
-    first = past_endbr(subject, functions)
     code = subject.elf.code_at(first, 6)
     # The linker turns a call through the GOT into a direct one with a prefix.
     beyond = first + 6 + words_in(code, 2)
     led = ((code[:, 0] == 0xFF) & (code[:, 1] == 0x15) & np.isin(beyond, slots)) | (
         (code[:, 0] == 0x67) & (code[:, 1] == 0xE8) & np.isin(beyond, hooks)
     )
-    plain = (code[:, 0] == 0xE8) & np.isin(first + 5 + words_in(code, 1), hooks)
+    return led, (code[:, 0] == 0xE8) & np.isin(first + 5 + words_in(code, 1), hooks)
+
+
+def nested_functions(subject: Subject) -> Addresses:
+    """These push r10, which leads to their parent's frame, before they call the hook. That call is
+    no sled, since the return address is not where a hook expects it."""
+    functions = subject.image.starts
+    first = past_endbr(subject, functions)
+    pushes = subject.image.words_at(first) & 0xFFFF == _PUSH_R10
+    return np.asarray(functions[pushes][np.logical_or(*_hook_calls(subject, first[pushes] + 2))])
+
+
+def _entries(subject: Subject) -> Records:
+    functions = subject.image.starts
+    first = past_endbr(subject, functions)
+    led, plain = _hook_calls(subject, first)
     sites = make_sites(first + led, function=functions, lead=led, length=SHORT_BYTES)
     sites["kind"], sites["form"] = SiteKind.ENTRY, Form.SHORT
     return np.asarray(sites[led | plain])

@@ -8,8 +8,8 @@ from deepprof.binary.finding.subject import NOTHING, Found, Subject
 from deepprof.binary.image import Addresses, Image, distinct
 from deepprof.binary.sites import Form, SiteKind, make_sites
 
-ENTER = "__cyg_profile_func_enter"
-_HOOKS = {ENTER: SiteKind.NAMED_ENTRY, "__cyg_profile_func_exit": SiteKind.NAMED_EXIT}
+ENTER, EXIT = "__cyg_profile_func_enter", "__cyg_profile_func_exit"
+_HOOKS = {ENTER: SiteKind.NAMED_ENTRY, EXIT: SiteKind.NAMED_EXIT}
 
 
 def _calls_of(image: Image, target: int) -> Addresses:

@@ -13,7 +13,8 @@ from deepprof.binary.finding.subject import Subject, words_in
 from deepprof.binary.image import Addresses
 from deepprof.binary.sites import Form, SiteKind, make_sites
 
-_JUMP = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?\xf2?(\xff\x25)(....)", re.DOTALL)
+# Before its jump, mold's entry puts the import's number in r11, for lazy binding.
+_JUMP = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?(?:\x41\xbb....)?\xf2?(\xff\x25)(....)", re.DOTALL)
 _ALIGNMENT = 8
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from deepprof.binary.finding import x86_plt
 from deepprof.binary.finding.subject import NOTHING, Found, Subject
 from deepprof.binary.finding.x86_events import event_sites
+from deepprof.binary.finding.x86_unmapped import sleds_in_code
 from deepprof.binary.sites import SiteKind, make_sites
 from deepprof.binary.sleds import ENTRIES, SledKind, read_sleds
 
@@ -13,7 +14,7 @@ SLED_BYTES = 11
 
 def find(subject: Subject) -> Found:
     sleds = read_sleds(subject.elf)
-    if not len(sleds):
+    if not len(sleds) and not len(sleds := sleds_in_code(subject)):
         return NOTHING
     code = subject.elf.code_at(sleds["address"], SLED_BYTES + 5)
     skips = (code[:, 0] == 0xEB) & (code[:, 1] == 0x09) & (sleds["address"] % 2 == 0)
@@ -29,5 +30,5 @@ def find(subject: Subject) -> Found:
     sites["kind"][tail], sites["target"][tail] = x86_plt.tails(
         subject, sleds["address"][tail] + SLED_BYTES, code[tail, SLED_BYTES:], sledded
     )
-    events = event_sites(subject.elf, sleds[usable])
+    events = event_sites(subject, sleds[usable])
     return Found(sleds, np.concatenate([sites[entry | leave | tail], events]))

@@ -7,13 +7,6 @@ from deepprof.binary.module import Module
 from deepprof.binary.symbols import START_UP
 
 _COLD = re.compile(r"\.cold(\.\d+)?$")
-_LANGUAGE_RUNTIME = re.compile(
-    r"""(ld(-linux[\w-]*)? | libdeepprof | libclang_rt\.[\w-]+ | libnss_\w+
-       | lib(c|m|mvec|dl|rt|pthread|util|resolv|anl|gcc_s|atomic|stdc\+\+|c\+\+(abi)?|unwind
-            |(a|ub|t|l|hwa)san))
-       (-[\d.]+)? \.so(\.\d+)*""",
-    re.VERBOSE,
-)
 
 
 class Entry(NamedTuple):
@@ -25,7 +18,7 @@ class Entry(NamedTuple):
 
 
 def is_language_runtime(module: Module) -> bool:
-    return bool(_LANGUAGE_RUNTIME.fullmatch(module.file_name))
+    return module.is_language_runtime
 
 
 def entries_of(module: Module) -> dict[int, Entry]:

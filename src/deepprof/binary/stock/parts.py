@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from deepprof.binary.finding.subject import Subject
 from deepprof.binary.image import Addresses
-from deepprof.binary.symbols import START_UP
+from deepprof.binary.symbols import PLT_SECTIONS, START_UP
 
 Frameless = Callable[[int], bool | None]
 """Whether the function that holds an instruction has no stack frame there; None if the unwind
@@ -19,7 +19,6 @@ UNDESCRIBED = "it has neither a symbol nor unwind information"
 
 _COLD = re.compile(r"\.(cold|warm|eh|__part)(\.\d+)?$")
 _LANDING_PAD_BYTES = 4
-_PLT = (".plt", ".plt.sec", ".plt.got", ".iplt")
 
 
 class Parts(NamedTuple):
@@ -75,7 +74,7 @@ class Parts(NamedTuple):
 
 def in_plt(subject: Subject, addresses: Addresses) -> NDArray[np.bool_]:
     inside = np.zeros(len(addresses), np.bool_)
-    for section in filter(None, map(subject.elf.section, _PLT)):
+    for section in filter(None, map(subject.elf.section, PLT_SECTIONS)):
         inside |= (addresses >= section.address) & (addresses < section.address + section.size)
     return inside
 

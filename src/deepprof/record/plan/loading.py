@@ -133,7 +133,7 @@ def _open(path: str, pid: int, identity: FileIdentity) -> Module:
     ):
         try:
             if FileIdentity.of(os.stat(place)) == identity:
-                return Module(place, shown_as=os.path.normpath(path))
+                return Module(place, os.path.normpath(path), f"{process}/root")
         except OSError:
             continue
     raise DeepprofError(f"{path} has been replaced since the program loaded it, or is out of reach")

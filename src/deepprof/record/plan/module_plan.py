@@ -140,7 +140,9 @@ def planned_sleds(module: Module, choices: Choices, root_alone: bool) -> Records
         sites["length"],
     )
     sleds["leaving"] = sites["leaving"]
-    sleds["leaving"][sites["form"] == Form.NAMED] = Leaving.EXCEPTION * module.by_clang
+    sleds["leaving"][sites["form"] == Form.NAMED] = (
+        Leaving.EXCEPTION * module.exceptions_skip_exit_hook
+    )
     sleds["role"] = _roles(module, choices, root_alone)
     sleds["ordinal"] = _looked_up(sites["function"], choices.first_points)
     in_plt = sites["function"] == 0

@@ -66,7 +66,7 @@ class Choice:
 
     def describe(self, role: str, matches: Sequence[Match]) -> str:
         matches = list(dict.fromkeys(map(self.shown_as, matches)))
-        names = [f"{match.name.signature} in {match.module.file_name}" for match in matches]
+        names = [f"{match.shown_name.signature} in {match.module.file_name}" for match in matches]
         if len(names) == 1:
             return f"{role} {names[0]}"
         heading = f"{role} '{self.pattern.text}' is {counted(len(names), 'function')}"

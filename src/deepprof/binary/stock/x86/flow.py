@@ -18,6 +18,7 @@ ENDS = (FlowControl.UNCONDITIONAL_BRANCH, FlowControl.INDIRECT_BRANCH, FlowContr
 JUMPS = (FlowControl.UNCONDITIONAL_BRANCH, FlowControl.CONDITIONAL_BRANCH)
 _PADDING = re.compile(
     rb"(?:[\x66\x2e]*(?:\x90|\x0f\x1f(?:\0|\x40\0|\x44\0\0|\x80\0{4}|\x84\0{5}))|\xcc)+"
+    rb"|\x66\x0f\x1f\x84\0\0\x02\0\0"  # what the jump of an XRay sled that is not in use skips
 )
 _PERHAPS, _SURELY = 1, 2
 _LEA, _LOAD = 0x8D, 0x8B

@@ -11,6 +11,7 @@ from iced_x86 import FlowControl
 from deepprof.binary import library_calls
 from deepprof.binary.finding import x86_plt
 from deepprof.binary.finding.x86_gcc import past_endbr
+from deepprof.binary.names import demangle
 from deepprof.binary.sites import Leaving, SiteKind
 from deepprof.binary.stock.assembly import Entry, Way
 from deepprof.binary.stock.design import Scope
@@ -79,7 +80,7 @@ class Imports:
                 way = placer.ways.get(one.ip, Way(SiteKind.DETOUR, 0))
                 way = way._replace(target=held[0][1], is_redirected=True)
             if not placer.add_way(index, way):
-                missed.update(self.names[at] for _, at in held if at in self.names)
+                missed.update(demangle(self.names[at]).short for _, at in held if at in self.names)
         return missed
 
     def assemble(self, assembler: Assembler) -> None:
