@@ -18,7 +18,7 @@ from benchmarks import results
 from benchmarks.innodb_names import write_debug_file
 from benchmarks.results import Target
 from benchmarks.workshop import DEEPPROF, calls_of, compile_program, report, require, run
-from deepprof.binary.symbols import DEBUG_FOLDERS_VARIABLE
+from deepprof.binary.debug_files import DEBUG_FOLDERS_VARIABLE
 
 _SERVER = "/usr/sbin/mariadbd"
 _STARTS, _LIVES, _PAIRS, _TRANSACTIONS = 5, 12, 80, 100

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepprof.analysis import inside
+from deepprof.binary.folding import sharers_in
 from deepprof.binary.matching import near_names
 from deepprof.binary.names import Name, demangle
 from deepprof.binary.patterns import Pattern
@@ -35,9 +36,10 @@ def functions_named(profile: Profile, text: str) -> list[int]:
     pattern = Pattern(text)
     word = pattern.identifier
     fit, chosen = pattern.best(
-        (index, function.symbol, _name(function))
+        (index, function.symbol, name)
         for index, function in enumerate(profile.functions)
-        if word in function.symbol or word in function.name
+        if word in function.symbol or word in function.name or word in function.signature
+        for name in (_name(function), *sharers_in(function.signature))
     )
     pattern.refuse_if_ambiguous(fit, (name for _, name in chosen))
     if not chosen:
@@ -46,7 +48,7 @@ def functions_named(profile: Profile, text: str) -> list[int]:
             *listing("did you mean", near_names(text, [f.name for f in profile.functions])),
             "list them with: deepprof report --flat",
         )
-    return [index for index, _ in chosen]
+    return list(dict.fromkeys(index for index, _ in chosen))
 
 
 def _pruned(run: Run, more: Pruning) -> Run:

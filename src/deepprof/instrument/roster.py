@@ -33,7 +33,8 @@ def _row(number: int, add: Add, function: Function) -> Point:
         function_name=printable(add.name),
         handler="profile" if profiles else add.handler.name.lower(),
         entry_type="EntryAndExit" if profiles else "Exit" if add.at_exit else "Entry",
-        symbol=function.symbol.symbol_demangled,
+        symbol=function.symbol.symbol_demangled
+        + function.match.shown_name.signature.removeprefix(function.match.name.signature),
         arguments=[printable(argument) for argument in add.arguments],
         under=printable(add.under),
         query_id=printable(add.query_id),

@@ -116,6 +116,8 @@ SENTENCES = SUMMED | {
     "ones that overwrite the program's data, and any version some that mix up their arguments",
     "entry_sleds_only": "left out of trees: {functions:#function} of {module} with entry sleds "
     "alone\n  to see them, {advice}",
+    "nested": "left out of trees: {functions:#nested function} of {module}, where gcc leaves no "
+    "sled\n{listing}\n  to see them, add --module {module}",
     "unprobed": "left out of trees: {functions:#function} of {module} that could not be probed\n"
     "{listing}",
     "library_calls_missed": "some calls of these from {module} could not be probed, and are not "

@@ -139,6 +139,9 @@ def about_probes(selection: Selection) -> Iterator[str]:
                 module=module.file_name,
                 listing="\n".join(listing("such as" * (len(refusals) > len(lines)), lines)),
             )
+        if nested := module.unseen_nested():
+            names = "\n".join(listing("", [name.short for name in nested], _MOST_NAMED))
+            yield warning("nested", functions=len(nested), module=module.file_name, listing=names)
         if missed := sorted(module.design.missed):
             names = "\n".join(listing("", missed, _MOST_NAMED))
             yield warning("library_calls_missed", module=module.file_name, listing=names)

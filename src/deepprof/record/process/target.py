@@ -132,7 +132,9 @@ class Target:
         for place in (path, f"{self.folder}/root{path}", f"{self.folder}/exe", mapped):
             with contextlib.suppress(OSError):
                 if (file := os.stat(place)).st_ino == mapping.inode or place == mapped:
-                    module = self._opened.get(FileIdentity.of(file)) or Module(place, shown_as=path)
+                    module = self._opened.get(FileIdentity.of(file)) or Module(
+                        place, path, f"{self.folder}/root"
+                    )
                     module = self._opened.setdefault(module.identity, module)
                     self._modules[mapping.inode, path] = module
                     return module

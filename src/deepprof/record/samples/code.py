@@ -13,6 +13,7 @@ import numpy as np
 from deepprof.binary.finding import x86_plt
 from deepprof.binary.finding.subject import Subject
 from deepprof.binary.module import Module
+from deepprof.binary.names import demangle
 from deepprof.binary.sites import Form
 from deepprof.binary.stock.design import CELL_BYTES
 from deepprof.binary.symbols import OFF_THE_CLOCK_SECTION, RUNTIME_SECTION
@@ -168,8 +169,10 @@ class Code:
         """Of several for one address, the one with the fewest leading underscores."""
         if function not in self._names:
             self._names[function] = (
-                self._imports.get(function) or self.module.unnamed(function).short
-            )
+                demangle(self._imports[function])
+                if function in self._imports
+                else self.module.unnamed(function)
+            ).short
             with contextlib.suppress(DeepprofError, OSError):
                 symbols = self.module.symbols
                 aliases = range(*np.searchsorted(symbols.addresses, (function, function + 1)))
