@@ -1,13 +1,18 @@
 """What goes wrong around a recording is survived, or named."""
 
+import os
 import re
+import shutil
 import signal
+import struct
 import sys
 
 import pytest
 from harness import DEEPPROF, PROFILE, eventually
 
 import deepprof
+from deepprof.binary.diagnosis import obstacle
+from deepprof.binary.program import Program
 
 PROGRAM = """
 KEEP void leaf() { asm volatile(""); }
@@ -90,3 +95,34 @@ def test_trace_log_has_clickhouses_columns_of_time_and_host(bench, program):
         bench.folder / PROFILE,
     )
     assert row == {"fits": True}
+
+
+def test_a_python_that_was_built_for_an_old_glibc_will_do(bench, program):
+    (bench.folder / "sitecustomize.py").write_text(
+        "import fcntl, os, re\n"
+        "for module in fcntl, os:\n"
+        "    for name in filter(re.compile('memfd|pidfd|MFD_|SEAL').search, dir(module)):\n"
+        "        delattr(module, name)\n"
+    )
+    older = {"PYTHONPATH": str(bench.folder)}
+    assert bench.profile(program, env=older).calls == {"root": 5, "root;leaf": 10}
+    running = bench.start(program, "for ever")
+    attach = ("attach", "-p", str(running.pid), "--root", "root", "--count", "5", "-o", PROFILE)
+    assert bench.deepprof(*attach, env=older).returncode == 0
+    assert bench.report().calls == {"root": 5, "root;leaf": 10}
+
+
+def test_musl_is_named(bench):
+    program = bench.build(PROGRAM, "-Wl,--dynamic-linker=/lib/ld-musl.so.1")
+    assert "uses musl" in bench.refusal("run", "--root", "root", "--", program)
+
+
+def test_file_capabilities_are_named(bench, program, monkeypatch):
+    copy = shutil.copy(program, bench.folder)
+    bind_service = struct.pack("<5I", 0x0200_0001, 1 << 10, 0, 0, 0)
+    grant = f"import os; os.setxattr({copy!r}, 'security.capability', {bind_service!r})"
+    assert bench.run("unshare", "-r", sys.executable, "-c", grant).returncode == 0
+    monkeypatch.setattr(os, "getuid", lambda: 0)
+    assert obstacle(Program.load(copy)) is None
+    monkeypatch.setattr(os, "getuid", lambda: 1000)
+    assert "has file capabilities" in str(obstacle(Program.load(copy)))

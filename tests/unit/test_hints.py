@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deepprof.binary.hints import Hinted, hints
+from deepprof.binary.hints import hints
 from deepprof.binary.names import split_signature
+from deepprof.binary.patterns import Pattern
 from deepprof.report.screen import shortened
 
 STRING = "std::__cxx11::basic_string<char, std::char_traits<char>, std::allocator<char>>"
@@ -54,8 +55,21 @@ def test_hints_differ_and_fit_their_functions(signatures):
     found = hints(names)
     assert len(set(found)) == len(names)
     for name, hint in zip(names, found, strict=True):
-        hinted = Hinted.of(name.short + hint)
-        assert not hint or (hinted.name == "C::f" and hinted.fits(name))
+        pattern = Pattern(name.short + hint)
+        assert pattern.fit("", name) and pattern.identifier == "f"
+
+
+def test_a_hint_chooses_its_instance():
+    signatures = [f"Cache<int, {LIST}>::put(char*)", f"Cache<int, {STRING}>::put(char*)"]
+    candidates = [(n, "", split_signature(signature)) for n, signature in enumerate(signatures)]
+
+    def chosen(text):
+        return [n for n, _ in Pattern(text).best(candidates)[1]]
+
+    assert chosen("Cache::put <…, vector>") == chosen("put <int, vector>(char*)") == [0]
+    assert chosen("Cache::put <…, string>") == [1]
+    assert chosen("Cache::put <…, map>") == []
+    assert chosen("Cache::put #2") == [0, 1]
 
 
 def test_a_narrow_screen_cuts_the_hint_before_the_name():

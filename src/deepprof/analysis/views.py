@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepprof.analysis import inside
-from deepprof.analysis.naming import full_name
+from deepprof.analysis.naming import Names, full_name
+from deepprof.binary.folding import sharers_in
 from deepprof.binary.matching import near_names
 from deepprof.binary.patterns import Pattern
 from deepprof.errors import DeepprofError
@@ -28,9 +29,10 @@ def functions_named(profile: Profile, text: str) -> list[int]:
     pattern = Pattern(text)
     word = pattern.identifier
     fit, chosen = pattern.best(
-        (index, function.symbol, full_name(function))
+        (index, function.symbol, name)
         for index, function in enumerate(profile.functions)
-        if word in function.symbol or word in function.name
+        if word in function.symbol or word in function.name or word in function.signature
+        for name in (full_name(function), *sharers_in(function.signature))
     )
     pattern.refuse_if_ambiguous(fit, (name for _, name in chosen))
     if not chosen:
@@ -39,7 +41,9 @@ def functions_named(profile: Profile, text: str) -> list[int]:
             *listing("did you mean", near_names(text, [f.name for f in profile.functions])),
             "list them with: deepprof report --flat",
         )
-    return [index for index, _ in chosen]
+    found, names = list(dict.fromkeys(index for index, _ in chosen)), Names(profile.functions)
+    hinted = pattern.text != pattern.bare_name
+    return [index for index in found if hinted and names[index] == text.strip()] or found
 
 
 def _pruned(run: Run, more: Pruning) -> Run:

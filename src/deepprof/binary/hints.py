@@ -22,7 +22,7 @@ _TEMPLATE, _PARAMETERS, _QUALIFIERS = range(3)
 _STRING = re.compile(r"\bbasic_(string(?:_view)?)<char ?>")
 _NAMESPACE = re.compile(r"(?:\(anonymous namespace\)|\w+)::")
 _BRACKET = re.compile(r"\boperator\s*(?:<=>|<<?=?|>>?=?)|->|[<>]")
-_HINTED = re.compile(r"(.+?)(?: #\d+| (<.*>))?(\((?:(?!\)::).)*\)[ a-z&]*)?")
+_HINTED = re.compile(r"(.+?)( #\d+)?(?:(?<!operator) (<.*>))?(\((?:(?!\)::).)*\)[ a-z&]*)?")
 
 
 class _Type(NamedTuple):
@@ -152,13 +152,22 @@ class Hinted(NamedTuple):
     """A name with a hint, given back."""
 
     name: str
+    number: str
+    """Only a profile knows which function has it, so it fits all of the name."""
     template: str
     parameters: str
 
     @classmethod
     def of(cls, text: str) -> "Hinted | None":
         found = _HINTED.fullmatch(text)
-        return cls(*found.groups("")) if found and found[1] != text else None
+        if not found or found[1] == text:
+            return None
+        is_whole = found[1].count("<") == found[1].count(">") or "operator" in found[1]
+        return cls(*found.groups("")) if is_whole else None
+
+    @property
+    def is_no_signature(self) -> bool:
+        return bool(self.number or self.template) or _LEFT_OUT in self.parameters
 
     def fits(self, name: Name) -> bool:
         ours, theirs = (

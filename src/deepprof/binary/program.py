@@ -1,5 +1,6 @@
 """A program as the loader will put it together: its executable and the libraries that it needs."""
 
+import contextlib
 import os
 import platform
 import re
@@ -82,10 +83,24 @@ class Program:
         return self.executable.interpreter is None and not self.executable.has_entry_point
 
     @property
+    def _may_gain_privileges(self) -> bool:
+        return not os.statvfs(self.executable.path).f_flag & os.ST_NOSUID
+
+    @property
+    def gains_capabilities(self) -> bool:
+        with contextlib.suppress(OSError):
+            granted = os.getxattr(self.executable.path, "security.capability")
+            return bool(granted and os.getuid()) and self._may_gain_privileges
+        return False
+
+    @property
+    def uses_musl(self) -> bool:
+        return "ld-musl" in (self.executable.interpreter or "")
+
+    @property
     def changes_user(self) -> bool:
-        """Whether the loader will ignore LD_PRELOAD for it."""
         status = os.stat(self.executable.path)
-        return bool(
+        return self._may_gain_privileges and bool(
             (status.st_mode & stat.S_ISUID and status.st_uid != os.getuid())
             or (status.st_mode & stat.S_ISGID and status.st_gid != os.getgid())
         )

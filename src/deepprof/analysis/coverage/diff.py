@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from deepprof.analysis.coverage.builds import (
+from deepprof.analysis.builds import (
     Build,
     builds_of,
     by_symbol,

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from deepprof.analysis.coverage.builds import with_programs_joined
+from deepprof.analysis.builds import with_programs_joined
 from deepprof.binary.spelling import split_outside_brackets
 from deepprof.errors import DeepprofError
 from deepprof.model.coverage import NOT_COUNTED, NOT_PROBED

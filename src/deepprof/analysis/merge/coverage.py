@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from deepprof.analysis.coverage.builds import Build, builds_of, holding, summed
+from deepprof.analysis.builds import Build, builds_of, holding, summed
 from deepprof.analysis.merge import run_records
 from deepprof.analysis.merge.warnings import Warnings
 from deepprof.errors import DeepprofError

@@ -14,6 +14,7 @@ from deepprof.record.process.borrowing import Loan
 from deepprof.record.process.images import Image, images
 from deepprof.record.process.safe_points import ALLOCATOR, SANITIZED, SafePoints, candidates
 from deepprof.record.process.target import Target
+from deepprof.record.shared import linux
 from deepprof.record.shared.layout import RUNTIME_PATH, ffi, runtime
 
 _NEEDED = ("pthread_create", "dlopen", "dlsym", "dlerror", "__errno_location")
@@ -165,11 +166,11 @@ def supply_runtime(target: Target, tid: int) -> bool:
             return False
         with open(path, "r+b") as file:
             # With vm.memfd_noexec, it has another seal from the start.
-            if not fcntl.fcntl(file, fcntl.F_GET_SEALS) & fcntl.F_SEAL_WRITE:
+            if not fcntl.fcntl(file, linux.F_GET_SEALS) & linux.SEAL_WRITE:
                 file.write(Path(RUNTIME_PATH).read_bytes())
                 file.flush()
-                seals = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
-                fcntl.fcntl(file, fcntl.F_ADD_SEALS, seals)
+                seals = linux.SEAL_WRITE | linux.SEAL_SHRINK | linux.SEAL_GROW
+                fcntl.fcntl(file, linux.F_ADD_SEALS, seals)
     except OSError:
         return False
     return True

@@ -17,6 +17,7 @@ from deepprof.errors import DeepprofError
 from deepprof.record.process.lineage import threads_of, topmost
 from deepprof.record.process.liveness import is_running, living_folder, stat_fields
 from deepprof.record.process.mappings import Mapping, parse_mappings
+from deepprof.record.shared import linux
 from deepprof.text import listing
 
 _DELETED = " (deleted)"
@@ -61,7 +62,7 @@ class Target:
         """Targets that share `opened` read each file once."""
         try:
             self.pid = int(self._fields(Path(f"/proc/{pid}"))["Tgid"])
-            self._handle = os.pidfd_open(self.pid)
+            self._handle = linux.pidfd_open(self.pid)
         except OSError:
             raise DeepprofError(f"there is no process {pid}", "find it with ps or pgrep") from None
         self.folder = Path(f"/proc/{self.pid}")
@@ -198,7 +199,9 @@ class Target:
         if found := self._place_of(mapping, path):
             place, file = found
             with contextlib.suppress(OSError):
-                module = self._opened.get(FileIdentity.of(file)) or Module(place, shown_as=path)
+                module = self._opened.get(FileIdentity.of(file)) or Module(
+                    place, path, f"{self.view}/root"
+                )
                 module = self._opened.setdefault(module.identity, module)
                 self._modules[mapping.file, path] = module
                 return module

@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from deepprof.errors import DeepprofError
+from deepprof.record.shared import linux
 from deepprof.record.shared.clock import Clock
 from deepprof.record.shared.layout import ffi, libc, runtime
 from deepprof.record.shared.options import Options
@@ -88,8 +89,8 @@ class Channel:
         self.header_bytes = -(-ffi.sizeof("struct dp_header") // mmap.PAGESIZE) * mmap.PAGESIZE
         os.fchmod(descriptor, 0o600)
         os.ftruncate(descriptor, max(self.size, self.header_bytes))
-        seals = fcntl.F_SEAL_SEAL | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
-        fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, seals)
+        seals = linux.SEAL_SEAL | linux.SEAL_SHRINK | linux.SEAL_GROW
+        fcntl.fcntl(descriptor, linux.F_ADD_SEALS, seals)
         self._mapping = mmap.mmap(descriptor, self.header_bytes)
         self.header = ffi.from_buffer("struct dp_header *", self._mapping)
         self.header.version = runtime.DP_LAYOUT_VERSION
@@ -154,7 +155,7 @@ def open_channel(options: Options, clock: Clock, descriptor: int = -1) -> Iterat
     try:
         try:
             if descriptor < 0:
-                descriptor = os.memfd_create(MEMFD_NAME, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+                descriptor = linux.memfd_create(MEMFD_NAME)
             channel = Channel(descriptor, _settings(options, clock))
         except OSError as error:
             raise DeepprofError(
