@@ -105,11 +105,11 @@ def test_a_python_that_was_built_for_an_old_glibc_will_do(bench, program):
         "        delattr(module, name)\n"
     )
     older = {"PYTHONPATH": str(bench.folder)}
-    assert bench.profile(program, env=older).calls == {"root": 5, "root;leaf": 10}
+    assert bench.profile(program, env=older).paths == {"root": 5, "root;leaf": 10}
     running = bench.start(program, "for ever")
     attach = ("attach", "-p", str(running.pid), "--root", "root", "--count", "5", "-o", PROFILE)
     assert bench.deepprof(*attach, env=older).returncode == 0
-    assert bench.report().calls == {"root": 5, "root;leaf": 10}
+    assert bench.report().paths == {"root": 5, "root;leaf": 10}
 
 
 def test_musl_is_named(bench):
