@@ -18,6 +18,7 @@ Place = tuple[int, ...]
 
 _LEFT_OUT = "…"
 _LONGEST_HINT, _SHORT_PARAMETERS, _DEEPEST = 60, 28, 8
+_LONGEST_SIGNATURE = 140
 _TEMPLATE, _PARAMETERS, _QUALIFIERS = range(3)
 _STRING = re.compile(r"\bbasic_(string(?:_view)?)<char ?>")
 _NAMESPACE = re.compile(r"(?:\(anonymous namespace\)|\w+)::")
@@ -135,6 +136,18 @@ def hints(names: Sequence[Name]) -> list[str]:
     found = [namesake.hint for namesake in namesakes]
     usable = {text for text in found if len(text) <= _LONGEST_HINT and found.count(text) == 1}
     return [text if text in usable else f" #{n}" for n, text in enumerate(found, start=1)]
+
+
+def in_brief(names: Sequence[Name]) -> list[str]:
+    """For a message: each one's signature, or its name and a hint if that is long."""
+    namesakes = defaultdict[str, dict[Name, None]](dict)
+    for name in names:
+        namesakes[name.short][name] = None
+    brief = {}
+    for group in ([*group] for group in namesakes.values()):
+        if any(len(name.signature) > _LONGEST_SIGNATURE for name in group):
+            brief |= {n: n.short + hint for n, hint in zip(group, hints(group), strict=True)}
+    return [brief.get(name, name.signature) for name in names]
 
 
 def _all_fit(written: Sequence[str], real: Sequence[str]) -> bool:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from deepprof.binary.families import Ability, Family
+from deepprof.binary.hints import in_brief
 from deepprof.binary.module import Module
 from deepprof.binary.names import Name
 from deepprof.binary.patterns import Fit, Pattern
@@ -84,9 +85,7 @@ def other_forms(pattern: Pattern, modules: Sequence[Module]) -> list[str]:
     """For a signature or an instance that does not exist: those of its name that do."""
     if not pattern.bare_name or pattern.bare_name == pattern.text:
         return []
-    return list(
-        dict.fromkeys(m.name.signature for m in find(Pattern(pattern.bare_name), modules)[1])
-    )
+    return in_brief([*dict.fromkeys(m.name for m in find(Pattern(pattern.bare_name), modules)[1])])
 
 
 def near_names(text: str, names: Sequence[str]) -> list[str]:

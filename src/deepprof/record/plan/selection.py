@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from deepprof.binary import diagnosis
 from deepprof.binary.async_functions import Poller, bodies_named, pollers_of
 from deepprof.binary.families import Ability
+from deepprof.binary.hints import in_brief
 from deepprof.binary.matching import Match, find
 from deepprof.binary.module import Module
 from deepprof.binary.patterns import Fit, Pattern
@@ -66,7 +67,8 @@ class Choice:
 
     def describe(self, role: str, matches: Sequence[Match]) -> str:
         matches = list(dict.fromkeys(map(self.shown_as, matches)))
-        names = [f"{match.shown_name.signature} in {match.module.file_name}" for match in matches]
+        brief = zip(in_brief([match.shown_name for match in matches]), matches, strict=True)
+        names = [f"{name} in {match.module.file_name}" for name, match in brief]
         if len(names) == 1:
             return f"{role} {names[0]}"
         heading = f"{role} '{self.pattern.text}' is {counted(len(names), 'function')}"

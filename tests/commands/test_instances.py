@@ -1,0 +1,22 @@
+"""A template's instances are shown with hints, which are taken back as names."""
+
+STORES = """
+#include <string>
+#include <vector>
+template <class K, class V>
+struct Store { KEEP void add(const K &, const V &) { asm volatile(""); } };
+KEEP void root() {
+  Store<std::string, std::vector<std::string>>().add("", {});
+  for (int i = 0; i < 2; i++) Store<std::string, std::string>().add("", "");
+}
+int main() { root(); }
+"""
+
+
+def test_a_hinted_name_is_shown_and_taken_back(bench):
+    program, name = bench.build(STORES), "Store::add <…, string>"
+    assert name in bench.profile(program).process.stderr
+    assert f"{name}: 2 calls" in bench.deepprof("report", "--callers", name).stdout
+    assert bench.profile(program, roots=[name]).root["invocations"] == 2
+    refusal = bench.refusal("run", "--root", "Store::add<int>", "--", program)
+    assert name in refusal and "allocator" not in refusal
