@@ -22,6 +22,6 @@ def test_bash(bench, words, wanted):
 
 
 def test_zsh_takes_the_script(bench):
-    script = f'autoload compinit; compinit -uD; eval "$({DEEPPROF} completion zsh)"'
-    done = bench.run(installed("zsh"), "-fc", f"{script}; echo $_comps[deepprof]")
+    script = f'autoload compinit; compinit -uD; _comps=(); eval "$({DEEPPROF} completion zsh)"'
+    done = bench.run(installed("zsh"), "-fc", f"{script}; $precmd_functions; echo $_comps")
     assert ("deepprof" in done.stdout, done.stderr) == (True, "")

@@ -72,7 +72,9 @@ def test_awkward_first_instructions_are_moved_or_left_alone(bench, flags):
     thrice += " enters_another across_lines last_in_line"
     assert set(calls(covered, *thrice.split())) == {3}
     assert calls(covered, "loads", "branches", "callee", "reads_flags") == [9, 6, 6, 6]
-    assert [covered[name].calls for name in ("neighbour", "alias") if name in covered] == [3]
+    assert [c.calls for name, c in covered.items() if "neighbour" in name and "alias" in name] == [
+        3
+    ]
     uncounted = {n: c.reason for n, c in covered.items() if c.hit and c.calls == NOT_COUNTED}
     assert uncounted.keys() == {"calls_early", "loops_inside", "loops_to_start", "switches"}
     assert "call returns into" in uncounted["calls_early"]

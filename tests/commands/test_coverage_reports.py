@@ -190,7 +190,7 @@ def test_the_page_filters_and_sorts_and_names_stay_text(browser, tmp_path):
         view["grouping"].get_by_text("module").click()
         for width in (640, 1280):
             view.page.set_viewport_size({"width": width, "height": 800})
-            for part, least in (("tbody code", 100), (".meter", width / 12)):
+            for part, least in (("tbody td", 100), (".meter", width / 12)):
                 assert view["groups"].locator(part).first.bounding_box()["width"] >= least
             assert view["groups"].bounding_box()["width"] < width
         view["states"].get_by_text("not probed").press("Enter")

@@ -68,7 +68,7 @@ def test_the_tree_is_folded_and_all_unfolds_it(recorded):
     assert re.fullmatch(r"… \d+ more paths", rows(text)[-1][0])
     everything = rows(recorded.deepprof("report", "--all").stdout)
     assert len(everything) == len(recorded.report()["nodes"])
-    assert ("void small<42>()", 1) in everything
+    assert ("small <42>", 1) in everything
 
 
 def test_flat_sort_and_callers(recorded):

@@ -48,7 +48,7 @@ def test_an_exact_signature_wins_and_each_function_is_named_once(catalogue, text
         ("sy", ["SYSTEM INSTRUMENT"]),
         ("system instrument ", ["ADD", "REMOVE"]),
         ("add 'run", ["Job::run(int)'", "Job::run(long)'"]),
-        ("add 'select' ", ["LOG", "SLEEP", "PROFILE"]),
+        ("add 'select' ", ["LOG", "SLEEP", "PROFILE", "RETURN"]),
         ("add 'f' sleep e", ["ENTRY", "EXIT"]),
         ("add 'f' log exit 'st", []),
         ("add 'f' log exit 'a' under 'twi", ["step_twice'"]),

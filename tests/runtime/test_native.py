@@ -33,4 +33,9 @@ def test_it_links_libc_alone_and_exports_only_its_api(bench):
 def test_it_touches_no_vector_or_x87_register(bench):
     code = bench.run("objdump", "-d", RUNTIME_PATH).stdout
     assert "hook_entry" in code
-    assert not re.search(r"%([xyz]?mm\d|st\b)", code)
+    # It reads floating-point arguments, and sets the result that RETURN asks for.
+    meant = [f"movq %xmm{n},{f'{8 * n:#x}' * bool(n)}(%rdi)" for n in range(8)] + [
+        "movq %rdi,%xmm0"
+    ]
+    found = re.findall(r"[^\t\n]*%(?:[xyz]?mm\d|st\b).*", code)
+    assert [" ".join(line.split()) for line in found] == meant * (platform.machine() == "x86_64")

@@ -148,6 +148,7 @@ def _timelines(profile: Profile) -> Iterator[Row]:
     for row, captured in zip(_rows(profile.tables.timelines), values, strict=True):
         del row["sample_rank"], row["capture_count"]
         row |= {"key": profile.text.get(row["key"]), "captured": captured}
+        row["request"] = row["request"] or None
         row |= {column: decoded(row[column]) for column in ("thread_name", "tag")}
         yield row | {"kept_as": kept_reasons(row["kept_as"])}
 

@@ -93,7 +93,7 @@ function flameOf({ frames }) {
     showDetails(details, [element("code", {}, name)], [
       figure(`${duration(ns[0])} → ${duration(ns[1])}`, "an invocation"),
       figure(`${before} → ${after}`, "calls"),
-      found && figure(signedTime(found), "beyond noise"),
+      found && figure(signedTime(found), "is put down to this path"),
     ]);
   };
   const draw = (zoomed) => {

@@ -61,6 +61,6 @@ function markedTime(ns, marks, estimated) {
 }
 
 function sourceOf(facts, fn) {
-  const file = facts.files[fn].split("/").at(-1);
+  const file = elided(facts.files[fn].split("/").at(-1));
   return file && facts.lines[fn] ? `${file}:${facts.lines[fn]}` : file;
 }
