@@ -1,24 +1,42 @@
 """The tutorial's commands are run as they stand, and have to show what it says."""
 
+import os
 import re
+import shutil
 import sys
 from pathlib import Path
 
-from harness import TOP
+import pytest
+from harness import TOP, installed
+
+from deepprof.record.process.denials import YAMA
+
+RELEASE = "setCommand;setGenericCommand;setKey;dbOverwrite;dictObjectDestructor;decrRefCount"
 
 
 def test_the_tutorial(bench):
-    for name, place in (("scripts", TOP / "scripts"), ("examples", TOP / "examples")):
-        (bench.folder / name).symlink_to(place)
-    (bench.folder / ".venv/bin").mkdir(parents=True)
-    (bench.folder / ".venv/bin/activate").write_text(f'PATH="{Path(sys.executable).parent}:$PATH"')
-    blocks = re.findall(r"```sh\n(.*?)```", (TOP / "docs/tutorial.md").read_text(), re.DOTALL)
+    if os.geteuid() and YAMA.exists() and int(YAMA.read_text()):
+        pytest.skip("Yama forbids attaching to a stock server")
+    # Debian's redis-server package is this link, and a service that a test should not start.
+    (bench.folder / "redis-server").symlink_to(shutil.which(installed("redis-check-rdb")))
+    if " v=7.0." not in bench.run("./redis-server", "--version").stdout:
+        pytest.skip("other versions of Redis have other functions")
+    path = f"{bench.folder}:{Path(sys.executable).parent}:{os.environ['PATH']}"
     no_browser = dict.fromkeys(("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"), "")
-    done = bench.run("bash", "-ec", "echo ====\n".join(blocks), env=no_browser)
-    assert done.returncode == 0, done.stderr
+    blocks = re.findall(r"```sh\n(.*?)```", (TOP / "docs/tutorial.md").read_text(), re.DOTALL)
+    script = "echo ====\n".join(blocks) + "wait $server; wait"
+    # Not a pipe, which the server would keep open if a command failed.
+    with (log := bench.folder / "output").open("w") as output:
+        env = os.environ | no_browser | {"PATH": path}
+        shell = bench.start("bash", "-ec", script, env=env, stdout=output, stderr=output)
+    assert shell.wait(120) == 0, log.read_text()
 
-    _, _, explained, viewed, queried, compared = done.stdout.split("====\n")
-    assert re.search(r"> Table::compact \(server.cpp:46\)\n +runs only in slow calls", explained)
-    assert (bench.folder / "build/tutorial" / viewed.strip()).read_text().startswith("<!")
-    assert re.search(r"^checksum +100 ", queried, re.MULTILINE)
-    assert re.search(r"Table::compact > checksum .*\n +faster per call", compared)
+    _, recorded, explained, viewed, compared = log.read_text().split("====\n")
+    assert "setCommand: 100,000 invocations" in recorded
+    before, after = (bench.report(f"{name}.deepprof") for name in ("before", "after"))
+    assert before.paths[f"{RELEASE};dictRelease"] > 0
+    assert "dictRelease" not in after.calls
+    if not before.warns("no samples could be taken"):
+        assert re.search(r"> dictRelease\b.*\n +runs only in slow calls", explained)
+    assert (bench.folder / viewed.splitlines()[0]).read_text().startswith("<!")
+    assert re.search(r"> dbOverwrite > freeObjAsync\n +new: 100,000 calls", compared)
