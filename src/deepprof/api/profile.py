@@ -28,7 +28,7 @@ class Profile:
 
     def __init__(self, data: model.Profile, path: str = "") -> None:
         self.data = data
-        """The file's own tables, which docs/internals.md describes."""
+        """The file's own tables, which model/profile.py describes."""
         self.path = path
         self._forest = views.Forest(data)
 

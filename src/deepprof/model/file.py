@@ -1,4 +1,10 @@
-"""The profile file: a ZIP archive of one JSON document and a NumPy array for each table."""
+"""The profile file: a ZIP archive of one JSON document and a NumPy array for each table.
+
+profile.json has `format`, `version`, `keys` and the other fields of a Profile, with its warnings as
+the records of warnings.py. TABLE.npy is a structured array, for each of profile.py's LAYOUTS. The
+tables of the nth key are under keys/n/, without the empty ones. A reader ignores the members and
+keys that it does not know. migration.py says what older versions lack.
+"""
 
 import io
 import os

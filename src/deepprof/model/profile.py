@@ -1,4 +1,9 @@
-"""What a profile holds. docs/internals.md describes each table and field."""
+"""What a profile holds.
+
+Columns are little-endian integers, or bytes padded with NULs. `node` is a row of `nodes`. Times are
+raw unless said otherwise, with those of `untimed` calls taken from samples; less `overhead_ns`,
+they are corrected. A `part` is an index in `Profile.parts`, or 0 if there are none.
+"""
 
 import enum
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,15 +29,21 @@ def _layout(narrow: str, wide: str) -> np.dtype[np.void]:
 NODE = _layout(
     "parent function", "calls total_ns overhead_ns untimed inferred samples only_counted other_ns"
 )
-"""`other_ns` is its self time on other threads, corrected. That is in no other column."""
+"""A path. `parent` is an earlier row, or -1. `samples` are those in its self time. `only_counted`,
+at a root, are the invocations that were not timed. `other_ns` is its self time on other threads,
+corrected. That is in no other column."""
 OTHER_THREADS, SUSPENDED = "(other threads)", "(suspended)"
 """Labels: over the work that a call has handed over, and for the time between polls."""
 CELL = _layout("node band", "calls total_ns overhead_ns untimed")
+"""A path in one band's tree. The bands add up to `nodes`, less the invocations that were open,
+suspended on a fiber or inherited over a fork."""
 BUCKET = _layout("node bucket", "count recorded min_ns max_ns stands_for")
-"""`stands_for` counts invocations that were not timed, and are taken to be like these."""
+"""A root's invocations in one bucket, of which `recorded` have a tree. `min_ns` and `max_ns` bound
+its band. `stands_for` counts invocations that were not timed, and are taken to be like these."""
 HELD_UP = _layout("node bucket", "left arrived min_ns max_ns")
 """Short invocations that a sample held up, and that the histogram has in other buckets for that."""
 WAIT = _layout("node band", "blocked_ns preempted_ns")
+"""Time off the CPU in one band, with this path innermost."""
 TIMELINE = np.dtype(
     [
         *_layout(
@@ -44,15 +55,21 @@ TIMELINE = np.dtype(
         ("tag", "S64"),
     ]
 )
-"""An invocation shares its `request` with its parts, if it has any. `key` is a text, or 0."""
+"""A kept invocation. It shares its `request` with its parts, if it has any. `key` is a text, or 0.
+`cpu` is where it began, or -1. Calls shorter than `shortest_ns` were left out. The sample is the
+invocations with the highest random `sample_rank`, so samples merge exactly."""
 CAPTURE = _layout("node", "expression text")
 CALL = _layout("node", "start_ns duration_ns")
+"""In the order in which they began. Here and in the next two, times count from the timeline's."""
 SWITCH = _layout("node preempted cpu", "start_ns duration_ns")
+"""A time off the CPU: blocked, unless `preempted`. `cpu` is where the thread went on."""
 LONGEST_PAYLOAD = 256
 EVENT = np.dtype(
     [*_layout("node kind", "start_ns value size").descr, ("payload", f"S{LONGEST_PAYLOAD}")]
 )
+"""`size` is that of the payload as it was sent."""
 OPEN_CALL = _layout("node pid tid part", "elapsed_ns")
+"""A call that had not returned."""
 
 ALL_BANDS = histogram.BANDS
 """As the `band` of a row in the next two tables: it is about the whole run."""
@@ -215,7 +232,9 @@ class Function:
     module: int = -1
     """-1 for a label, under which calls past a limit are gathered."""
     address: int = 0
+    """In the ELF file. With the module, it identifies the function."""
     xray_id: int = 0
+    """Only to be shown: it depends on the linker."""
     file: str = ""
     """Of its source; empty without debug information."""
     line: int = 0
@@ -233,6 +252,7 @@ class Process:
     threads: int
     invocations: int
     switchings: int
+    """How often the sleds went on."""
     part: int = 0
     careful_events: int = 0
     """Entries and exits that the hooks could not simply log."""
@@ -311,7 +331,7 @@ class Profile:
     """Those that deepprof made also know their codes: see warnings.py."""
     tables: Tables
     parts: list[Run] = field(default_factory=list)
-    """The runs that a merged profile was made of. Rows name theirs as `part`."""
+    """The runs that a merged profile was made of, sorted by start. Rows name theirs as `part`."""
     instrumentation: Instrumentation = field(default_factory=Instrumentation)
     coverage: Coverage | None = None
     """In a coverage profile, whose tables are empty."""
