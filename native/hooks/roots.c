@@ -171,7 +171,7 @@ void roots_enter(const struct event *event) {
   uintptr_t lowest = watch_aim_at_root(recorder);
   roots_start_clock(recorder);
   recorder_open_gate(recorder);
-  if (joined && UNLIKELY(!recorder->member.inside) && monitor_join(&recorder->member))
+  if (joined && UNLIKELY(!recorder->member.inside) && join(recorder, event))
     lowest = 0; /* it was set aside meanwhile */
   watch_start(recorder, lowest);
 }

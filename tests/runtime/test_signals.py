@@ -53,6 +53,21 @@ def test_a_handler_that_is_itself_a_root(bench):
     assert report.calls == {"handler": handled, "in_handler": handled, "middle": laps, "leaf": laps}
 
 
+def test_a_handler_that_is_a_root_strikes_as_another_root_is_first_entered(bench):
+    """With no lingering, each entry switches the sleds on, and signals wait for its end."""
+    source = """
+        #include <utility>
+        template <int n> KEEP void leaf() { asm volatile("" :: "r"(n)); }
+        template <int n> KEEP void root() { leaf<n>(); GO_ON; }
+        FN void handler(int) { GO_ON; }
+        template <int n> INLINE void once() { ualarm(5 + n, 0); root<n>(); }
+        template <int... n> INLINE void all(std::integer_sequence<int, n...>) { (once<n>(), ...); }
+        int main() { signal(SIGALRM, handler); all(std::make_integer_sequence<int, 60>()); }"""
+    program = bench.build(source, "-std=c++17")
+    calls = bench.profile(program, roots=["root", "handler"], options=["--linger", "0"]).calls
+    assert (calls["root"], calls["leaf"]) == (60, 60)
+
+
 BUSY = """
 static volatile long turns;
 LEAF(leaf) LEAF(in_handler)

@@ -106,10 +106,11 @@ def test_only_counts_with_equal_arguments_are_added(saved):
     ]
 
 
-@pytest.mark.parametrize(
-    "code",
-    sorted(SUMMED.keys() - {"hook_set_aside", "excluded_unseen", "only_counted", "return_unseen"}),
-)
+SINCE_VERSION_1 = """hook_set_aside excluded_unseen only_counted return_unseen call_not_skipped
+    foreign_thread futures_unfinished other_keys poll_unjoined unbanded work_lost work_unfollowed"""
+
+
+@pytest.mark.parametrize("code", sorted(SUMMED.keys() - SINCE_VERSION_1.split()))
 @pytest.mark.parametrize("count", [1, 1_234_567])
 def test_the_counts_of_version_1_are_added_to_todays(saved, code, count):
     old = saved("old", version=1, warnings=[example(code, count)])
@@ -182,7 +183,16 @@ def test_every_sample_opens_and_is_saved_whole(sample, tmp_path):
     ]
     profile.save(tmp_path / "again")
     again = deepprof.load(tmp_path / "again")
-    assert replace(again.data, tables=None) == replace(profile.data, tables=None)
+    bare = {"tables": None, "keyed": None}
+    assert replace(again.data, **bare) == replace(profile.data, **bare)
+
+    def rows(data):
+        parts = {None: data.tables, **data.keyed}
+        return {
+            key: [getattr(own, name).tolist() for name in LAYOUTS] for key, own in parts.items()
+        }
+
+    assert rows(again.data) == rows(profile.data)
     assert list(map(record_of, again.warnings)) == list(map(record_of, profile.warnings))
 
 

@@ -39,7 +39,7 @@ class Firefox:
         self.stream.flush()
         _, _, error, result = self._read()
         assert error is None
-        return result.get("value")
+        return result.get("value", result)
 
     def on(self, selector, command, **parameters):
         (found,) = self.ask("FindElement", using="css selector", value=selector).values()
