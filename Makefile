@@ -27,7 +27,8 @@ demo: needs-demo .venv/installed
 test: needs-test foreign .venv/installed-test .cache/speedscope/package.json
 	@# Where PYTHONDONTWRITEBYTECODE is set, each of a thousand runs would compile the source anew.
 	@$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -n auto --matrix-slice 8 --matrix-seed $(SEED) $(PYTEST_ARGS)
+	@# Many tests wait for their programs, so there is a worker more than there are cores.
+	$(BIN)/pytest -n $$(($$(nproc) + 1)) --matrix-slice 4 --matrix-seed $(SEED) $(PYTEST_ARGS)
 	$(if $(PYTEST_ARGS),@echo "PYTEST_ARGS is set: the stress test is left out.",$(BIN)/python -m benchmarks.stress --short --seed $(SEED))
 
 test-unit: needs-unit .venv/installed-test

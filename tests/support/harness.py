@@ -14,6 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+import warm_start
 
 from deepprof.model.file import load
 from deepprof.report.as_json import write_json
@@ -25,6 +26,7 @@ SLEDS = ["-fxray-instrument", "-fxray-instruction-threshold=1"]
 VERSIONS = (14, 19, 22)
 PROFILE = "profile.deepprof"
 _DEEPEST_PATH = 200
+_PATIENCE_SECONDS = 120
 
 
 def installed(command):
@@ -130,13 +132,16 @@ class Workbench:
             capture_output=True,
             text=True,
             errors="backslashreplace",
-            timeout=120,
+            timeout=_PATIENCE_SECONDS,
             check=False,
             **options,
         )
 
     def deepprof(self, *words, **options):
-        done = self.run(DEEPPROF, *words, **options)
+        if options or not warm_start.is_possible():
+            done = self.run(DEEPPROF, *words, **options)
+        else:
+            done = warm_start.run([str(word) for word in words], self.folder, _PATIENCE_SECONDS)
         assert "Traceback" not in done.stderr, done.stderr
         return done
 
