@@ -17,6 +17,7 @@ def test_a_hinted_name_is_shown_and_taken_back(bench):
     program, name = bench.build(STORES), "Store::add <…, string>"
     assert name in bench.profile(program).process.stderr
     assert f"{name}: 2 calls" in bench.deepprof("report", "--callers", name).stdout
-    assert bench.profile(program, roots=[name]).root["invocations"] == 2
+    assert name in bench.refusal("report", "--callers", "Store::add #2", status=2)
+    assert bench.profile(program, roots=[name.replace("…", "...")]).root["invocations"] == 2
     refusal = bench.refusal("run", "--root", "Store::add<int>", "--", program)
     assert name in refusal and "allocator" not in refusal

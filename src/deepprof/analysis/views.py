@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from deepprof.analysis import inside
 from deepprof.analysis.naming import Names, full_name
 from deepprof.binary.folding import sharers_in
+from deepprof.binary.hints import Hinted
 from deepprof.binary.matching import near_names
 from deepprof.binary.patterns import Pattern
 from deepprof.errors import DeepprofError
@@ -42,8 +43,12 @@ def functions_named(profile: Profile, text: str) -> list[int]:
             "list them with: deepprof report --flat",
         )
     found, names = list(dict.fromkeys(index for index, _ in chosen)), Names(profile.functions)
-    hinted = pattern.text != pattern.bare_name
-    return [index for index in found if hinted and names[index] == text.strip()] or found
+    hinted = Hinted.of(pattern.text)
+    exact = [index for index in found if hinted and names[index] == text.strip()]
+    if hinted and hinted.number and not exact:
+        shown = list(dict.fromkeys(names[index] for index in found))
+        raise DeepprofError(f"no function in this profile is '{text}'", *listing("there is", shown))
+    return exact or found
 
 
 def _pruned(run: Run, more: Pruning) -> Run:

@@ -153,7 +153,7 @@ def in_brief(names: Sequence[Name]) -> list[str]:
 def _all_fit(written: Sequence[str], real: Sequence[str]) -> bool:
     if not (written and real):
         return not (written or real)
-    if written[0] == _LEFT_OUT:
+    if written[0] in (_LEFT_OUT, "..."):  # as it is easier to type
         return any(_all_fit(written[1:], real[skip:]) for skip in range(1, len(real) + 1))
     ours, theirs = _opened(written[0]), _opened(real[0])
     heads = [head.replace("<>", "") for head in (ours.head, theirs.head, _bare(theirs.head))]

@@ -11,12 +11,14 @@ from deepprof.errors import DeepprofError
 
 _ERROR = 2
 _EXAMPLES = """\
-statements (SYSTEM INSTRUMENT may come first; an ADD may end in UNDER 'root' and FOR QUERY 'id'):
+statements (SYSTEM INSTRUMENT may come first):
   ADD 'name' LOG ENTRY|EXIT 'text'
   ADD 'name' SLEEP ENTRY|EXIT seconds [maximum]
   ADD 'name' PROFILE [DESCENDANTS]
+  ADD 'name' RETURN [value] [ERRNO number]
   REMOVE id | 'name' | ALL | (SELECT id FROM system.instrumentation WHERE ...)
-  SELECT ... FROM system.symbols | system.instrumentation | system.trace_log"""
+  SELECT ... FROM system.symbols | system.instrumentation | system.trace_log
+an ADD may end in UNDER 'root', FOR QUERY 'id', WHERE expression = value, and EVERY N"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 
-from deepprof.cli.arguments import NAME_HELP
+from deepprof.cli.arguments import NAME_HELP, say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,4 +33,6 @@ def execute(arguments: argparse.Namespace) -> int:
         sys.stdout.buffer.write(orjson.dumps(rows, option=orjson.OPT_APPEND_NEWLINE))
     elif rows:
         show_symbols(Screen(sys.stdout), rows)
+        if not program.with_sleds and sys.stdout.isatty():
+            say("it has no sleds, so its functions get probes when they are recorded")
     return 0

@@ -4,6 +4,8 @@ import os
 
 from deepprof.analysis.coverage.diff import Change, CoverageDiff
 from deepprof.analysis.coverage.summary import in_words
+from deepprof.binary.hints import in_brief
+from deepprof.binary.names import split_signature
 from deepprof.report.coverage import show_warnings
 from deepprof.report.screen import Piece, Screen
 from deepprof.text import counted
@@ -15,10 +17,10 @@ def _side(state: str, calls: int | None) -> Piece:
     return (counted(calls, "call") if calls else state, "")
 
 
-def _row(change: Change) -> list[Piece]:
+def _row(change: Change, name: str) -> list[Piece]:
     place = f"{os.path.basename(change.file)}:{change.line}" if change.file else change.module
     sides = _side(change.old, change.old_calls), _side(change.new, change.new_calls)
-    return [*sides, (place, "dim"), (change.signature, "")]
+    return [*sides, (place, "dim"), (name, "")]
 
 
 def show_coverage_diff(screen: Screen, diff: CoverageDiff) -> None:
@@ -36,7 +38,9 @@ def show_coverage_diff(screen: Screen, diff: CoverageDiff) -> None:
         if changes:
             screen.line()
             screen.line(title, f": {counted(len(changes), 'function')}")
-            rows = [_row(change) for change in changes[:_MOST_ROWS]]
+            shown = changes[:_MOST_ROWS]
+            names = [split_signature(one.signature)._replace(short=one.name) for one in shown]
+            rows = list(map(_row, shown, in_brief(names)))
             screen.table(("old", "new", "where", "function"), rows, left=1)
         if len(changes) > _MOST_ROWS:
             screen.line((f"and {len(changes) - _MOST_ROWS:,} more; --json has them all", "dim"))

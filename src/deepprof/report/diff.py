@@ -1,15 +1,13 @@
 """`diff` for people: each root's verdict, its times, and then what changed under it."""
 
-import itertools
 import os
 
-from deepprof.analysis.diff.findings import Change, Changes, Diff, RootDiff, Verdict
+from deepprof.analysis.diff.findings import Change, Changes, Diff, RootDiff, Verdict, shortened
 from deepprof.report.screen import Piece, Screen
 from deepprof.text import counted, duration
 
 _MOST_CAUSES, _MOST_OTHERS = 8, 5
 _INDENT = 19
-_LONGEST_PATH = 12
 _NOTABLE, _LARGE_DRIFT = 0.05, 0.1
 _STYLES = {Verdict.SLOWER: "bold red", Verdict.FASTER: "bold green", Verdict.UNCHANGED: "bold"}
 
@@ -50,19 +48,11 @@ def _show_times(screen: Screen, root: RootDiff) -> None:
     screen.table(("old", "new", "change", "(as measured, with noise)"), rows)
 
 
-def _shortened(path: str) -> str:
-    runs = [(name, len(list(run))) for name, run in itertools.groupby(path.split(";"))]
-    names = [name + f" ({count} deep)" * (count > 1) for name, count in runs]
-    if len(names) > _LONGEST_PATH + 1:
-        names[1:-_LONGEST_PATH] = ["…"]
-    return " > ".join(names)
-
-
 def _show_change(screen: Screen, change: Change) -> None:
     lead = f"{_percent(change.share):>6}{_signed(change.change_ns):>11}  "
     style = ("red" if change.change_ns > 0 else "green") if change.certain else "dim"
     place = f" ({os.path.basename(change.file)}:{change.line})" * bool(change.line)
-    screen.paragraph((lead, style), _shortened(change.path) + place, indent=_INDENT)
+    screen.paragraph((lead, style), shortened(change.path, " > ") + place, indent=_INDENT)
     doubt = "; may be chance, so not counted" * (not change.certain)
     if change.low_ns is not None and change.high_ns is not None:
         doubt += f"; {_signed(change.low_ns)} to {_signed(change.high_ns)} an invocation"

@@ -1,6 +1,7 @@
 """What `diff` finds. Times are for one invocation."""
 
 import enum
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ from deepprof.analysis.ratios import Interval
 from deepprof.analysis.summary import Spread
 from deepprof.text import counted, duration
 
-_MOST_RUNS = 200
+_MOST_RUNS, _LONGEST_PATH = 200, 12
 
 
 class Kind(enum.StrEnum):
@@ -129,6 +130,14 @@ class Diff:
         return [words for root in self.roots if (words := _call_failure(root, above))]
 
 
+def shortened(path: str, joint: str = ";") -> str:
+    runs = [(name, len(list(run))) for name, run in itertools.groupby(path.split(";"))]
+    names = [name + f" ({count} deep)" * (count > 1) for name, count in runs]
+    if len(names) > _LONGEST_PATH + 1:
+        names[1:-_LONGEST_PATH] = ["…"]
+    return joint.join(names)
+
+
 def _fails(root: RootDiff, above: float) -> bool:
     return root.change > above and (root.low is None or root.low > 0)
 
@@ -140,7 +149,7 @@ def _failure(root: RootDiff, above: float) -> str:
         f"invocation), above the limit of {100 * above:g}%"
     )
     worst = max(root.causes.largest, key=lambda cause: cause.change_ns, default=None)
-    return f"{words}; most of all {worst.path} ({worst.kind})" if worst else words
+    return f"{words}; most of all {shortened(worst.path)} ({worst.kind})" if worst else words
 
 
 def _doubt(root: RootDiff, above: float, runs: int) -> str:
@@ -157,8 +166,9 @@ def _doubt(root: RootDiff, above: float, runs: int) -> str:
     needed = runs * ((measured.high - measured.value) / max(margin, 1e-9)) ** 2
     more = f"about {counted(max(math.ceil(min(needed, _MOST_RUNS)) - runs, 1), 'more run')} a side"
     step = f"{more} would" if needed < _MOST_RUNS else "it takes longer runs or a quieter machine"
+    plainly = "with nothing put down to the machine, " * (measured.high != root.high)
     return (
-        f"the runs cannot decide whether {root.name} is within {limit}: it changed by "
+        f"the runs cannot decide whether {root.name} is within {limit}: {plainly}it changed by "
         f"{measured.low:+.1%} to {measured.high:+.1%}; {step}"
     )
 
@@ -167,12 +177,12 @@ def _call_failure(root: RootDiff, above: float) -> str:
     limit, most = f"above the limit of {100 * above:g}%", root.most_multiplied
     if most and most.new_calls > (1 + above) * most.old_calls:
         growth = most.new_calls / most.old_calls - 1
-        return f"{most.path} is called {growth:.1%} more often ({most.detail}), {limit}"
+        return f"{shortened(most.path)} is called {growth:.1%} more often ({most.detail}), {limit}"
     listed = root.new_paths.largest + root.changed_counts.largest
     certain = [one for one in listed if one.certain and one.new_calls > one.old_calls]
     if certain and root.new_calls > (1 + above) * root.old_calls:
         growth, worst = root.new_calls / root.old_calls - 1, max(certain, key=_added_calls)
-        return f"{root.name} makes {growth:.1%} more calls, {limit}; most of all {worst.path}"
+        return f"{root.name} makes {growth:.1%} more calls, {limit}; most of all {shortened(worst.path)}"
     return ""
 
 

@@ -214,7 +214,7 @@ class _Explainer:
         unsure = [cause.node for cause in large if cause.node in callers]
         notes += [
             f"what {self._name(node)} calls was not always timed, so its time may be theirs: "
-            "record with --timing all to tell"
+            "build with sleds and record with --timing all to tell"
             for node in unsure
         ]
         return notes
