@@ -124,11 +124,14 @@ class Workbench:
         return f"./{name}"
 
     def run(self, *command, env=None, **options):
+        words, env = [str(word) for word in command], env or {}
+        if words[0] == DEEPPROF and not options and warm_start.is_possible(env):
+            return warm_start.run(words[1:], self.folder, env, _PATIENCE_SECONDS)
         options = {"stdin": subprocess.DEVNULL} | options if "input" not in options else options
         return subprocess.run(
-            [str(word) for word in command],
+            words,
             cwd=self.folder,
-            env=os.environ | (env or {}),
+            env=os.environ | env,
             capture_output=True,
             text=True,
             errors="backslashreplace",
@@ -138,10 +141,7 @@ class Workbench:
         )
 
     def deepprof(self, *words, **options):
-        if options or not warm_start.is_possible():
-            done = self.run(DEEPPROF, *words, **options)
-        else:
-            done = warm_start.run([str(word) for word in words], self.folder, _PATIENCE_SECONDS)
+        done = self.run(DEEPPROF, *words, **options)
         assert "Traceback" not in done.stderr, done.stderr
         return done
 

@@ -25,6 +25,7 @@ _IMPORTED = (
     "report.terminal",
     "binary.stock.x86",
 )
+_COMMON_VARIABLES = {"DEEPPROF_CLOCK", "DEEPPROF_PERF"}
 
 
 def _environment():
@@ -34,22 +35,23 @@ def _environment():
 _AT_FIRST = _environment()
 
 
-def is_possible():
-    """deepprof hands on the environment that its process began with."""
-    return _environment() == _AT_FIRST
+def is_possible(variables):
+    """deepprof hands on the environment that its process began with, so each needs a server."""
+    return _environment() == _AT_FIRST and variables.keys() <= _COMMON_VARIABLES
 
 
 @functools.cache
-def _server():
+def _server(**variables):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    server = subprocess.Popen([sys.executable, "-P", __file__], bufsize=0, **pipes)
+    env = os.environ | variables
+    server = subprocess.Popen([sys.executable, "-P", __file__], bufsize=0, env=env, **pipes)
     atexit.register(server.communicate)
     return server
 
 
-def run(words, folder, timeout):
+def run(words, folder, variables, timeout):
     """As subprocess.run, with no input and captured text."""
-    server = _server()
+    server = _server(**variables)
     output = functools.partial(tempfile.TemporaryFile, "w+", errors="backslashreplace")
     with output() as out, output() as err:
         files = [f"/proc/{os.getpid()}/fd/{file.fileno()}" for file in (out, err)]

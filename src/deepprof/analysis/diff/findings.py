@@ -182,7 +182,8 @@ def _call_failure(root: RootDiff, above: float) -> str:
     certain = [one for one in listed if one.certain and one.new_calls > one.old_calls]
     if certain and root.new_calls > (1 + above) * root.old_calls:
         growth, worst = root.new_calls / root.old_calls - 1, max(certain, key=_added_calls)
-        return f"{root.name} makes {growth:.1%} more calls, {limit}; most of all {shortened(worst.path)}"
+        blamed = shortened(worst.path)
+        return f"{root.name} makes {growth:.1%} more calls, {limit}; most of all {blamed}"
     return ""
 
 
