@@ -143,7 +143,7 @@ def in_brief(names: Sequence[Name]) -> list[str]:
     namesakes = defaultdict[str, dict[Name, None]](dict)
     for name in names:
         namesakes[name.short][name] = None
-    brief = {}
+    brief = dict[Name, str]()
     for group in ([*group] for group in namesakes.values()):
         if any(len(name.signature) > _LONGEST_SIGNATURE for name in group):
             brief |= {n: n.short + hint for n, hint in zip(group, hints(group), strict=True)}
