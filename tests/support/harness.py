@@ -62,10 +62,13 @@ class Report(dict):
         return cls(json.loads(stream.getvalue()))
 
     def by_path(self, key):
-        totals, paths = Counter(), {None: ()}
+        totals, paths = Counter(), {None: ("", 0)}
         for node in self["nodes"]:
-            path = paths[node["id"]] = (*paths[node["parent"]], node["name"])[:_DEEPEST_PATH]
-            totals[";".join(path)] += node[key]
+            path, depth = paths[node["parent"]]
+            if depth < _DEEPEST_PATH:
+                path = f"{path};{node['name']}" if depth else node["name"]
+            paths[node["id"]] = path, depth + 1
+            totals[path] += node[key]
         return dict(totals)
 
     @property

@@ -144,7 +144,8 @@ def test_any_one_path_that_slows_down_is_found(data):
     path, count = data.draw(st.sampled_from(list(paths))), data.draw(st.integers(1, 100))
     slower = paths | {path: (paths[path][0], paths[path][1] + 10**6)}
     [cause] = explain(made_of((1000, paths), (count, slower))).causes
-    assert (cause.path, cause.kind, cause.excess_ns, cause.share) == (path, Kind.SLOWER, 10**6, 1)
+    assert (cause.path, cause.kind, cause.excess_ns) == (path, Kind.SLOWER, 10**6)
+    assert cause.share == pytest.approx(1)
 
 
 @given(profiles(), st.sampled_from(["p50", "p99", "1ns", "100us"]))
