@@ -63,6 +63,11 @@ static inline bool readable(uintptr_t address) {
   return address && SYSTEM(SYS_rt_sigprocmask, -1, address, 0, sizeof(uint64_t)) == -EINVAL;
 }
 
+/* Neither this nor `readable` holds if that call is refused after all. */
+static inline bool unreadable(uintptr_t address) {
+  return !address || SYSTEM(SYS_rt_sigprocmask, -1, address, 0, sizeof(uint64_t)) == -EFAULT;
+}
+
 static inline uint64_t monotonic_ns(void) {
   struct timespec now = {0};
   SYSTEM(SYS_clock_gettime, CLOCK_MONOTONIC, &now);

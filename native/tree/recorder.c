@@ -124,7 +124,7 @@ void recorders_disown(void) {
   slow_lock(&owners_lock);
   for (struct recorder *recorder = all_recorders; recorder; recorder = recorder->next_of_all)
     /* A thread may have ended without telling us, and its variables' memory be in other use. */
-    if (readable((uintptr_t)recorder->own_recorder) && *recorder->own_recorder == recorder) {
+    if (!unreadable((uintptr_t)recorder->own_recorder) && *recorder->own_recorder == recorder) {
       *recorder->lowest_watched = WATCH_NOTHING;
       *recorder->recording = NULL;
       *recorder->own_recorder = NULL;

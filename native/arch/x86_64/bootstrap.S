@@ -1,10 +1,10 @@
 /* The code that deepprof copies into a running process, to start a thread that loads the runtime.
  *
  * A thread is borrowed for one call of pthread_create. It then parks, and deepprof puts its registers
- * back: see borrowing.py. If deepprof has been killed, it does that by itself. It arrives with three
- * words below its red zone: where to go on, its signal mask, and a token. It adds one to the token as
- * it calls pthread_create and one as it parks, and wipes it as it leaves. Nothing here is run in
- * place. */
+ * back: see borrowing.py. If deepprof has been killed, it does that by itself. It arrives with four
+ * words below its red zone: where to go on, its signal mask, a token, and whether a handler would end
+ * the system call that it was in. It adds one to the token as it calls pthread_create and one as it
+ * parks, and wipes it as it leaves. Nothing here is run in place. */
 #include <sys/syscall.h>
 
 #include "offsets.h"
@@ -21,6 +21,8 @@
 #define GET_SEALS 1034
 #define SEAL_WRITE 8
 #define NOW 2
+#define INTERRUPTED -4
+#define SYSCALL_BYTES 2
 #define NAP_NS 1000000
 #define LOOKS 5000
 #define PARKED_NAPS 1000
@@ -32,6 +34,8 @@
 /* From the frame pointer. */
 #define MASK (SAVED_BYTES + 8)
 #define TOKEN (SAVED_BYTES + 16)
+#define INTERRUPTIBLE (SAVED_BYTES + 24)
+#define SAVED_RAX (SAVED_BYTES - 16)
 #define NEW_MASK -40
 #define STACK -48
 #define ERRNO_AT -56
@@ -123,14 +127,23 @@ way_back:
 .Lpark: incq    TOKEN(%rbp)
         call    park
         movq    $0, TOKEN(%rbp)
-        lea     MASK(%rbp), %rsi
+        cmpq    $0, INTERRUPTIBLE(%rbp)
+        je      4f
+        xor     %eax, %eax
+        lea     MASK(%rbp), %r10
+        call    poll
+        cmp     $INTERRUPTED, %rax
+        jne     4f
+        mov     %rax, SAVED_RAX(%rbp)
+        addq    $SYSCALL_BYTES, SAVED_BYTES(%rbp)
+4:      lea     MASK(%rbp), %rsi
         call    set_mask
         lea     -32(%rbp), %rsp
         .irp    register, r15, r14, r13, r12, rbp, rbx, r11, r10, r9, r8, rdi, rsi, rdx, rcx, rax
         pop     %\register
         .endr
         popfq
-        ret     $16 + RED_ZONE
+        ret     $24 + RED_ZONE
 
 park:   mov     $PARKED_NAPS, %ebx
 1:      call    nap
@@ -139,12 +152,15 @@ park:   mov     $PARKED_NAPS, %ebx
         ret
 
 /* ppoll, unlike nanosleep, leaves alone what the kernel needs to resume the thread's own sleep. */
-nap:    push    $NAP_NS
+nap:    mov     $NAP_NS, %eax
+        xor     %r10d, %r10d
+/* For rax ns, with the mask at r10 if there is one. */
+poll:   push    %rax
         push    $0
         xor     %edi, %edi
         xor     %esi, %esi
         mov     %rsp, %rdx
-        xor     %r10d, %r10d
+        mov     $8, %r8d
         system  SYS_ppoll
         add     $16, %rsp
         ret

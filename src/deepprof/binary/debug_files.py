@@ -11,15 +11,29 @@ from deepprof.errors import DeepprofError
 
 DEBUG_FOLDERS_VARIABLE = "DEEPPROF_DEBUG_DIRS"
 _SYSTEM_DEBUG_FOLDER = "/usr/lib/debug"
+_MOST_LINKS = 8
 
 _held: dict[FileIdentity, int] = {}
+
+
+def _within(root: str, path: str) -> str:
+    """An absolute link in a container is of the container's root."""
+    for _ in range(_MOST_LINKS if root and path.startswith(root) else 0):
+        if not os.path.islink(path):
+            break
+        target = os.readlink(path)
+        path = root + target if os.path.isabs(target) else f"{os.path.dirname(path)}/{target}"
+    return path
 
 
 def _candidates(elf: ElfFile, link: str) -> Iterator[str]:
     extra = os.environ.get(DEBUG_FOLDERS_VARIABLE, "").split(":")
     folder = os.path.dirname(os.path.realpath(elf.known_as))
+    folders = [folder, os.path.dirname(os.path.abspath(elf.known_as))]
+    with contextlib.suppress(OSError):  # in a chroot, the path is as it is seen from outside
+        folders.append(folder.removeprefix(os.readlink(elf.root).rstrip("/")))
     for root in dict.fromkeys(("", elf.root)):
-        for own in dict.fromkeys((folder, os.path.dirname(os.path.abspath(elf.known_as)))):
+        for own in dict.fromkeys(folders):
             if link:
                 yield f"{root}{own}/{link}"
                 yield f"{root}{own}/.debug/{link}"
@@ -43,14 +57,14 @@ def find_debug_file(elf: ElfFile) -> str | None:
     link = elf.contents(elf.section(".gnu_debuglink"))
     for path in dict.fromkeys(_candidates(elf, os.path.basename(string_at(link, 0, 255)))):
         try:
-            with ElfFile(path) as debug:
+            with ElfFile(found := _within(elf.root, path)) as debug:
                 if debug.identity != elf.identity and (
                     debug.build_id == elf.build_id
                     if elf.build_id
                     else _checksum(debug) == link[-4:]
                 ):
-                    return path
-        except DeepprofError:
+                    return found
+        except (DeepprofError, OSError):
             continue
     return None
 

@@ -23,9 +23,10 @@ def _also(own: str, names: Collection[str], most: int) -> str:
 
 
 class Sharers:
-    """The functions whose symbols have one address. A function's aliases count as one."""
+    """The functions whose symbols have one address. The C library's aliases count as one."""
 
-    def __init__(self, names: Iterable[Name]) -> None:
+    def __init__(self, names: Iterable[Name], may_be_libcs: bool) -> None:
+        self._may_be_libcs = may_be_libcs
         names = sorted(names, key=lambda name: (name.short.startswith("_"), name))
         self._stems = set(map(_stem, names))
         self._functions: dict[str, Name] = {}
@@ -37,6 +38,8 @@ class Sharers:
 
     def _key(self, name: Name) -> str:
         """A reserved name that ends in another is its alias: `__libc_malloc` is `malloc`."""
+        if not self._may_be_libcs:
+            return name.qualified + name.parameters
         words = _stem(name).split("_") if name.short.startswith("_") else []
         endings = ("_".join(words[first:]) for first in reversed(range(len(words))))
         return next(filter(self._stems.__contains__, endings), _stem(name)) + name.parameters

@@ -197,7 +197,7 @@ class Module:
         if address not in self._sharers:
             # A symbol without a size is a label, or an empty function before this one.
             sized = first + np.flatnonzero(self.symbols.sizes[first:end])
-            self._sharers[address] = Sharers(map(self.own_name, sized.tolist()))
+            self._sharers[address] = Sharers(map(self.own_name, sized.tolist()), not self.imports)
         return self._sharers[address].named(name)
 
     def own_name(self, symbol: int) -> Name:

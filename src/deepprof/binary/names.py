@@ -45,7 +45,7 @@ _TOKEN = re.compile(
         | [\w$:~']+?(?=operator\b) | [\w$:~']+ | .""",
     re.VERBOSE | re.DOTALL,
 )
-_DEEPEST = 4
+_DEEPEST, _MOST_TRIES = 4, 64
 _QUALIFIERS = re.compile(r"(?: ?(?:const|volatile|restrict|&&?))*")
 _CLOSER = {"(": ")", "<": ">", "[": "]", "{": "}"}
 
@@ -128,6 +128,15 @@ def _conversion(symbol: str) -> str | None:
     return f"{found[1]}::operator {found[2]}(){found[3]}" if found else None
 
 
+def _generic_lambda(symbol: str) -> str | None:
+    """It also fails on the parameters of these, so it is given the name with `...` for them."""
+    call = symbol.rfind("clI") if symbol.startswith("_ZZ") else -1
+    ends = [found.end() for found in re.finditer("(?<=E)E", symbol) if found.start() > call >= 0]
+    return next(
+        filter(None, (_demangled(f"{symbol[:end]}Daz") for end in ends[:_MOST_TRIES])), None
+    )
+
+
 def _in_role(name: Name, role: str) -> Name:
     return Name(name.short + role, name.qualified + role, name.parameters, name.signature + role)
 
@@ -166,7 +175,9 @@ def demangle(symbol: str, depth: int = 0) -> Name:
     mangled = symbol.startswith("_Z")
     stem, dot, suffix = [*_SUFFIX.split(symbol, 1), "", ""][:3]
     ending = _COPY.sub("", dot + suffix)
-    signature = (_demangled(stem) or _conversion(stem)) if mangled else None
+    signature = (
+        (_demangled(stem) or _conversion(stem) or _generic_lambda(stem)) if mangled else None
+    )
     if signature is None:
         name = symbol if stem.startswith("_GLOBAL_") or not stem else stem + ending
         return Name(name, name, "", symbol)

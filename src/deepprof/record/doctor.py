@@ -147,6 +147,13 @@ def check_program(path: str, roots: Sequence[str]) -> Iterator[Finding]:
         raise DeepprofError(str(error), "`run` follows a script, but doctor cannot") from error
     if obstacle := diagnosis.obstacle(program):
         yield Finding("problem", str(obstacle))
+    loader = program.executable.interpreter
+    if program.is_library:
+        yield Finding("problem", f"{path} is a library\n  give the program that loads it")
+    elif not os.access(path, os.X_OK):
+        yield Finding("problem", f"{path} may not be executed\n  chmod +x it")
+    elif loader and not os.path.exists(loader):
+        yield Finding("problem", f"{path} needs the loader {loader}\n  install that")
     if program.is_static and program.executable.holds_runtime:
         yield Finding("ok", f"{path} is static, and holds the runtime")
     if not len(program.executable.sleds):

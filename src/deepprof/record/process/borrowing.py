@@ -16,8 +16,8 @@ from deepprof.record.process.liveness import stat_fields
 from deepprof.record.process.target import Target
 
 _RED_ZONE = 128
-_ARRIVAL = struct.Struct("<3Q")
-"""Where to go on, the signal mask, and the token."""
+_ARRIVAL = struct.Struct("<4Q")
+"""Where to go on, the signal mask, the token, and whether a handler ends the system call there."""
 _TOKEN_AT = 16
 _SENT, _CREATING, _PARKED = range(3)
 """What the thread has added to its token."""
@@ -51,7 +51,8 @@ class Loan:
         self._token = int.from_bytes(os.urandom(7), "little")
         self._stack = self._registers["rsp"] - _RED_ZONE - _ARRIVAL.size
         alone = ptrace.restarted(self._registers)
-        memory.write(self._stack, _ARRIVAL.pack(alone["rip"], self._mask, self._token))
+        ends = ptrace.ends_at_a_handler(self._registers)
+        memory.write(self._stack, _ARRIVAL.pack(alone["rip"], self._mask, self._token, ends))
         thread.store(alone | {"rip": code.start + head.entry, "rsp": self._stack})
         thread.block_signals(_ALL_BUT_SETXID)
 

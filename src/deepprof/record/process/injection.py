@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import re
 import time
 from functools import partial
 from pathlib import Path
@@ -180,7 +181,7 @@ def loading_error(target: Target, tid: int) -> str:
     """What dlerror has told a thread that could not load the library. It names a memfd so."""
     with contextlib.suppress(OSError):
         link = os.readlink(target.folder / f"task/{tid}/fd/{_ERROR_DESCRIPTOR}")
-        return link.removeprefix("/memfd:").removesuffix(" (deleted)").split(": ", 1)[-1]
+        return re.sub(r"^/memfd:(/proc/\S+: )?| \(deleted\)$", "", link)
     return ""
 
 

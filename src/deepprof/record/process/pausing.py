@@ -17,11 +17,13 @@ from deepprof.binary.image import Addresses
 from deepprof.errors import DeepprofError
 from deepprof.record.process import ptrace
 from deepprof.record.process.injection import serves
+from deepprof.record.process.safe_points import would_be_cut_short
 from deepprof.record.process.target import Target
 
 PAUSED = "a thread was paused in its first instructions"
 
 _TRIES, _MOST_TRIES = 2, 30
+_PATIENCE_SECONDS = 1
 _DEEPEST_STACK = 8 << 20
 _JUMP, _JUMP_BYTES = 0xE9, 5
 _BYTES = np.arange(_JUMP_BYTES)
@@ -125,6 +127,11 @@ def _while_stopped(
         write(memory, np.concatenate([words, here]))
         return here
 
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while would_be_cut_short(target):
+        if time.monotonic() > deadline:
+            raise OSError(errno.EBUSY, "that would cut short a thread's write or receive")
+        time.sleep(0.001)
     return ptrace.while_stopped(target, act)
 
 

@@ -49,6 +49,11 @@ def is_waiting(registers: Registers) -> bool:
     return registers["call"] >= 0 and registers["rax"] in _WAITING
 
 
+def ends_at_a_handler(registers: Registers) -> bool:
+    """Whether it is in a system call that fails with EINTR whatever SA_RESTART says."""
+    return registers["call"] >= 0 and registers["rax"] in (_UNLESS_HANDLED, _CARRY_ON)
+
+
 def restarted(registers: Registers) -> Registers:
     """As the kernel makes them if no handler runs."""
     result = registers | {"call": -1}

@@ -44,11 +44,21 @@ def _cost(target: Target, tid: int) -> int:
 
 
 def candidates(target: Target, strict: bool) -> list[int]:
-    """Those that lose least by being interrupted come first."""
+    """Those that lose least by being interrupted come first. While the first thread is borrowed,
+    another would get the signals that the program expects there."""
     threads = target.threads()
     threads = random.sample(threads, min(len(threads), _MOST_LOOKED_AT))
     costs = {t: _cost(target, t) for t in threads if target.status(t).get("State", "Z") < "T"}
-    return [t for t in sorted(costs, key=costs.__getitem__) if not strict or costs[t] < _CUT_SHORT]
+    found = [t for t in sorted(costs, key=costs.__getitem__) if not strict or costs[t] < _CUT_SHORT]
+    return [tid for tid in found if not strict or tid != target.pid] or found
+
+
+def would_be_cut_short(target: Target) -> bool:
+    """Whether a stop would end some thread's call early. None ends a wait for a disk."""
+    return any(
+        _cost(target, tid) == _CUT_SHORT and target.status(tid).get("State", "").startswith("S")
+        for tid in target.threads()
+    )
 
 
 def _interrupted(thread: ptrace.Stopped, memory: ptrace.Memory) -> Iterator[tuple[int, bool]]:
