@@ -9,7 +9,8 @@ from typing import BinaryIO, NamedTuple
 
 
 class Page(NamedTuple):
-    template: str
+    body: tuple[str, ...]
+    """What goes inside shell.html. Scripts may make it all instead."""
     styles: tuple[str, ...]
     scripts: tuple[str, ...]
     """They become one module, and so share their top-level names."""
@@ -41,14 +42,14 @@ _TREE_SCRIPTS = (
     "timelines.js",
     "main.js",
 )
-TREES = Page("index.html", ("base.css", "overview.css", "views.css"), _TREE_SCRIPTS)
+TREES = Page(("trees.html",), ("base.css", "overview.css", "views.css"), _TREE_SCRIPTS)
 COVERAGE = Page(
-    "coverage.html",
+    ("coverage.html",),
     ("base.css", "overview.css", "coverage.css"),
     ("dom.js", "unpack.js", "theme.js", "matcher.js", "coverage.js"),
 )
 DIFF = Page(
-    "diff.html",
+    (),
     ("base.css", "overview.css", "diff.css"),
     ("text.js", "dom.js", "unpack.js", "theme.js", "diff.js"),
 )
@@ -66,12 +67,13 @@ def _allowed(source: str) -> str:
 def write_page(stream: BinaryIO, data: bytes, page: Page = TREES) -> None:
     """The data goes in as base64, so nothing from the profile is ever parsed as HTML."""
     style, script = _joined("styles", page.styles), _joined("scripts", page.scripts)
+    body = _joined(".", page.body)
     policy = (
         f"default-src 'none'; script-src {_allowed(script)}; style-src {_allowed(style)}; "
         "img-src data:; base-uri 'none'; form-action 'none'"
     )
     before, after = (
-        Template(part).substitute(policy=policy, style=style, script=script).encode()
-        for part in _joined(".", [page.template]).split("$data")
+        Template(part).substitute(policy=policy, style=style, script=script, body=body).encode()
+        for part in _joined(".", ["shell.html"]).split("$data")
     )
     stream.writelines((before, base64.b64encode(data), after))
