@@ -24,7 +24,9 @@ def test_the_page_shows_which_request_it_was(bench, browser):
         browser, bench.folder / "page.html", deepprof.load(bench.folder / PROFILE).data
     ) as view:
         assert view.functions()["shard"][0] == 30
-        view["key-rows"].get_by_role("button", name="<b>scan").click()
+        key = view["key-rows"].get_by_role("button", name="<b>scan")
+        assert key.evaluate("(key) => getComputedStyle(key).textDecorationLine") == "underline"
+        key.click()
         assert (view["root-name"].text_content(), view.functions()["shard"][0]) == (
             "root [<b>scan]",
             1,
