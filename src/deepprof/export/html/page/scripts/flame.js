@@ -70,11 +70,11 @@ class Flame {
 
   /** Zooms to the next match, or the one before, from the largest down. */
   stepMatches(step) {
-    const { found, chart } = this;
+    const { found } = this;
     if (!found.length) return;
     const next = this.visited < 0 && step < 0 ? -1 : this.visited + step;
     this.visited = (next + found.length) % found.length;
-    chart.zoomTo(chart.frames.visible(found[this.visited]));
+    this.zoomTo(found[this.visited]);
   }
 
   /** A match without a width is shown by its caller, so the zoom alone does not tell the place. */
