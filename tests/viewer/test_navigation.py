@@ -4,10 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from diff_profiles import SERVER, made
 from pages import made_up, opened, served, with_a_tail
 
+import deepprof
 from deepprof.analysis.summary import caller_totals
 from deepprof.model import profile as model
+from deepprof.model.coverage import Coverage, Covered
 
 US = 1000
 STRING = "std::basic_string<char, std::char_traits<char>, std::allocator<char>>"
@@ -28,7 +31,47 @@ def seen(view):
     )
 
 
-def test_back_undoes_each_step_and_a_link_gives_the_same_view(view):
+def check_back_and_reload(view, steps, shown):
+    def settled():
+        view.page.evaluate("new Promise(requestAnimationFrame)")
+        return view.page.locator(shown).all_text_contents()
+
+    views = [settled()]
+    for step in steps:
+        step()
+        assert settled() not in views
+        views.append(settled())
+    view.reload()
+    assert settled() == views.pop()
+    for earlier in reversed(views):
+        view.go(-1)
+        assert settled() == earlier
+
+
+def check_back_in_a_diff(browser, path):
+    old, new = (deepprof.Profile(made(SERVER, count=50, seed=seed)) for seed in (0, 1))
+    deepprof.diff(old, new, html=path)
+    with opened(browser, path) as view:
+        frames = view.page.locator(".frames button")
+        steps = [frames.get_by_text(name).click for name in ("item", "copy")]
+        check_back_and_reload(view, steps, ".frames button, .details code")
+
+
+def check_back_in_coverage(browser, path):
+    coverage = Coverage(True, [Covered(True, 1), Covered(False, 0), Covered(True, 2)])
+    profile = made_up([], [], ["main", "idle", "shop::pay"])
+    profile = replace(profile, coverage=coverage)
+    with opened(browser, path, profile) as view:
+        steps = [
+            view["grouping"].get_by_text("namespace").click,
+            view["groups"].get_by_text("(global)").click,
+            view["states"].get_by_text("never run").click,
+            lambda: view["search"].press_sequentially("ma"),
+        ]
+        check_back_and_reload(view, steps, "#scope, #functions code, [aria-pressed=true]")
+
+
+def test_back_undoes_each_step_and_a_link_gives_the_same_view(view, browser, tmp_path):
     steps = [
         view["range-slow"].click,
         lambda: view["search"].press_sequentially("copy"),
@@ -54,6 +97,8 @@ def test_back_undoes_each_step_and_a_link_gives_the_same_view(view):
     view.page.goto(link)
     view.page.wait_for_selector("main[aria-busy=false]")
     assert seen(view) == views[3]
+    check_back_in_a_diff(browser, tmp_path / "diff.html")
+    check_back_in_coverage(browser, tmp_path / "coverage.html")
 
 
 def test_a_drag_is_one_step_and_a_free_zoom_is_kept(view):
@@ -89,10 +134,13 @@ def test_a_mangled_address_is_ignored(view):
 
 
 def test_escape_resets_a_zoom_from_the_search_or_a_cause(view):
-    view["search"].fill("copy")
+    view.page.set_viewport_size({"width": 1280, "height": 450})
+    view.press("/", *"copy")
     for key, place in (("Enter", "1 of 2"), ("Enter", "2 of 2"), ("Shift+Enter", "1 of 2")):
         view.press(key)
         assert view["match-place"].text_content() == place
+        box = view["flame"].bounding_box()
+        assert 0 <= box["y"] <= 450 - box["height"]
     for zoom in (view["search"].focus, view["causes"].get_by_role("button").first.click):
         zoom()
         assert view["flame-reset"].is_enabled()
@@ -161,6 +209,8 @@ def test_instances_keep_their_names_and_search_finds_signatures(browser, tmp_pat
     names = {"Cache::put <…, string>", "Cache::put <…, vector>"}
     with opened(browser, tmp_path / "page.html", profile) as view:
         assert view["causes"].locator("code").first.text_content() == "Cache::put <…, vector>"
+        view["search"].fill("Cache::put <..., vector>")
+        assert view.functions().keys() == {"Cache::put <…, vector>"}
         for text in ("cache::put", "put(Slot", "re:^Cache::put$"):
             view["search"].fill(text)
             assert view.functions().keys() == names

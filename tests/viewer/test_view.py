@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import stat
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import strategies
+from diff_profiles import SERVER, made
 from harness import PROFILE, eventually
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -18,8 +20,8 @@ from deepprof.analysis.explain.bands import Bands
 from deepprof.analysis.summary import function_totals
 from deepprof.api.profile import Profile, load
 from deepprof.export.html import folding, timelines
+from deepprof.model import file, tree
 from deepprof.model import profile as model
-from deepprof.model import tree
 
 NO_SCREEN = {"DISPLAY": "", "WAYLAND_DISPLAY": "", "BROWSER": ""}
 PROGRAM = """
@@ -247,7 +249,37 @@ def test_dark_follows_the_system_and_the_button_and_a_narrow_window_fits(small):
     assert small.page.evaluate("document.documentElement.scrollWidth") <= 340
 
 
-def test_names_stay_text(browser, tmp_path):
+def check_that_a_diff_says_what_the_terminal_does(browser, bench, name):
+    old = SERVER | {"root;legacy": (1, 1)}
+    new = SERVER | {"root;hash": (1, 9000), "root;item;copy": (16, 50), f"root;{name}": (1, 1)}
+    for seed in range(3):
+        file.save(made(old, 200, seed), str(bench.folder / f"old{seed}"))
+        file.save(made(new, 200, 3 + seed), str(bench.folder / f"new{seed}"))
+    file.save(made(old, 200, slowdown=1.5), str(bench.folder / "hot"))
+
+    def said(*words):
+        done = bench.deepprof("diff", *words, "--fail-above", "10%", "--html", "diff.html")
+        with opened(browser, bench.folder / "diff.html") as view:
+            assert view.page.locator("img").count() == 0
+            terminal = " ".join((done.stderr + done.stdout).split())
+            for line in view.page.locator("h1, .changes code + .quiet").all_text_contents():
+                assert line in terminal
+            for line in done.stderr.splitlines():
+                assert line.split(": ")[-1] in view["notices"].text_content()
+            return view.page.locator("main").text_content()
+
+    text = said("old0", "old1", "old2", "--vs", "new0", "new1", "new2", "--fail-calls-above", "0")
+    for words in (name, "legacy", "Gate failed", "from 1 to 2"):
+        assert words in text
+    assert re.search(r"slower per call[^;]*; \+[\d.]+ us to \+[\d.]+ us an invocation", text)
+    text = said("old0", "hot")
+    for words in ("and may be real", "Warning: ", "Note: "):
+        assert words in text
+    refusal = bench.refusal("diff", "old0", "hot", "--html", "no/diff.html", status=2)
+    assert ("--html" in refusal, " -o" in refusal) == (True, False)
+
+
+def test_names_stay_text(browser, tmp_path, shared_bench):
     text = "</script><img src=x onerror=alert(1)><!-- $data ${alert(2)} &amp;"
     profile = made_up([-1, 0, -1], [0, 1, 1], [text, f"\x1b\u202e{text}"], text=text)
     profile = replace(profile, parts=[profile.run] * 2)
@@ -264,6 +296,7 @@ def test_names_stay_text(browser, tmp_path):
         policy = view.page.locator("meta[http-equiv]").get_attribute("content")
         assert policy.startswith("default-src 'none'")
         assert "unsafe" not in policy
+    check_that_a_diff_says_what_the_terminal_does(browser, shared_bench, "<img src=x>")
 
 
 def test_a_profile_without_calls(browser, tmp_path):

@@ -154,9 +154,17 @@ def sql(query: str, *profiles: Profile | Path) -> list[dict[str, Any]]:
 
 
 def diff(
-    old: Iterable[Profile | Path], new: Iterable[Profile | Path], *, html: Path | None = None
+    old: Iterable[Profile | Path],
+    new: Iterable[Profile | Path],
+    *,
+    html: Path | None = None,
+    fail_above: float | None = None,
+    fail_calls_above: float | None = None,
 ) -> "Diff":
-    """What changed from some runs to others. With several a side, noise is measured."""
+    """What changed from some runs to others. With several a side, noise is measured.
+
+    The page `html` also shows what fails the two limits, which are shares: 0.1 is 10%.
+    """
     from deepprof.analysis.diff.comparison import compare
 
     sides = [
@@ -168,8 +176,7 @@ def diff(
         raise DeepprofError("coverage has no times to compare", "use diff_coverage")
     comparison = compare(*sides)
     if html is not None:
-        from deepprof.export.html.diff import write
+        from deepprof.api.diff_page import write_diff_page
 
-        with atomic.replacing(_text_of(html)) as stream:
-            write(comparison, stream)
+        write_diff_page(comparison, _text_of(html), fail_above, fail_calls_above)
     return comparison.diff

@@ -76,7 +76,13 @@ def _compare(arguments: argparse.Namespace) -> "Diff | CoverageDiff":
         return before.diff_coverage(after)
     if arguments.raw:
         old, new = ([profile.raw() for profile in side] for side in (old, new))
-    return diff(old, new, html=page)
+    return diff(
+        old,
+        new,
+        html=page,
+        fail_above=arguments.fail_above,
+        fail_calls_above=arguments.fail_calls_above,
+    )
 
 
 def execute(arguments: argparse.Namespace) -> int:

@@ -46,12 +46,12 @@ TREES = Page(("trees.html",), ("base.css", "overview.css", "views.css"), _TREE_S
 COVERAGE = Page(
     ("coverage.html",),
     ("base.css", "overview.css", "coverage.css"),
-    ("dom.js", "unpack.js", "theme.js", "matcher.js", "coverage.js"),
+    ("dom.js", "unpack.js", "theme.js", "address.js", "matcher.js", "coverage.js"),
 )
 DIFF = Page(
     (),
     ("base.css", "overview.css", "diff.css"),
-    ("text.js", "dom.js", "unpack.js", "theme.js", "diff.js"),
+    ("text.js", "dom.js", "unpack.js", "theme.js", "address.js", "diff.js"),
 )
 
 

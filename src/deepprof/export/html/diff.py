@@ -3,7 +3,7 @@
 import shlex
 import zlib
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import orjson
@@ -19,6 +19,16 @@ from deepprof.model.profile import Profile
 from deepprof.text import counted, printable
 
 _MOST_FRAMES, _DEEPEST, _NARROWEST = 2_000, 200, 0.0005
+
+
+class Sentences(NamedTuple):
+    """What the terminal says, for the page to repeat."""
+
+    headlines: list[str]
+    """One for each root."""
+    failures: list[str]
+    doubts: list[str]
+    notes: list[str]
 
 
 def _durations(profile: Profile, nodes: tree.Integers) -> Iterator[tuple[float, int]]:
@@ -59,7 +69,7 @@ class _Frames:
         ]
 
 
-def write(comparison: Comparison, stream: BinaryIO) -> None:
+def write(comparison: Comparison, sentences: Sentences, stream: BinaryIO) -> None:
     found, effects, tops = comparison
     sides, frames = effects.sides, _Frames(effects)
     runs = list(zip(sides.profiles, sides.pairing.places, strict=True))
@@ -72,13 +82,19 @@ def write(comparison: Comparison, stream: BinaryIO) -> None:
         ]
 
     commands = dict.fromkeys(shlex.join(half[0][0].run.command) for half in halves)
+    figures = f"{counted(found.old_runs, 'old run')}, {counted(found.new_runs, 'new run')}"
+    if min(found.old_runs, found.new_runs) > 1:
+        figures += "; ranges are 95% confidence intervals"
     document = {
         "command": "  against  ".join(commands),
-        "figures": f"{counted(found.old_runs, 'old run')}, {counted(found.new_runs, 'new run')}",
-        "notes": found.notes,
+        "figures": figures,
+        "failures": sentences.failures,
+        "doubts": sentences.doubts,
+        "notes": sentences.notes,
         "roots": [
-            vars(root) | {"histograms": histograms(top), "frames": frames.under(top)}
-            for root, top in zip(found.roots, tops, strict=True)
+            vars(root)
+            | {"headline": headline, "histograms": histograms(top), "frames": frames.under(top)}
+            for root, top, headline in zip(found.roots, tops, sentences.headlines, strict=True)
         ],
     }
     write_page(stream, zlib.compress(orjson.dumps(document)), DIFF)

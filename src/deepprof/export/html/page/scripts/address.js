@@ -24,7 +24,7 @@ class Address {
   #gesture = null;
   #timer = null;
 
-  /** `page.view` is an object of strings. `page.left` has the views that other roots were left in. */
+  /** `page.view` is an object of strings. `page.left` may hold the views that other roots were left in. */
   constructor(page) {
     this.page = page;
     this.#read();

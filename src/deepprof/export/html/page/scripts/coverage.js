@@ -41,14 +41,11 @@ function listing(id, columns, pageSize, sortedBy) {
   return show;
 }
 
+/** Gives a function that shows which of the names is pressed. */
 function segments(id, names, choose) {
-  const press = (chosen) => {
-    buttons.forEach((button, i) => button.setAttribute("aria-pressed", names[i] === chosen));
-    choose(chosen);
-  };
-  const buttons = names.map((name) => element("button", { onclick: () => press(name) }, name));
+  const buttons = names.map((name) => element("button", { onclick: () => choose(name) }, name));
   fill(byId(id), buttons);
-  press(names[0]);
+  return (chosen) => buttons.forEach((button, i) => button.setAttribute("aria-pressed", names[i] === chosen));
 }
 
 const numberColumn = (title, value) => ({
@@ -158,16 +155,39 @@ function showCoverage({ command, figures, title, warnings, columns: all }) {
     document.querySelector("main").setAttribute("aria-busy", false);
   });
   const showGroups = groupListing(filter, hasCounts, refresh);
-  segments("grouping", Object.keys(UNNAMED), (by) => {
-    Object.assign(filter, { by, group: null });
-    showGroups(groupsOf(all, by));
-    refresh();
-  });
-  segments("states", ["all", ...COVERAGE_STATES], (state) => {
-    filter.state = state;
+  const [groupings, states] = [Object.keys(UNNAMED), ["all", ...COVERAGE_STATES]];
+  let groupNames = [];
+  const page = {
+    get view() {
+      const place = groupNames.indexOf(filter.group);
+      return {
+        by: filter.by !== groupings[0] && filter.by,
+        // An empty name would be left out of the address.
+        group: place >= 0 && (tokenOf(groupNames, place) || `@${place}`),
+        state: filter.state !== states[0] && filter.state,
+        search: byId("search").value,
+      };
+    },
+    show(view) {
+      filter.by = groupings.includes(view.by) ? view.by : groupings[0];
+      filter.state = states.includes(view.state) ? view.state : states[0];
+      const groups = groupsOf(all, filter.by);
+      groupNames = groups.map((group) => group.name);
+      filter.group = groupNames[placeOf(groupNames, view.group)] ?? null;
+      byId("search").value = view.search ?? "";
+      markGrouping(filter.by);
+      markState(filter.state);
+      showGroups(groups);
+      refresh();
+    },
+  };
+  const markGrouping = segments("grouping", groupings, (by) => page.show({ ...page.view, by, group: null }));
+  const markState = segments("states", states, (state) => {
+    markState((filter.state = state));
     refresh();
   });
   byId("search").addEventListener("input", refresh);
+  new Address(page);
   byId("status").hidden = true;
   byId("profile").hidden = false;
 }

@@ -2,7 +2,14 @@
 
 const BINS = 48;
 const ROW = 22;
-const signedShare = (share) => `${share < 0 ? "-" : "+"}${percent(Math.abs(share))}`;
+const MOST_LISTED = 8;
+const LISTS = {
+  causes: "What changed the time",
+  new_paths: "New paths",
+  vanished_paths: "Vanished paths",
+  changed_counts: "Changed counts",
+};
+const signedShare = (share) => `${share < 0 ? "-" : "+"}${(100 * Math.abs(share)).toFixed(1)}%`;
 const signedTime = (ns) => `${ns < 0 ? "-" : "+"}${duration(Math.abs(ns))}`;
 const card = (title, help, ...children) =>
   element(
@@ -12,14 +19,7 @@ const card = (title, help, ...children) =>
     ...children,
   );
 
-function verdictOf(root) {
-  const within = root.low === null ? "" : ` (${signedShare(root.low)} to ${signedShare(root.high)})`;
-  const words =
-    root.verdict === "unchanged"
-      ? "no change beyond noise"
-      : `${percent(Math.abs(root.change))} ${root.verdict}`;
-  return element("h1", { class: "verdict" }, element("code", {}, root.name), `: ${words}${within}`);
-}
+const verdictOf = (root) => element("h1", { class: "verdict" }, element("code", {}, root.name), `: ${root.headline}`);
 
 /** Both on the same logarithmic axes, as shares of their side's invocations. */
 function histogramsOf(root) {
@@ -45,7 +45,7 @@ function histogramsOf(root) {
       "p",
       { class: "quiet" },
       element("b", {}, `${side} `),
-      `p50 ${duration(root[side].p50_ns)}, p99 ${duration(root[side].p99_ns)}, `,
+      `p50 ${duration(root[side].p50_ns)}, mean ${duration(root[side].mean_ns)}, p99 ${duration(root[side].p99_ns)}, `,
       counted(root[side].invocations, "invocation"),
     ),
     element("div", { class: `bins ${side}`, role: "img", "aria-label": `${side} durations` }, ...sides[i].map(bar)),
@@ -54,22 +54,42 @@ function histogramsOf(root) {
   return card("Durations", "Both axes are logarithmic.", ...shown, element("div", { class: "axis" }, ...ticks));
 }
 
-function causesOf(root) {
-  const item = (change) =>
+function changeItem({ path, share, change_ns: ns, low_ns: low, high_ns: high, kind, detail, certain }) {
+  const doubt = certain ? "" : "; may be chance, so not counted";
+  const within = low === null ? "" : `; ${signedTime(low)} to ${signedTime(high)} an invocation`;
+  return element(
+    "li",
+    {},
+    element("div", {}, element("b", {}, signedShare(share)), " ", quiet(signedTime(ns))),
     element(
-      "li",
+      "div",
       {},
-      element("b", {}, signedShare(change.share)),
-      element(
-        "div",
-        {},
-        element("code", { title: change.path }, change.path.split(";").slice(-4).join(" › ")),
-        quiet(`${change.kind}: ${change.detail}`),
-      ),
+      element("code", { title: path }, path.split(";").slice(-4).join(" › ")),
+      quiet(`${kind}: ${detail}${doubt}${within}`),
+    ),
+  );
+}
+
+/** A card for the causes, and one for each other list that has a change not yet shown. */
+function changesOf(root) {
+  const shown = new Set();
+  const keyOf = ({ kind, path }) => `${kind} ${path}`;
+  return Object.entries(LISTS).map(([list, title]) => {
+    const { largest, left_out: leftOut } = root[list];
+    const fresh = largest.filter((change) => !shown.has(keyOf(change)));
+    if (!fresh.length) {
+      return list === "causes" && card(title, "", element("p", { class: "empty" }, "No path's time changed beyond noise."));
+    }
+    const listed = fresh.slice(0, MOST_LISTED);
+    for (const change of listed) shown.add(keyOf(change));
+    const more = leftOut + fresh.length - listed.length;
+    return card(
+      title,
+      fresh.length < largest.length && "Besides those above.",
+      element("ol", { class: "changes" }, ...listed.map(changeItem)),
+      more && element("p", { class: "quiet" }, `And ${whole(more)} more.`),
     );
-  const items = root.causes.largest.slice(0, 8).map(item);
-  const none = !items.length && element("p", { class: "empty" }, "No path changed beyond noise.");
-  return card("What changed the time", "", element("ol", { class: "changes" }, ...items), none);
+  });
 }
 
 function colourOf({ ns: [before, after] }) {
@@ -78,6 +98,7 @@ function colourOf({ ns: [before, after] }) {
   return `color-mix(in srgb, var(${hue}) ${100 * Math.abs(doublings)}%, var(--faded))`;
 }
 
+/** `zoom` is the place of the frame that fills the width. */
 function flameOf({ frames }) {
   const next = [];
   for (const [i, frame] of frames.entries()) {
@@ -96,7 +117,9 @@ function flameOf({ frames }) {
       found && figure(signedTime(found), "is put down to this path"),
     ]);
   };
+  let zoom = 0;
   const draw = (zoomed) => {
+    zoom = frames.indexOf(zoomed);
     const share = (ns) => clamp((100 * (ns - zoomed.left)) / (zoomed.width || 1), 0, 100);
     const buttons = frames.map((frame) => {
       const [left, right] = [share(frame.left), frame === zoomed ? 100 : share(frame.left + frame.width)];
@@ -116,21 +139,46 @@ function flameOf({ frames }) {
   onKeys(box, { Escape: () => draw(frames[0]) });
   draw(frames[0]);
   const help = "Red is slower and blue faster, as measured. An outline marks a change beyond noise. Click to zoom; Esc resets.";
-  return card("Flame graph", help, box, details);
+  return {
+    card: card("Flame graph", help, element("div", {}, box, details)),
+    get zoom() {
+      return zoom;
+    },
+    set zoom(place) {
+      if (place !== zoom) draw(frames[place] ?? frames[0]);
+    },
+  };
 }
 
-function showDiff({ command, figures, notes, roots }) {
+function showDiff({ command, figures, failures, doubts, notes, roots }) {
   byId("command").textContent = command;
   byId("figures").textContent = figures;
-  const notices = notes.map((note) => element("li", { class: "notice" }, sentence(note)));
-  fill(byId("notices"), notices).hidden = !notes.length;
-  const parts = (root) => [
+  const notices = [
+    ["failure", "Gate failed", failures],
+    ["warning", "Warning", doubts],
+    ["note", "Note", notes],
+  ].flatMap(([kind, label, texts]) =>
+    texts.map((text) => element("li", { class: `notice ${kind}` }, element("b", {}, `${label}: `), text)),
+  );
+  fill(byId("notices"), notices).hidden = !notices.length;
+  const flames = roots.map(flameOf);
+  const parts = (root, place) => [
     verdictOf(root),
-    element("div", { class: "pair" }, histogramsOf(root), causesOf(root)),
-    flameOf(root),
+    element("div", { class: "pair" }, histogramsOf(root), element("div", { class: "lists" }, ...changesOf(root))),
+    flames[place].card,
   ];
   fill(byId("profile"), roots.flatMap(parts)).hidden = false;
   byId("status").hidden = true;
+  new Address({
+    get view() {
+      const zooms = flames.map((flame) => flame.zoom);
+      return { zoom: zooms.some(Boolean) && zooms.join("_") };
+    },
+    show(view) {
+      const zooms = numbersIn(view.zoom);
+      flames.forEach((flame, place) => (flame.zoom = zooms[place] ?? 0));
+    },
+  });
   document.querySelector("main").setAttribute("aria-busy", false);
 }
 

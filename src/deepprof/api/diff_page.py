@@ -1,0 +1,38 @@
+"""Writing the page of a comparison, in the words that the terminal uses."""
+
+from deepprof.analysis.diff.comparison import Comparison
+from deepprof.analysis.diff.findings import Diff
+from deepprof.errors import DeepprofError
+from deepprof.export.html.diff import Sentences, write
+from deepprof.model import atomic
+from deepprof.report.diff import headline
+from deepprof.text import counted
+
+
+def _notes(diff: Diff) -> list[str]:
+    notes = [
+        f"only the {side} profile has finished invocations of {', '.join(names)}"
+        for side, names in (("old", diff.only_old), ("new", diff.only_new))
+        if names
+    ]
+    if diff.roots_left_out:
+        notes.append(f"left out: {counted(diff.roots_left_out, 'root')} that fared no worse")
+    return notes + diff.notes
+
+
+def write_diff_page(
+    comparison: Comparison, path: str, fail_above: float | None, fail_calls_above: float | None
+) -> None:
+    diff = comparison.diff
+    failures = diff.failures(fail_above) if fail_above else []
+    doubts = diff.doubts(fail_above) if fail_above else []
+    if fail_calls_above is not None:
+        failures += diff.call_failures(fail_calls_above)
+    sentences = Sentences([headline(root) for root in diff.roots], failures, doubts, _notes(diff))
+    try:
+        with atomic.replacing(path) as stream:
+            write(comparison, sentences, stream)
+    except DeepprofError as error:
+        # Its next step names -o, which diff does not have.
+        cause = str(error).rsplit("\n", 1)[0]
+        raise DeepprofError(cause, "give --html a file in a folder that you can write") from error
