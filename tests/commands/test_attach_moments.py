@@ -12,6 +12,7 @@ from deepprof.errors import DeepprofError
 from deepprof.record.process import injection, ptrace
 from deepprof.record.process.borrowing import Loan
 from deepprof.record.process.control import controlling
+from deepprof.record.process.safe_points import candidates, would_be_cut_short
 from deepprof.record.process.target import Target
 
 pytestmark = on_x86
@@ -177,6 +178,39 @@ def test_a_thread_that_is_not_given_back_goes_on_by_itself(started, monkeypatch,
     monkeypatch.setattr(Loan, "give_back", lambda _: None)
     injection.inject(target)
     assert process.communicate("\n")[0] == "input\n"
+
+
+def test_a_signal_ends_the_call_of_a_thread_that_goes_on_by_itself(started, monkeypatch):
+    process, target = started("epoll_wait")
+    monkeypatch.setattr(Loan, "give_back", lambda _: os.kill(process.pid, signal.SIGUSR1))
+    injection.inject(target)
+    assert (process.wait(60), process.stdout.read()) == (0, "handled\ninterrupted\n")
+
+
+def test_the_first_thread_keeps_the_signals_while_another_can_be_borrowed(started):
+    process, target = started("exec_by_thread")
+    assert [*candidates(target, strict=True), process.pid] == sorted(
+        target.threads(), key=process.pid.__eq__
+    )
+
+
+def test_no_stop_cuts_a_write_short(bench):
+    source = """
+        static char much[1 << 20];
+        LEAF(root)
+        void *pour(void *) { _exit(write(1, much, sizeof much) != sizeof much); }
+        int main() {
+          pthread_t thread;
+          pthread_create(&thread, 0, pour, 0);
+          for (;;) root(), usleep(1000);
+        }"""
+    process = bench.start(bench.build(source, "-O0", sleds=[], compiler="g++"))
+    target = Target(process.pid)
+    eventually(lambda: would_be_cut_short(target), "the pipe is full")
+    target.close()
+    done = bench.deepprof("attach", "-p", process.pid, "--root", "root", "--count", 1)
+    assert "cut short" in done.stderr and "never called" not in done.stderr
+    assert (len(process.stdout.read()), process.wait()) == (1 << 20, 0)
 
 
 def test_an_rseq_critical_section_is_aborted(started):

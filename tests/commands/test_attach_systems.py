@@ -154,6 +154,12 @@ def test_code_that_was_moved_to_anonymous_memory(bench, layout):
     assert attach(bench, process.pid) == TREE
 
 
+@pytest.mark.parametrize("copy", ["rwxp 0 00:00 0 ", "r-xp 0 00:01 9 /memfd:huge (deleted)"])
+def test_other_copies_of_code_are_their_files_too(copy):
+    moved, _ = parse_mappings(f"1000-2000 {copy}\n2000-3000 r--p 2000 08:01 7 /bin/app\n")
+    assert (moved.path, moved.offset) == ("/bin/app", 0x1000)
+
+
 def test_generated_code_is_no_files():
     jit, *_ = parse_mappings(
         "1000-2000 r-xp 00000000 00:00 0 \n"

@@ -1,5 +1,9 @@
 """A template's instances are shown with hints, which are taken back as names."""
 
+import json
+
+from harness import PROFILE
+
 STORES = """
 #include <string>
 #include <vector>
@@ -19,5 +23,11 @@ def test_a_hinted_name_is_shown_and_taken_back(bench):
     assert f"{name}: 2 calls" in bench.deepprof("report", "--callers", name).stdout
     assert name in bench.refusal("report", "--callers", "Store::add #2", status=2)
     assert bench.profile(program, roots=[name.replace("…", "...")]).root["invocations"] == 2
+    bench.profile(program, roots=["Store::add"])
+    explained = json.loads(bench.deepprof("explain", "--json").stdout)["roots"]
+    compared = json.loads(bench.deepprof("diff", PROFILE, PROFILE, "--json").stdout)["roots"]
+    assert [root["name"] for root in explained] == ["Store::add"] * 2
+    assert all(root["name"].startswith("Store<std::") for root in compared)
+    assert all(name in [root["label"] for root in roots] for roots in (explained, compared))
     refusal = bench.refusal("run", "--root", "Store::add<int>", "--", program)
     assert name in refusal and "allocator" not in refusal

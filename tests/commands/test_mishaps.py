@@ -13,6 +13,7 @@ from harness import DEEPPROF, PROFILE, eventually
 import deepprof
 from deepprof.binary.diagnosis import obstacle
 from deepprof.binary.program import Program
+from deepprof.record.doctor import check_program
 
 PROGRAM = """
 KEEP void leaf() { asm volatile(""); }
@@ -126,3 +127,13 @@ def test_file_capabilities_are_named(bench, program, monkeypatch):
     assert obstacle(Program.load(copy)) is None
     monkeypatch.setattr(os, "getuid", lambda: 1000)
     assert "has file capabilities" in str(obstacle(Program.load(copy)))
+
+
+def test_doctor_finds_a_program_that_cannot_be_started(bench, program):
+    shutil.copyfile(program, bench.folder / "plain")
+    lost = bench.build(PROGRAM, "-Wl,--dynamic-linker=/no/ld.so")
+    for path, words in (("./plain", "may not be executed"), (lost, "needs the loader /no/ld.so")):
+        found = [
+            one for one in check_program(str(bench.folder / path), ["root"]) if words in one.text
+        ]
+        assert [one[0] for one in found] == ["problem"]

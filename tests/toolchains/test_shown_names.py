@@ -84,6 +84,7 @@ def test_the_names_of_odd_cxx_functions_are_accepted_back(bench):
         ("_ZGVbN2v_sin", "sin [simd]", "sin [simd]"),
         ("_ZGTtN1A1fEv", "A::f [transaction]", "A::f() [transaction]"),
         ("_ZThn8_N1AclEv", "A::operator() [thunk]", "non-virtual thunk to A::operator()()"),
+        ("_ZZ4rootENK3$_0clIiEEDaT_", "root::$_0::operator()", None),
         ("_ZNK1AcvN1n1BIiNS0_1CIiEEEEEv", None, None),
     ],
 )
@@ -111,9 +112,15 @@ def test_symbols(symbol, short, signature):
 )
 def test_only_other_functions_are_named_as_sharing_code(symbols, short):
     names = [demangle(symbol) for symbol in symbols.split()]
-    shown = Sharers(names).named(names[0])
+    shown = Sharers(names, may_be_libcs=True).named(names[0])
     assert shown.short == short
     assert shown.signature.endswith("[also f<long>()]") == (short == "f")
+
+
+@pytest.mark.parametrize("pair", [("parse64", "parse"), ("db_free", "_db_free")])
+def test_a_programs_own_functions_are_no_aliases(pair):
+    names = [demangle(symbol) for symbol in pair]
+    assert Sharers(names, may_be_libcs=False).named(names[0]).short == "{} [also {}]".format(*pair)
 
 
 def test_folded_functions_are_all_named(bench):

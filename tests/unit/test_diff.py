@@ -126,7 +126,7 @@ def test_what_is_put_down_to_the_machine_is_in_the_first_line():
     old, new = trio(build="a", unsteady=True), trio(1.5, 1.5, 1.5, build="b", unsteady=True)
     found = diff(old, new)
     assert (found.failures(GATE), found.doubts(0.6)) == ([], [])
-    assert "only because +50% was put down to the machine" in found.doubts(GATE)[0]
+    assert "only because +50% was put down to noise" in found.doubts(GATE)[0]
     assert "+50% was put down" in shown(found).splitlines()[0]
     assert "-33% was put down" in shown(diff(new, old)).splitlines()[0]
     assert diff(new, old).doubts(GATE) == diff(made(), made(seed=1)).doubts(GATE) == []
@@ -317,7 +317,7 @@ def test_the_output_is_bounded_for_deep_and_wide_trees():
     paths, text = found.roots[0].new_paths, shown(found)
     assert (len(paths.largest), paths.left_out, paths.left_out_ns) == (20, 480, 480_000)
     assert paths.largest[0].path.startswith("even;… 19,936 more;")
-    assert len(orjson.dumps(found)) < 20_000
+    assert len(orjson.dumps(found)) < 30_000
     assert len(text.splitlines()) < 40
     assert "more" in text
     assert "\x1b" not in text

@@ -73,3 +73,30 @@ def test_the_gate_on_counts():
 def test_a_run_that_is_given_twice_is_refused():
     with pytest.raises(DeepprofError, match="twice"):
         compare([made(), made()], [made(seed=1), made(seed=2)])
+
+
+def test_with_one_run_a_side_the_gate_takes_counts_as_they_are():
+    old, new = (made(USUAL | {"root;rare": (share, 10)}) for share in (0.05, 0.07))
+    assert "root;rare is called" in compare([old], [new]).diff.call_failures(0.01)[0]
+
+
+def test_a_root_that_one_run_lacks_is_never_dropped_in_silence():
+    both, lone = {"root": (1, 1000), "other": (1, 1000)}, {"other": (1, 1000)}
+    old = [made(both, seed=seed) for seed in range(3)]
+    new = [made(costs, seed=seed) for seed, costs in enumerate((both, lone, both), 3)]
+    found = compare(old, new).diff
+    assert found.only_old == []
+    assert (
+        "root is not compared, since it has no finished invocation in new run 2"
+        in found.doubts(GATE)[-1]
+    )
+
+
+def test_a_regression_in_a_few_runs_is_a_doubt():
+    old = [made({"root": (1, 1000)}, seed=seed) for seed in range(10)]
+    new = [made({"root": (1, 9000 if seed < 12 else 1000)}, seed=seed) for seed in range(10, 20)]
+    found = compare(old, new).diff
+    assert (found.failures(GATE), "slowest runs are left out" in found.doubts(GATE)[0]) == (
+        [],
+        True,
+    )

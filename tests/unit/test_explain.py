@@ -162,6 +162,10 @@ def test_a_mean_that_a_few_invocations_make_says_so():
     assert "97% of that is in 4 invocations, 18.0 ms in each" in cause.detail
     [cause] = explain(made_of((9900, USUAL), (100, USUAL | paused))).causes
     assert "of that is" not in cause.detail
+    naps = {"r;b;nap": (1, 1_000_000)}
+    groups = (96, USUAL | usual | naps), (4, USUAL | paused | naps)
+    causes = {c.path: c.detail for c in explain(made_of((9900, USUAL), *groups)).causes}
+    assert "of that is in 4 invocations" in causes["r;b"] and "of that is" not in causes["r;b;nap"]
 
 
 def test_a_long_path_keeps_the_frame_where_the_change_begins():

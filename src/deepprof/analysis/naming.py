@@ -37,6 +37,12 @@ class Names:
             self._hints |= {(name, s): hint for s, hint in zip(signatures, found, strict=True)}
         return name + self._hints.get((name, function.signature), "")
 
+    def exact(self, number: int) -> str:
+        """For JSON keys that have always had the whole signature where a name is shared."""
+        function = self._functions[number]
+        name = short_name(function)
+        return name if len(self._namesakes[name]) == 1 else function.signature
+
     def __getitem__(self, number: int) -> str:
         return self.of(self._functions[number])
 

@@ -1,23 +1,10 @@
 """Writing the page of a comparison, in the words that the terminal uses."""
 
 from deepprof.analysis.diff.comparison import Comparison
-from deepprof.analysis.diff.findings import Diff
 from deepprof.errors import DeepprofError
 from deepprof.export.html.diff import Sentences, write
 from deepprof.model import atomic
-from deepprof.report.diff import headline
-from deepprof.text import counted
-
-
-def _notes(diff: Diff) -> list[str]:
-    notes = [
-        f"only the {side} profile has finished invocations of {', '.join(names)}"
-        for side, names in (("old", diff.only_old), ("new", diff.only_new))
-        if names
-    ]
-    if diff.roots_left_out:
-        notes.append(f"left out: {counted(diff.roots_left_out, 'root')} that fared no worse")
-    return notes + diff.notes
+from deepprof.report.diff import headline, notes_of
 
 
 def write_diff_page(
@@ -28,7 +15,7 @@ def write_diff_page(
     doubts = diff.doubts(fail_above) if fail_above else []
     if fail_calls_above is not None:
         failures += diff.call_failures(fail_calls_above)
-    sentences = Sentences([headline(root) for root in diff.roots], failures, doubts, _notes(diff))
+    sentences = Sentences([headline(root) for root in diff.roots], failures, doubts, notes_of(diff))
     try:
         with atomic.replacing(path) as stream:
             write(comparison, sentences, stream)

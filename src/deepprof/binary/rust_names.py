@@ -19,7 +19,7 @@ def _legacy_path(mangled: str) -> str | None:
         parts.append(re.sub(r"^_\$", "$", mangled[length.end() : at]).replace("..", "::"))
     path = _ESCAPE.sub(lambda m: chr(int(m[1], 16)) if m[1] else _ESCAPES[m[2]], "::".join(parts))
     fits = at == len(mangled) and path.isprintable()
-    return path.replace("{{", "{").replace("}}", "}") if fits else None
+    return path.replace(" .> ", " -> ").replace("{{", "{").replace("}}", "}") if fits else None
 
 
 def _groups(path: str) -> list[tuple[int, int]]:

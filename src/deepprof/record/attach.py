@@ -168,6 +168,8 @@ def attach(
         say(f"recording process {first}{more}; press Ctrl-C to finish")
         deadline = math.inf if duration_ns is None else time.monotonic() + duration_ns / 1e9
         while attachment.is_served() and (left := deadline - time.monotonic()) > 0:
+            if attachment.recording.has_lost_its_roots:
+                break
             if options.count and _invocations(attachment.recording) >= options.count:
                 break
             if signal.sigtimedwait(STOPPING, min(left, _POLL_SECONDS)):

@@ -190,6 +190,8 @@ def _inlined_too(choice: Choice) -> Iterator[str]:
 def _idle_root(choice: Choice, nested: int) -> str:
     if nested:
         return warning("root_nested", name=choice.pattern.text, calls=nested)
+    if choice.is_left_out:
+        return warning("root_missing", diagnosis=str(diagnosis.without_sled(choice.matches[0])))
     modules = list(dict.fromkeys(match.module for match in choice.matches))
     return warning(
         "root_never_called", diagnosis=str(diagnosis.never_called(choice.pattern, modules))

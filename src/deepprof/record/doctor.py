@@ -149,7 +149,7 @@ def check_program(path: str, roots: Sequence[str]) -> Iterator[Finding]:
         yield Finding("problem", str(obstacle))
     loader = program.executable.interpreter
     if program.is_library:
-        yield Finding("problem", f"{path} is a library\n  give the program that loads it")
+        yield Finding("note", f"{path} is a library\n  give `run` the program that loads it")
     elif not os.access(path, os.X_OK):
         yield Finding("problem", f"{path} may not be executed\n  chmod +x it")
     elif loader and not os.path.exists(loader):

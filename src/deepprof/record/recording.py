@@ -134,6 +134,11 @@ class Recording:
         return max(self.collector.waits.fill if self.collector.waits else 0.0, ended)
 
     @property
+    def has_lost_its_roots(self) -> bool:
+        roots = self._selection.roots
+        return bool(roots) and all(choice.is_left_out for choice in roots)
+
+    @property
     def has_budget(self) -> bool:
         return self._budget is not None
 

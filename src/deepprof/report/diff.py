@@ -30,7 +30,7 @@ def headline(root: RootDiff) -> str:
             f"{_percent(root.change)[1:]} {root.verdict}{within}, "
             f"{_signed(root.change_ns)} on {duration(root.base_ns)} an invocation"
         )
-    but = f"; {_percent(root.excused)} was put down to the machine, and may be real"
+    but = f"; {_percent(root.excused)} was put down to noise, and may be real"
     return words + but * (abs(root.excused) >= _LARGE_DRIFT)
 
 
@@ -52,7 +52,7 @@ def _show_change(screen: Screen, change: Change) -> None:
     lead = f"{_percent(change.share):>6}{_signed(change.change_ns):>11}  "
     style = ("red" if change.change_ns > 0 else "green") if change.certain else "dim"
     place = f" ({os.path.basename(change.file)}:{change.line})" * bool(change.line)
-    screen.paragraph((lead, style), shortened(change.path, " > ") + place, indent=_INDENT)
+    screen.paragraph((lead, style), shortened(change.label, " > ") + place, indent=_INDENT)
     doubt = "; may be chance, so not counted" * (not change.certain)
     if change.low_ns is not None and change.high_ns is not None:
         doubt += f"; {_signed(change.low_ns)} to {_signed(change.high_ns)} an invocation"
@@ -81,7 +81,7 @@ def _show_root(screen: Screen, root: RootDiff) -> None:
     style = (
         "bold yellow" if excused and root.verdict == Verdict.UNCHANGED else _STYLES[root.verdict]
     )
-    screen.paragraph((f"{root.name}: ", style), headline(root))
+    screen.paragraph((f"{shortened(root.label)}: ", style), headline(root))
     _show_times(screen, root)
     shown: list[Change] = []
     _show_list(screen, "what changed the time", root.causes, _MOST_CAUSES, shown)
@@ -94,6 +94,17 @@ def _show_root(screen: Screen, root: RootDiff) -> None:
     _show_list(screen, "changed counts", root.changed_counts, _MOST_OTHERS, shown)
 
 
+def notes_of(diff: Diff) -> list[str]:
+    notes = [
+        f"only the {side} profile has finished invocations of {', '.join(names)}"
+        for side, names in (("old", diff.only_old), ("new", diff.only_new))
+        if names
+    ]
+    if diff.roots_left_out:
+        notes.append(f"left out: {counted(diff.roots_left_out, 'root')} that fared no worse")
+    return notes + diff.notes
+
+
 def show_diff(screen: Screen, diff: Diff) -> None:
     if min(diff.old_runs, diff.new_runs) > 1:
         runs = f"{diff.old_runs} old runs against {diff.new_runs} new ones"
@@ -102,14 +113,7 @@ def show_diff(screen: Screen, diff: Diff) -> None:
         if place:
             screen.line()
         _show_root(screen, root)
-    notes = [
-        f"only the {side} profile has finished invocations of {', '.join(names)}"
-        for side, names in (("old", diff.only_old), ("new", diff.only_new))
-        if names
-    ]
-    if diff.roots_left_out:
-        notes.append(f"left out: {counted(diff.roots_left_out, 'root')} that fared no worse")
-    if notes := notes + diff.notes:
+    if notes := notes_of(diff):
         screen.line()
     for note in notes:
         screen.paragraph(("note: ", "yellow"), note)

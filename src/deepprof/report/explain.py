@@ -133,7 +133,7 @@ def show_explanation(screen: Screen, explanation: Explanation) -> None:
             screen.line()
         count = sum(band.invocations for band in root.bands)
         what = "timed invocation" if root.only_counted else "invocation"
-        screen.line((screen.fitted(root.name, 0), "bold"), f": {counted(count, what)}")
+        screen.line((screen.fitted(root.label, 0), "bold"), f": {counted(count, what)}")
         if root.bands:
             _show_histogram(screen, root)
         screen.line()

@@ -39,15 +39,18 @@ class ChangeList:
     def name(self, node: int) -> str:
         return self._names[int(self._pairing.label[node])]
 
-    def _path(self, node: int) -> str:
+    def exact_name(self, node: int) -> str:
+        return self._names.exact(int(self._pairing.label[node]))
+
+    def _path(self, node: int, name: Callable[[int], str]) -> str:
         """A very deep one keeps its root and its end."""
         names: list[str] = []
         while node >= 0 and len(names) < _MOST_NAMES:
-            names.append(self.name(node))
+            names.append(name(node))
             node = int(self._pairing.parent[node])
         if node >= 0:
             names += [f"… {self._depth[node]:,} more"] * bool(self._depth[node])
-            names.append(self.name(self._pairing.root[node]))
+            names.append(name(self._pairing.root[node]))
         return ";".join(reversed(names))
 
     def _interval(self, node: int, ns: float, is_count: bool) -> tuple[int | None, int | None]:
@@ -68,9 +71,8 @@ class ChangeList:
         before, after = (float(s.calls[node] / s.invocations[node]) for s in (self._old, self._new))
         share = float(ns / max(self._effects.base_ns[self._pairing.root[node]], 1))
         rest = function.file, function.line, *self._interval(node, ns, kind not in _OF_TIME)
-        return Change(
-            self._path(node), kind, round(ns), share, certain, before, after, detail, *rest
-        )
+        path, label = self._path(node, self.exact_name), self._path(node, self.name)
+        return Change(path, kind, round(ns), share, certain, before, after, detail, *rest, label)
 
     def _of_count(self, node: int) -> Change:
         sides, caller = (self._old, self._new), int(self._pairing.parent[node])
@@ -123,9 +125,11 @@ class ChangeList:
         return self._counts(nodes[new]), self._counts(nodes[gone]), self._counts(nodes[both])
 
     def most_multiplied(self, root: int) -> Change | None:
-        nodes = self._under(root)
-        nodes = nodes[self._effects.counts.certain[nodes] & (self._old.calls[nodes] > 0)]
-        growth = self._effects.counts.growth[nodes] * (self._new.calls[nodes] > 0)
+        """With one run a side, counts are taken as they are."""
+        nodes, counts = self._under(root), self._effects.counts
+        changed = counts.certain if isinstance(self._effects.noise, Measured) else counts.differs
+        nodes = nodes[changed[nodes] & (self._old.calls[nodes] > 0)]
+        growth = self._new.rate[nodes] / self._old.rate[nodes]
         return self._of_count(int(nodes[growth.argmax()])) if (growth > 1).any() else None
 
     def causes(self, root: int) -> Changes:

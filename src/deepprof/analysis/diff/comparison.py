@@ -15,7 +15,7 @@ from deepprof.analysis.diff.findings import Diff, RootDiff, RootTimes, Verdict
 from deepprof.analysis.diff.noise import Measured, difference
 from deepprof.analysis.diff.pairing import Pairing
 from deepprof.analysis.diff.sides import Sides, side_by_side
-from deepprof.analysis.naming import distinct_names
+from deepprof.analysis.naming import Names
 from deepprof.analysis.ratios import Interval
 from deepprof.analysis.summary import RootSummary, Spread, root_summaries
 from deepprof.errors import DeepprofError
@@ -30,6 +30,7 @@ _SMALLEST_CHANGE = 0.01
 _LEAST_WAITS_SEEN = 0.5
 _NOTABLE_MACHINE = 1.05
 _FEW_INVOCATIONS = 10
+_FAR_OUT = 0.1
 
 
 class Comparison(NamedTuple):
@@ -39,8 +40,8 @@ class Comparison(NamedTuple):
     """The path of each of the diff's roots."""
 
 
-def _times(sides: Sides, runs: range) -> dict[int, RootTimes]:
-    """Of the roots that have a finished tree in each of these runs: the median run's times."""
+def _summaries(sides: Sides, runs: range) -> dict[int, list[RootSummary]]:
+    """For each root, from those of the runs in which it has a finished tree."""
     found = defaultdict[int, list[RootSummary]](list)
     for run in runs:
         place, summaries = sides.pairing.places[run], root_summaries(sides.profiles[run])
@@ -48,20 +49,33 @@ def _times(sides: Sides, runs: range) -> dict[int, RootTimes]:
         called = {int(place[r.node]): r for r in reversed(summaries) if r.node is not None}
         for node, root in called.items():
             found[node] += [root] * bool(sides.runs[run].calls[node])
-    return {
-        node: RootTimes.of(
-            sum(root.invocations for root in own),
-            sum(root.recorded for root in own),
-            Spread(*(round(ns) for ns in np.median([root.spread for root in own], axis=0))),
-        )
-        for node, own in found.items()
-        if len(own) == len(runs)
-    }
+    return {node: own for node, own in found.items() if own}
+
+
+def _times(runs: Sequence[RootSummary]) -> RootTimes:
+    """The median run's."""
+    spread = Spread(*(round(ns) for ns in np.median([root.spread for root in runs], axis=0)))
+    return RootTimes.of(sum(r.invocations for r in runs), sum(r.recorded for r in runs), spread)
+
+
+def _uncompared(sides: Sides, root: int) -> str:
+    names = Names(sides.pairing.functions)
+    places = [("old", n + 1) for n in range(sides.old_runs)]
+    places += [("new", n + 1) for n in range(len(sides.runs) - sides.old_runs)]
+    lacking = [
+        f"{side} run {n}"
+        for (side, n), run in zip(places, sides.runs, strict=True)
+        if not run.calls[root]
+    ]
+    return (
+        f"{names[int(sides.pairing.label[root])]} is not compared, since it has no finished "
+        f"invocation in {', '.join(lacking)}: leave out those files, or record for longer"
+    )
 
 
 def _names(pairing: Pairing, roots: Sequence[int]) -> list[str]:
-    names = distinct_names(pairing.functions, pairing.label[pairing.parent < 0].tolist())
-    shown = [names[int(pairing.label[root])] for root in sorted(roots)[:MOST_ROOTS]]
+    names = Names(pairing.functions)
+    shown = [names.exact(int(pairing.label[root])) for root in sorted(roots)[:MOST_ROOTS]]
     return shown + [f"… {len(roots) - MOST_ROOTS:,} more"] * (len(roots) > MOST_ROOTS)
 
 
@@ -88,8 +102,12 @@ def _with_interval(found: RootDiff, effects: Effects, noise: Measured, root: int
     best = evened if measured.includes(evened.value) else measured
     verdict = Verdict.SLOWER if best.value > 0 else Verdict.FASTER
     unchanged = best.includes(0) or abs(best.value) < _SMALLEST_CHANGE
+    own = effects.pairing.root == root
+    totals = noise.totals(lambda values: values[own].sum(), evened=best is evened)
+    before, after = (side.mean() for side in np.split(totals, [effects.sides.old_runs]))
     return replace(
         found,
+        untrimmed=float(after / max(before, 1) - 1),
         verdict=Verdict.UNCHANGED if unchanged else verdict,
         change=best.value,
         change_ns=round(best.value * found.base_ns),
@@ -107,7 +125,7 @@ def _root(
     change, own = change_ns / max(base_ns, 1), effects.pairing.root == root
     verdict = Verdict.SLOWER if change > 0 else Verdict.FASTER
     found = RootDiff(
-        changes.name(root),
+        changes.exact_name(root),
         verdict if abs(change) >= _SMALLEST_CHANGE else Verdict.UNCHANGED,
         change,
         round(change_ns),
@@ -120,6 +138,7 @@ def _root(
         old_calls=float(effects.old.calls[own].sum() / effects.old.calls[root]),
         new_calls=float(effects.new.calls[own].sum() / effects.new.calls[root]),
         most_multiplied=changes.most_multiplied(root),
+        label=changes.name(root),
     )
     noise = effects.noise
     return _with_interval(found, effects, noise, root) if isinstance(noise, Measured) else found
@@ -142,6 +161,12 @@ def _notes(effects: Effects, roots: list[RootDiff], with_waits: bool) -> list[st
         notes.append(
             "the runs did not take turns, so a slow spell of the machine may have hit one side"
         )
+    notes += [
+        f"a few runs of {root.label} lie far out, and are left out; with them it changed by "
+        f"{root.untrimmed:+.0%}"
+        for root in roots
+        if root.untrimmed is not None and abs(root.untrimmed - root.change) > _FAR_OUT
+    ]
     if len({profile.run.host for profile in sides.profiles}) > 1:
         notes.append("the profiles come from different hosts: trust the counts over the times")
     if not with_waits:
@@ -177,23 +202,32 @@ def compare(old: Sequence[Profile], new: Sequence[Profile]) -> Comparison:
         _refuse_repeats(side)
     with_waits = min(side.run.waits_seen for side in (*old, *new)) >= _LEAST_WAITS_SEEN
     sides = side_by_side(old, new, with_waits)
-    old_roots = _times(sides, range(len(old)))
-    new_roots = _times(sides, range(len(old), len(sides.runs)))
+    old_roots = _summaries(sides, range(len(old)))
+    new_roots = _summaries(sides, range(len(old), len(sides.runs)))
     only_old = _names(sides.pairing, list(old_roots.keys() - new_roots))
     only_new = _names(sides.pairing, list(new_roots.keys() - old_roots))
-    common = tree.integers(sorted(old_roots.keys() & new_roots))
-    if not len(common):
-        raise _nothing_in_common(only_old, only_new)
+    shared = sorted(old_roots.keys() & new_roots)
+    whole = {top for top in shared if len(old_roots[top] + new_roots[top]) == len(sides.runs)}
+    uncompared = [
+        _uncompared(sides, top) for top in [t for t in shared if t not in whole][:MOST_ROOTS]
+    ]
+    if not len(common := tree.integers(sorted(whole))):
+        raise DeepprofError(*uncompared) if uncompared else _nothing_in_common(only_old, only_new)
 
     effects = Effects(sides)
     changes, base_ns = ChangeList(effects), effects.base_ns[common]
     change_ns = effects.change_ns + effects.excused_ns * isinstance(effects.noise, Measured)
     worst_first = common[np.lexsort((-base_ns, -change_ns[common] / np.maximum(base_ns, 1)))]
     tops = worst_first[:MOST_ROOTS].tolist()
-    roots = [_root(effects, changes, top, old_roots[top], new_roots[top]) for top in tops]
+    roots = [
+        _root(effects, changes, top, _times(old_roots[top]), _times(new_roots[top])) for top in tops
+    ]
     notes, machine = sides.notes + _notes(effects, roots, with_waits), effects.noise.machine
     left_out = len(common) - len(roots)
-    found = Diff(roots, left_out, only_old, only_new, machine, notes, len(old), len(new))
+    notes += uncompared
+    found = Diff(
+        roots, left_out, only_old, only_new, machine, notes, len(old), len(new), uncompared
+    )
     return Comparison(found, effects, tops)
 
 

@@ -3,13 +3,13 @@
 import enum
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from deepprof.analysis.ratios import Interval
 from deepprof.analysis.summary import Spread
 from deepprof.text import counted, duration
 
-_MOST_RUNS, _LONGEST_PATH = 200, 12
+_MOST_RUNS, _LONGEST_PATH, _LONGEST_NAME = 200, 12, 120
 
 
 class Kind(enum.StrEnum):
@@ -46,6 +46,8 @@ class Change:
     low_ns: int | None = None
     high_ns: int | None = None
     """The 95% confidence interval of `change_ns`. It takes several runs a side."""
+    label: str = ""
+    """The path with hints in place of signatures."""
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,11 @@ class RootDiff:
     new_calls: float = 0.0
     """Of all functions, in an invocation."""
     most_multiplied: Change | None = None
-    """The path whose calls certainly grew by the largest factor."""
+    """The path whose calls grew by the largest factor; with several runs a side, in all of them."""
+    untrimmed: float | None = None
+    """The change of the mean of all runs, with none left out at the ends."""
+    label: str = ""
+    """The name with a hint in place of a signature."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +119,8 @@ class Diff:
     notes: list[str]
     old_runs: int = 1
     new_runs: int = 1
+    uncompared: list[str] = field(default_factory=list)
+    """A sentence for each root that both sides have, but not in every run."""
 
     def failures(self, above: float) -> list[str]:
         """A sentence for each root that got slower by more than this share; 0.1 is 10%."""
@@ -122,7 +130,7 @@ class Diff:
         """A sentence for each root that passes, though the runs cannot show that it should."""
         runs = min(self.old_runs, self.new_runs)
         passing = [root for root in self.roots if not _fails(root, above)]
-        return [doubt for root in passing if (doubt := _doubt(root, above, runs))]
+        return [doubt for root in passing if (doubt := _doubt(root, above, runs))] + self.uncompared
 
     def call_failures(self, above: float) -> list[str]:
         """A sentence for each root under which calls grew by more than this share: all of them
@@ -130,9 +138,17 @@ class Diff:
         return [words for root in self.roots if (words := _call_failure(root, above))]
 
 
+def _elided(name: str) -> str:
+    return (
+        name
+        if len(name) <= _LONGEST_NAME
+        else f"{name[: _LONGEST_NAME // 2]}…{name[-_LONGEST_NAME // 4 :]}"
+    )
+
+
 def shortened(path: str, joint: str = ";") -> str:
     runs = [(name, len(list(run))) for name, run in itertools.groupby(path.split(";"))]
-    names = [name + f" ({count} deep)" * (count > 1) for name, count in runs]
+    names = [_elided(name) + f" ({count} deep)" * (count > 1) for name, count in runs]
     if len(names) > _LONGEST_PATH + 1:
         names[1:-_LONGEST_PATH] = ["…"]
     return joint.join(names)
@@ -145,22 +161,25 @@ def _fails(root: RootDiff, above: float) -> bool:
 def _failure(root: RootDiff, above: float) -> str:
     within = "" if root.low is None else f"{root.low:+.1%} to {root.high:+.1%}; "
     words = (
-        f"{root.name} is {root.change:.1%} slower ({within}+{duration(root.change_ns)} an "
+        f"{root.label} is {root.change:.1%} slower ({within}+{duration(root.change_ns)} an "
         f"invocation), above the limit of {100 * above:g}%"
     )
     worst = max(root.causes.largest, key=lambda cause: cause.change_ns, default=None)
-    return f"{words}; most of all {shortened(worst.path)} ({worst.kind})" if worst else words
+    return f"{words}; most of all {shortened(worst.label)} ({worst.kind})" if worst else words
 
 
 def _doubt(root: RootDiff, above: float, runs: int) -> str:
     limit, measured = f"the limit of {100 * above:g}%", root.measured
     if not measured:
         return (
-            f"{root.name} passes {limit} only because {root.excused:+.0%} was put down to the "
-            "machine; one run a side cannot tell, so record ten, taking turns, and use --vs"
+            f"{root.label} passes {limit} only because {root.excused:+.0%} was put down to "
+            "noise; one run a side cannot tell, so record ten, taking turns, and use --vs"
         ) * (above < root.change + root.excused)
     if measured.high <= above:
-        return ""
+        return (
+            f"{root.label} passes {limit} only because its slowest runs are left out: with them it "
+            f"changed by {root.untrimmed or 0:+.1%}, so look at those runs"
+        ) * (above < (root.untrimmed or 0))
     # An interval narrows with the root of the runs. It has to clear the limit, or else zero.
     margin = above - measured.value if measured.value < above else measured.value
     needed = runs * ((measured.high - measured.value) / max(margin, 1e-9)) ** 2
@@ -168,7 +187,7 @@ def _doubt(root: RootDiff, above: float, runs: int) -> str:
     step = f"{more} would" if needed < _MOST_RUNS else "it takes longer runs or a quieter machine"
     plainly = "with nothing put down to the machine, " * (measured.high != root.high)
     return (
-        f"the runs cannot decide whether {root.name} is within {limit}: {plainly}it changed by "
+        f"the runs cannot decide whether {root.label} is within {limit}: {plainly}it changed by "
         f"{measured.low:+.1%} to {measured.high:+.1%}; {step}"
     )
 
@@ -177,13 +196,14 @@ def _call_failure(root: RootDiff, above: float) -> str:
     limit, most = f"above the limit of {100 * above:g}%", root.most_multiplied
     if most and most.new_calls > (1 + above) * most.old_calls:
         growth = most.new_calls / most.old_calls - 1
-        return f"{shortened(most.path)} is called {growth:.1%} more often ({most.detail}), {limit}"
+        return f"{shortened(most.label)} is called {growth:.1%} more often ({most.detail}), {limit}"
     listed = root.new_paths.largest + root.changed_counts.largest
-    certain = [one for one in listed if one.certain and one.new_calls > one.old_calls]
+    grown = [one for one in listed if one.new_calls > one.old_calls]
+    certain = [one for one in grown if one.certain or root.low is None]
     if certain and root.new_calls > (1 + above) * root.old_calls:
         growth, worst = root.new_calls / root.old_calls - 1, max(certain, key=_added_calls)
-        blamed = shortened(worst.path)
-        return f"{root.name} makes {growth:.1%} more calls, {limit}; most of all {blamed}"
+        blamed = shortened(worst.label)
+        return f"{root.label} makes {growth:.1%} more calls, {limit}; most of all {blamed}"
     return ""
 
 

@@ -24,7 +24,7 @@ from deepprof.analysis.naming import Names, short_name
 from deepprof.analysis.recursion import Folded, fold_cycles
 from deepprof.analysis.summary import RootSummary, root_summaries
 from deepprof.model import tree
-from deepprof.model.profile import Profile
+from deepprof.model.profile import Function, Profile
 from deepprof.model.spinning import SPINNING
 from deepprof.model.warnings import warning
 from deepprof.text import counted, duration
@@ -108,7 +108,7 @@ class _Explainer:
         whole = duration((blamed.slow_ns + preempted) / calls)
         return f"{duration(blamed.slow_ns / calls)} ({whole} with pre-emption)"
 
-    def _counted_words(self, blamed: Blamed, invocations: int) -> str:
+    def _counted_words(self, blamed: Blamed, covered: Mask, invocations: int) -> str:
         sides = (self._comparison.slow, self._comparison.typical)
         slow, typical = (float(side.calls[blamed.node]) for side in sides)
         each = self._each(blamed, slow or 1)
@@ -123,9 +123,11 @@ class _Explainer:
             words = f"{_calls(slow)} calls in a slow invocation, {_calls(typical)} in a typical one"
         else:
             words = f"{each} a call, against {duration(max(blamed.typical_ns, 0) / (typical or 1))}"
-        if blamed.kind != Kind.MORE_OFTEN and self._is_whole(blamed):
+        if blamed.kind != Kind.MORE_OFTEN:
             own = (self._folded.place == blamed.node) & (self._folded.outer > 0)
-            words += outliers(self._bands, own, first_slow, blamed.slow_ns, slow, invocations)
+            words += outliers(
+                self._bands, own, covered, first_slow, blamed.slow_ns, slow, invocations
+            )
         excess = blamed.slow_ns - blamed.typical_ns
         if blamed.kind == Kind.SLOWER and 2 * self._comparison.own_excess[blamed.node] < excess:
             words += ", spread thinly over what it calls"
@@ -169,7 +171,7 @@ class _Explainer:
             detail=(
                 self._sampled_words(blamed, covered)
                 if self._grafted
-                else self._counted_words(blamed, invocations)
+                else self._counted_words(blamed, covered, invocations)
             )
             + where_spent(spent, excess, blocked),
             file=function.file,
@@ -280,9 +282,9 @@ def _notes(profile: Profile) -> list[str]:
     return [f"context switches came too fast, and are {known}: waits are estimates"] * (seen < 0.99)
 
 
-def _start(bands: Bands, name: str, node: int) -> RootExplanation:
+def _start(bands: Bands, function: Function, label: str, node: int) -> RootExplanation:
     groups = [bands.group(node, band, band) for band in bands.of_root(node)[0].tolist()]
-    return RootExplanation(name, node, Verdict.EXPLAINED, "", groups)
+    return RootExplanation(short_name(function), node, Verdict.EXPLAINED, "", groups, label=label)
 
 
 def _explained(
@@ -290,7 +292,9 @@ def _explained(
 ) -> dict[int, RootExplanation]:
     names = Names(bands.profile.functions)
     found = {
-        r.node: _start(bands, names.of(r.function), r.node) for r in roots if r.node is not None
+        r.node: _start(bands, r.function, names.of(r.function), r.node)
+        for r in roots
+        if r.node is not None
     }
     splits = {}
     for node, base in found.items():

@@ -122,6 +122,8 @@ class RootExplanation:
     """Invocations that were not timed, and are in no group."""
     keys: list[KeyShare] = field(default_factory=list)
     """Those of the slow invocations, the commonest first."""
+    label: str = ""
+    """The name, with a hint if other functions have it too."""
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,15 @@ from deepprof.model.correction import true_ns
 from deepprof.model.profile import Tables
 from deepprof.text import counted, duration
 
+Mask = NDArray[np.bool_]
+
 _TIMES_THE_MEAN = 4
 _MOST_OF_IT = 0.5
 # Timelines are raw, and a call's time may be shared with other causes under it.
 _ALL_OF_IT = 1.25
 
 
-def _long_calls(tables: Tables, nodes: NDArray[np.bool_], least_ns: float) -> list[int]:
+def _long_calls(tables: Tables, nodes: Mask, least_ns: float) -> list[int]:
     """Their times in the kept timelines, without pre-emptions."""
     calls, switches = tables.calls, tables.switches
     call_ends, switch_ends = (
@@ -32,14 +34,18 @@ def _long_calls(tables: Tables, nodes: NDArray[np.bool_], least_ns: float) -> li
 
 
 def _long_invocations(
-    bands: Bands, nodes: NDArray[np.bool_], first_slow: int, least_ns: float
+    bands: Bands, nodes: Mask, covered: Mask, first_slow: int, least_ns: float
 ) -> tuple[int, int]:
-    """How many slow ones spent at least this in the nodes, and how long in all."""
+    """How many slow ones spent at least this in the nodes, and how long in all. What is under them
+    and not `covered` is another cause's."""
     tables, root = bands.profile.tables, int(bands.root_of[nodes.argmax()])
     cells = tables.cells[nodes[tables.cells["node"]]]
-    under = tree.path_sums(tables.nodes["parent"], nodes) > 0
+    parent = tables.nodes["parent"]
+    under = (tree.path_sums(parent, nodes) > 0) & covered
+    others = tables.cells[((parent >= 0) & under[parent] & ~under)[tables.cells["node"]]]
     waits = tables.waits[under[tables.waits["node"]]]
     spent = tree.sums_by(cells["band"], true_ns(cells), histogram.BANDS)
+    spent -= tree.sums_by(others["band"], true_ns(others), histogram.BANDS)
     spent -= tree.sums_by(waits["band"], waits["preempted_ns"], histogram.BANDS)
     numbers, counts, _ = bands.of_root(root)
     long = (numbers >= first_slow) & (spent[numbers] >= least_ns * counts)
@@ -47,15 +53,16 @@ def _long_invocations(
 
 
 def outliers(
-    bands: Bands, nodes: NDArray[np.bool_], first_slow: int, ns: float, calls: float, slow: int
+    bands: Bands, nodes: Mask, covered: Mask, first_slow: int, ns: float, calls: float, slow: int
 ) -> str:
     """Words for a cause that has this time and these calls in each of the `slow` invocations."""
     whole = ns * slow
     long = _long_calls(bands.profile.tables, nodes, _TIMES_THE_MEAN * ns / (calls or 1))
-    if _MOST_OF_IT * whole < sum(long) <= _ALL_OF_IT * whole:
+    is_alone = covered[tree.path_sums(bands.profile.tables.nodes["parent"], nodes) > 0].all()
+    if is_alone and _MOST_OF_IT * whole < sum(long) <= _ALL_OF_IT * whole:
         share, each = min(sum(long) / whole, 1), duration(sum(long) / len(long))
         return f"; {share:.0%} of that is {counted(len(long), 'long call')} of {each}"
-    count, spent = _long_invocations(bands, nodes, first_slow, _TIMES_THE_MEAN * ns)
+    count, spent = _long_invocations(bands, nodes, covered, first_slow, _TIMES_THE_MEAN * ns)
     if calls >= 1 and _MOST_OF_IT * whole < spent <= _ALL_OF_IT * whole:
         share, each = min(spent / whole, 1), duration(spent / count)
         return f"; {share:.0%} of that is in {counted(count, 'invocation')}, {each} in each"

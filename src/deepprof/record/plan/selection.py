@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from deepprof.binary import diagnosis
 from deepprof.binary.async_functions import Poller, bodies_named, pollers_of
-from deepprof.binary.families import Ability
+from deepprof.binary.families import Ability, Family
 from deepprof.binary.hints import in_brief
 from deepprof.binary.matching import Match, find
 from deepprof.binary.module import Module
@@ -61,6 +61,14 @@ class Choice:
         if fit > Fit.WILDCARD:
             self.without_sleds += [match for match in found if not match.allows(Ability.TREES)]
         return new
+
+    @property
+    def is_left_out(self) -> bool:
+        """Whether none of its probes could be put into the running process after all."""
+        refused = (
+            m.address in m.module.design.refusals and m.family == Family.PROBE for m in self.matches
+        )
+        return bool(self.matches) and all(refused)
 
     def shown_as(self, match: Match) -> Match:
         return self.pollers[match].shown_as if match in self.pollers else match

@@ -19,7 +19,7 @@ const card = (title, help, ...children) =>
     ...children,
   );
 
-const verdictOf = (root) => element("h1", { class: "verdict" }, element("code", {}, root.name), `: ${root.headline}`);
+const verdictOf = (root) => element("h1", { class: "verdict" }, element("code", {}, root.label), `: ${root.headline}`);
 
 /** Both on the same logarithmic axes, as shares of their side's invocations. */
 function histogramsOf(root) {
@@ -54,7 +54,7 @@ function histogramsOf(root) {
   return card("Durations", "Both axes are logarithmic.", ...shown, element("div", { class: "axis" }, ...ticks));
 }
 
-function changeItem({ path, share, change_ns: ns, low_ns: low, high_ns: high, kind, detail, certain }) {
+function changeItem({ label: path, share, change_ns: ns, low_ns: low, high_ns: high, kind, detail, certain }) {
   const doubt = certain ? "" : "; may be chance, so not counted";
   const within = low === null ? "" : `; ${signedTime(low)} to ${signedTime(high)} an invocation`;
   return element(
