@@ -32,8 +32,7 @@ static char path_to_reopen[64]; /* only under an emulator, which cannot copy a m
 bool channel_use(long file) {
   /* If deepprof is gone and its pid was reused, this is some other file. */
   long seals = SYSTEM(SYS_fcntl, file, F_GET_SEALS) & ~SEAL_EXEC;
-  if (seals != (F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW) ||
-      file_bytes(file) < (long)HEADER_BYTES)
+  if (seals != (F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW) || file_bytes(file) < (long)HEADER_BYTES)
     return false;
   long at = SYSTEM(SYS_mmap, channel_header, HEADER_BYTES, PROT_READ | PROT_WRITE,
                    MAP_SHARED | (channel_header ? MAP_FIXED : 0), file);
