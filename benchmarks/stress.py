@@ -30,6 +30,7 @@ class Amounts:
     attaches: int = 500
 
 
+_MOST_TIMELINES, _LARGEST_FILE = 40, 100_000
 _SHORT = Amounts(switchings=50_000, threads=10_000, calls=10**8, kills=12, attaches=6)
 
 
@@ -90,16 +91,20 @@ def threads(folder: Path, amounts: Amounts, seed: int) -> None:
 
 
 def calls(folder: Path, amounts: Amounts, seed: int) -> None:
-    sizes = []
+    memory, rows = [], []
     for amount in (amounts.calls // 10, amounts.calls):
-        _, memory = _to_its_end(folder, "calls", amount, "100ms", 333)
-        sizes.append((memory, (folder / "profile.deepprof").stat().st_size))
-    for what, short, long in zip(("memory", "file size"), *sizes, strict=True):
-        if what == "file size" and amounts is _SHORT:
-            continue  # so short a run is still meeting new bands, and each adds to the file
-        require(
-            long < 1.15 * short, f"{what}: {short:,} bytes, and {long:,} at ten times the calls"
-        )
+        document, used = _to_its_end(folder, "calls", amount, "100ms", 333)
+        memory.append(used)
+        rows.append((len(document["nodes"]), len(document["timelines"])))
+    short, long = memory
+    require(long < 1.15 * short, f"memory: {short:,} bytes, and {long:,} at ten times the calls")
+    # A longer run meets more durations, and each has a row, so files of two lengths do differ.
+    size = (folder / "profile.deepprof").stat().st_size
+    paths, timelines = rows[1]
+    require(
+        paths == rows[0][0] and timelines <= _MOST_TIMELINES and size < _LARGEST_FILE,
+        f"the file: {size:,} bytes, {paths} paths and {timelines} timelines",
+    )
 
 
 def _kill_program(folder: Path, deepprof: subprocess.Popen[str], pid: int) -> bool:
