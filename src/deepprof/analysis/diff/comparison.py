@@ -14,6 +14,7 @@ from deepprof.analysis.diff.effects import Effects
 from deepprof.analysis.diff.findings import Diff, RootDiff, RootTimes, Verdict
 from deepprof.analysis.diff.noise import Measured, difference
 from deepprof.analysis.diff.pairing import Pairing
+from deepprof.analysis.diff.path_statistics import Floats
 from deepprof.analysis.diff.sides import Sides, side_by_side
 from deepprof.analysis.naming import Names
 from deepprof.analysis.ratios import Interval
@@ -58,8 +59,7 @@ def _times(runs: Sequence[RootSummary]) -> RootTimes:
     return RootTimes.of(sum(r.invocations for r in runs), sum(r.recorded for r in runs), spread)
 
 
-def _uncompared(sides: Sides, root: int) -> str:
-    names = Names(sides.pairing.functions)
+def _uncompared(sides: Sides, names: Names, root: int) -> str:
     places = [("old", n + 1) for n in range(sides.old_runs)]
     places += [("new", n + 1) for n in range(len(sides.runs) - sides.old_runs)]
     lacking = [
@@ -73,8 +73,7 @@ def _uncompared(sides: Sides, root: int) -> str:
     )
 
 
-def _names(pairing: Pairing, roots: Sequence[int]) -> list[str]:
-    names = Names(pairing.functions)
+def _names(pairing: Pairing, names: Names, roots: Sequence[int]) -> list[str]:
     shown = [names.exact(int(pairing.label[root])) for root in sorted(roots)[:MOST_ROOTS]]
     return shown + [f"… {len(roots) - MOST_ROOTS:,} more"] * (len(roots) > MOST_ROOTS)
 
@@ -89,21 +88,23 @@ def _nothing_in_common(old: list[str], new: list[str]) -> DeepprofError:
     )
 
 
-def _interval(effects: Effects, noise: Measured, root: int, evened: bool) -> Interval:
-    own = effects.pairing.root == root
-    totals = noise.totals(lambda values: values[own].sum(), evened)
-    value, reach = map(float, difference(effects.sides, np.log(np.maximum(totals, 1))))
+def _interval(sides: Sides, totals: Floats) -> Interval:
+    value, reach = map(float, difference(sides, np.log(np.maximum(totals, 1))))
     return Interval(*(math.expm1(min(x, 50)) for x in (value, value - reach, value + reach)))
 
 
 def _with_interval(found: RootDiff, effects: Effects, noise: Measured, root: int) -> RootDiff:
-    evened, measured = (_interval(effects, noise, root, evened) for evened in (True, False))
+    own = effects.pairing.root == root
+    evened_ns, measured_ns = (
+        noise.totals(lambda values: values[own].sum(), evened) for evened in (True, False)
+    )
+    evened, measured = (_interval(effects.sides, ns) for ns in (evened_ns, measured_ns))
     # Where most functions have changed, they are no control for the others.
-    best = evened if measured.includes(evened.value) else measured
+    best, totals = (
+        (evened, evened_ns) if measured.includes(evened.value) else (measured, measured_ns)
+    )
     verdict = Verdict.SLOWER if best.value > 0 else Verdict.FASTER
     unchanged = best.includes(0) or abs(best.value) < _SMALLEST_CHANGE
-    own = effects.pairing.root == root
-    totals = noise.totals(lambda values: values[own].sum(), evened=best is evened)
     before, after = (side.mean() for side in np.split(totals, [effects.sides.old_runs]))
     return replace(
         found,
@@ -204,13 +205,13 @@ def compare(old: Sequence[Profile], new: Sequence[Profile]) -> Comparison:
     sides = side_by_side(old, new, with_waits)
     old_roots = _summaries(sides, range(len(old)))
     new_roots = _summaries(sides, range(len(old), len(sides.runs)))
-    only_old = _names(sides.pairing, list(old_roots.keys() - new_roots))
-    only_new = _names(sides.pairing, list(new_roots.keys() - old_roots))
+    names = Names(sides.pairing.functions)
+    only_old = _names(sides.pairing, names, list(old_roots.keys() - new_roots))
+    only_new = _names(sides.pairing, names, list(new_roots.keys() - old_roots))
     shared = sorted(old_roots.keys() & new_roots)
     whole = {top for top in shared if len(old_roots[top] + new_roots[top]) == len(sides.runs)}
-    uncompared = [
-        _uncompared(sides, top) for top in [t for t in shared if t not in whole][:MOST_ROOTS]
-    ]
+    partial = [top for top in shared if top not in whole]
+    uncompared = [_uncompared(sides, names, top) for top in partial[:MOST_ROOTS]]
     if not len(common := tree.integers(sorted(whole))):
         raise DeepprofError(*uncompared) if uncompared else _nothing_in_common(only_old, only_new)
 

@@ -34,14 +34,13 @@ def _long_calls(tables: Tables, nodes: Mask, least_ns: float) -> list[int]:
 
 
 def _long_invocations(
-    bands: Bands, nodes: Mask, covered: Mask, first_slow: int, least_ns: float
+    bands: Bands, nodes: Mask, under: Mask, first_slow: int, least_ns: float
 ) -> tuple[int, int]:
-    """How many slow ones spent at least this in the nodes, and how long in all. What is under them
-    and not `covered` is another cause's."""
+    """How many slow ones spent at least this in the nodes, and how long in all. `under` is the part
+    of their subtrees that is no other cause's."""
     tables, root = bands.profile.tables, int(bands.root_of[nodes.argmax()])
     cells = tables.cells[nodes[tables.cells["node"]]]
     parent = tables.nodes["parent"]
-    under = (tree.path_sums(parent, nodes) > 0) & covered
     others = tables.cells[((parent >= 0) & under[parent] & ~under)[tables.cells["node"]]]
     waits = tables.waits[under[tables.waits["node"]]]
     spent = tree.sums_by(cells["band"], true_ns(cells), histogram.BANDS)
@@ -58,11 +57,13 @@ def outliers(
     """Words for a cause that has this time and these calls in each of the `slow` invocations."""
     whole = ns * slow
     long = _long_calls(bands.profile.tables, nodes, _TIMES_THE_MEAN * ns / (calls or 1))
-    is_alone = covered[tree.path_sums(bands.profile.tables.nodes["parent"], nodes) > 0].all()
-    if is_alone and _MOST_OF_IT * whole < sum(long) <= _ALL_OF_IT * whole:
+    under = tree.path_sums(bands.profile.tables.nodes["parent"], nodes) > 0
+    if covered[under].all() and _MOST_OF_IT * whole < sum(long) <= _ALL_OF_IT * whole:
         share, each = min(sum(long) / whole, 1), duration(sum(long) / len(long))
         return f"; {share:.0%} of that is {counted(len(long), 'long call')} of {each}"
-    count, spent = _long_invocations(bands, nodes, covered, first_slow, _TIMES_THE_MEAN * ns)
+    count, spent = _long_invocations(
+        bands, nodes, under & covered, first_slow, _TIMES_THE_MEAN * ns
+    )
     if calls >= 1 and _MOST_OF_IT * whole < spent <= _ALL_OF_IT * whole:
         share, each = min(spent / whole, 1), duration(spent / count)
         return f"; {share:.0%} of that is in {counted(count, 'invocation')}, {each} in each"
