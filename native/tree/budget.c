@@ -2,7 +2,7 @@
 #include "tree/budget.h"
 
 #define SMALLEST_BURST_NS 500000
-#define SWITCHINGS_IN_BURST 4
+#define SWITCHINGS_IN_BURST 10
 /* As measured on PostgreSQL. The program cannot time either. */
 #define FORK_NS 100000
 #define CHILD_RECORD_NS 500000

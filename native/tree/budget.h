@@ -12,7 +12,8 @@ bool budget_allows(struct recorder *recorder);
 /* Adds ticks to the debt. True if that ends the burst, or it had ended. */
 bool budget_charge(uint64_t ticks);
 
-/* The same, for switching the sleds off. A burst is worth a few times that. */
+/* The same, for switching the sleds off. A burst is worth many times that, since switching them
+ * on costs as much, and its first invocations find the caches cold. */
 void budget_charge_switching(uint64_t ticks);
 
 /* For timing and counting at the root, which each thread keeps within a share of its own time. */

@@ -30,7 +30,7 @@ from deepprof.record.shared.options import Options
 from deepprof.text import counted
 
 DETACHED = "was left running"
-_POLL_SECONDS = 0.02
+_POLL_SECONDS, _POLL_SECONDS_IN_BUDGET = 0.02, 0.2
 # How long the invocations that are open at the end get to finish.
 _CLOSING_SECONDS = 0.5
 # For each thread on each CPU: context switches and two timers, one of which can be done without.
@@ -167,12 +167,13 @@ def attach(
         more = f" and {counted(len(others), 'other')}" * bool(others)
         say(f"recording process {first}{more}; press Ctrl-C to finish")
         deadline = math.inf if duration_ns is None else time.monotonic() + duration_ns / 1e9
+        poll = _POLL_SECONDS_IN_BUDGET if options.max_overhead else _POLL_SECONDS
         while attachment.is_served() and (left := deadline - time.monotonic()) > 0:
             if attachment.recording.has_lost_its_roots:
                 break
             if options.count and _invocations(attachment.recording) >= options.count:
                 break
-            if signal.sigtimedwait(STOPPING, min(left, _POLL_SECONDS)):
+            if signal.sigtimedwait(STOPPING, min(left, poll)):
                 break
             attachment.family.look_around()
         return attachment.finish(suggest_children=True)

@@ -10,6 +10,7 @@ from deepprof.record.recording import Recording
 _TICK_SECONDS = 0.25
 # The rings of context switches and spans are read more often, aiming to find them this full.
 _SHORTEST_PAUSE, _LONGEST_PAUSE, _WANTED_FILL = 0.004, 0.02, 0.2
+_UNWATCHED_PAUSE = 0.125
 _BETWEEN_LOOKS_AT_SLEEPERS = 0.005
 SAVE_SECONDS = 3.0
 # A large profile is saved less often, so that it takes at most this share of a core.
@@ -35,7 +36,8 @@ class Autosave(threading.Thread):
     def _wait(self, seconds: float) -> bool:
         """False once the run is over."""
         due = time.monotonic() + seconds
-        while self._recording.any_inside and time.monotonic() + _BETWEEN_LOOKS_AT_SLEEPERS < due:
+        looks = self._recording.any_inside and not self._recording.seconds_unwatched()
+        while looks and time.monotonic() + _BETWEEN_LOOKS_AT_SLEEPERS < due:
             if self._stopping.wait(_BETWEEN_LOOKS_AT_SLEEPERS):
                 return False
             with self._recording.lock:
@@ -56,16 +58,20 @@ class Autosave(threading.Thread):
             # Looking at many threads is slow, and is rationed unless the rings are filling up.
             # The pause grows by steps, or one slow reading would let them overflow.
             rationed = cost if fill > _WANTED_FILL else min(cost / LARGEST_SHARE, 2 * self._pause)
-            self._pause = max(min(wanted, _LONGEST_PAUSE), _SHORTEST_PAUSE, rationed)
+            longest = min(self._recording.seconds_unwatched(), _UNWATCHED_PAUSE) or _LONGEST_PAUSE
+            self._pause = max(min(wanted, longest), _SHORTEST_PAUSE, rationed)
         return True
 
     def run(self) -> None:
-        if self._recording.has_budget:
+        if budget := self._recording.budget:
             os.nice(_NICENESS)  # on Linux, of this thread alone
+        share = min(budget.own_share / 2, LARGEST_SHARE) if budget else LARGEST_SHARE
         collector, started = self._recording.collector, time.monotonic()
         due = started + SAVE_SECONDS
         while self._await_tick():
             with self._recording.lock:
+                if budget:
+                    budget.note_own_work()
                 self._recording.catch_up()
                 if self._progress:
                     self._progress(time.monotonic() - started, collector.invocations())
@@ -73,7 +79,7 @@ class Autosave(threading.Thread):
                     before = time.thread_time()
                     self._save()
                     cost = time.thread_time() - before
-                    due = time.monotonic() + max(SAVE_SECONDS, cost / LARGEST_SHARE)
+                    due = time.monotonic() + max(SAVE_SECONDS, cost / share)
 
     def _save(self) -> None:
         profile = self._recording.profile()

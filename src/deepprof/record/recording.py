@@ -76,9 +76,7 @@ class Recording:
         self._command, self._options, self._selection = command, options, selection
         self._channel, self._clock, self._say = channel, clock, say
         self.output = Output(options.output)
-        self._budget = (
-            Budget(options.max_overhead, channel, clock) if options.max_overhead else None
-        )
+        self.budget = Budget(options.max_overhead, channel, clock) if options.max_overhead else None
         self._gatherer: Gatherer | None = None
         self.plans.on_doorbell = self._follow_roots
 
@@ -128,8 +126,8 @@ class Recording:
         Gives how full their room was."""
         self.collector.follow_waits()
         self._follow_roots()
-        if self._budget:
-            self._budget.enforce(self.collector.sampler)
+        if self.budget:
+            self.budget.enforce(self.collector.waits)
         ended = self.collector.reclaim() / _ROOM_FOR_ENDED
         return max(self.collector.waits.fill if self.collector.waits else 0.0, ended)
 
@@ -138,9 +136,12 @@ class Recording:
         roots = self._selection.roots
         return bool(roots) and all(choice.is_left_out for choice in roots)
 
-    @property
-    def has_budget(self) -> bool:
-        return self._budget is not None
+    def seconds_unwatched(self) -> float:
+        """While the budget has the kernel's records switched off: how long they can stay so."""
+        waits, budget = self.collector.waits, self.budget
+        return (
+            max(budget.seconds_of_rest(), 0) if budget and waits and not waits.switches.is_on else 0
+        )
 
     @property
     def any_inside(self) -> bool:
@@ -218,7 +219,7 @@ class Recording:
         if not self.collector.any_process:
             warnings.append(warning("never_started"))
         duration_ns = int(self._clock.ns(now - self._clock.origin))
-        if budget := self._budget:
+        if budget := self.budget:
             cpu_ns = ending.cpu_ns if ending else 0
             spent = budget.spent(self.collector.sampler, duration_ns, cpu_ns)
             costs = replace(costs, budget_share=budget.allowed, spent_share=spent)

@@ -89,8 +89,8 @@ class Waits:
         """Whether a thread was in a root at the last look, or long in one before it."""
         self.fill = 0.0
         """Of the fullest ring, at the last look."""
-        self._switches, self._channel, self._clock = switches, channel, clock
-        self.executions = switches.executions
+        self.switches, self.executions = switches, switches.executions
+        self._channel, self._clock = channel, clock
         self._held = table(ABSENCE)
         self._seen = self._unseen = 0
         channel.header.wants_spans = 1
@@ -131,16 +131,18 @@ class Waits:
         return np.asarray(self._held[ranges(tree.integers(first), tree.integers(end))])
 
     def _add(self, own: RecorderWaits, spans: Spans, tids: Table) -> None:
-        if self.ledger and len(spans.invocations):
-            self.ledger.claim(spans.rows[spans.invocations], spans.ended)
-            if self.ledger.sampler.spinning:
-                self._add_spins(self.ledger, own, spans)
         unseen = np.zeros(len(spans.opened), np.bool_)
-        for start, end in self._switches.gaps:
+        for start, end in self.switches.gaps:
             unseen |= (spans.opened < end) & (spans.ended > start)
+        if self.ledger and len(spans.invocations):
+            self.ledger.claim(spans.rows[spans.invocations], spans.ended, unseen)
+            if self.ledger.sampler.spinning and len(spins := self.ledger.spins()):
+                self._add_spins(self.ledger, own, spans, spins)
         self._unseen += int(unseen.sum())
         self._seen += int((~unseen).sum())
         own.missed |= bool(unseen.any())
+        if unseen.all():
+            return
         roots = spans.rows[spans.invocations[~unseen]]
         keys = tree.integers(roots["node"]) * histogram.BANDS + roots["band"]
         own.seen.update(dict(np.column_stack(np.unique(keys, return_counts=True)).tolist()))
@@ -170,8 +172,8 @@ class Waits:
             own.by_band()
             own.meanwhile()
 
-    def _add_spins(self, ledger: Ledger, own: RecorderWaits, spans: Spans) -> None:
-        spins = place(spans, ledger.spins())
+    def _add_spins(self, ledger: Ledger, own: RecorderWaits, spans: Spans, spins: Table) -> None:
+        spins = place(spans, spins)
         spins = spins[(spins["band"] < histogram.BANDS) & (spins["node"] < 2**31)]
         ends = spans.ended[np.searchsorted(spans.opened, spins["opened"])]
         spins["back"] = np.minimum(spins["back"], ends)
@@ -190,7 +192,7 @@ class Waits:
 
     def _let_go(self, now: int, began: dict[int, int]) -> None:
         """Holds on to what an invocation that is open, or yet to begin, may claim."""
-        held, gaps = self._held, self._switches.gaps
+        held, gaps = self._held, self.switches.gaps
         tids, since = np.array(sorted([*began.items(), (2**32, now)]), np.int64).T
         at = np.searchsorted(tids, held["tid"])
         held = held[held["back"] >= np.where(tids[at] == held["tid"], since[at], now)]
@@ -218,11 +220,11 @@ class Waits:
             if spans or recorder["began"]:
                 inside.append((pid, int(recorder["tid"]) % 2**31))
         # Read second, the kernel's records are whole for every invocation that has been published.
-        held = np.concatenate([self._held, absences := self._switches.drain()])
+        held = np.concatenate([self._held, absences := self.switches.drain()])
         self._held = held[np.argsort(held["tid"], kind="stable")]
-        self.fill = max(self.fill, self._switches.fill)
+        self.fill = max(self.fill, self.switches.fill)
         if ledger := self.ledger:
-            ledger.sampler.note_switches(len(absences))
+            ledger.sampler.note_switches(len(absences) if self.switches.is_on else None)
             ledger.hold(ledger.sampler.drain(arena, inside))
             self.fill = max(self.fill, ledger.sampler.fill)
         self.any_inside = bool(inside)
@@ -232,6 +234,6 @@ class Waits:
         self._let_go(now, began)
 
     def close(self) -> None:
-        self._switches.close()
+        self.switches.close()
         if self.ledger:
             self.ledger.sampler.close()

@@ -14,8 +14,8 @@ import numpy as np
 from deepprof.record.kernel.perf_rings import Event, Flag, Rings
 
 STACK_BYTES = 16 << 10
+CPU_CLOCK = 0
 
-_CPU_CLOCK = 0
 _TID, _TIME, _REGISTERS, _STACK = 2, 4, 1 << 12, 1 << 13
 _LOST, _SAMPLE = 2, 9
 # The frame pointer, the stack pointer, the program counter and any link register: their numbers.
@@ -27,7 +27,6 @@ _FEW_CPUS = 8
 _TRIAL_PERIOD_NS, _TRIAL_NS = 300_000, 3_000_000
 _MOST_TRIALS, _ENOUGH_GAPS = 5, 6
 _USUAL_COST_NS = 10_000.0
-_TOGGLES, _NEVER_NS, _LEAST_SWITCH_COST_NS = 100, 10**12, 500.0
 
 
 class Look(NamedTuple):
@@ -60,7 +59,7 @@ class StackTimer:
     def __init__(self, tids: Sequence[int], period_ns: int) -> None:
         fields, registers = _TID | _TIME | _REGISTERS | _STACK, sum(1 << n for n in _WANTED)
         event = Event(
-            _CPU_CLOCK, period_ns, fields, Flag.USE_CLOCK | Flag.DISABLED, registers, STACK_BYTES
+            CPU_CLOCK, period_ns, fields, Flag.USE_CLOCK | Flag.DISABLED, registers, STACK_BYTES
         )
         self._rings = _open(event, tids)
         self.period_ns = period_ns
@@ -110,17 +109,3 @@ def sample_cost_ns() -> float:
         if len(gaps := gaps + _gaps_at_samples()) >= _ENOUGH_GAPS:
             break
     return float(np.quantile(gaps, 0.4)) if gaps else _USUAL_COST_NS
-
-
-def switch_cost_ns(period_ns: int) -> float:
-    """What a running timer adds each time that a thread leaves its CPU and comes back, since the
-    kernel stops it and starts it again. One that is never due shows the rest of doing that."""
-
-    def toggled(period: int) -> float:
-        with contextlib.closing(StackTimer([threading.get_native_id()], period)) as timer:
-            began = time.thread_time_ns()
-            for on in (True, False) * _TOGGLES:
-                timer.switch(on)
-            return (time.thread_time_ns() - began) / _TOGGLES
-
-    return max(toggled(period_ns) - toggled(_NEVER_NS), _LEAST_SWITCH_COST_NS)

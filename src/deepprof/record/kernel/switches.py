@@ -16,6 +16,7 @@ ABSENCE = np.dtype([(name, "i8") for name in ("tid", "left", "back", "preempted"
 
 _DUMMY, _SAMPLE_TID, _SAMPLE_TIME = 9, 2, 4
 _FLAGS = Flag.CONTEXT_SWITCH | Flag.COMM | Flag.SAMPLE_ID_ALL | Flag.USE_CLOCK | Flag.EXCLUDE_KERNEL
+SWITCH_EVENT = Event(_DUMMY, 0, _SAMPLE_TID | _SAMPLE_TIME, _FLAGS)
 _RING_PAGES = (512, 64)  # the first may be more than a user is allowed to lock
 _OUT, _PREEMPTED = 1 << 13, 1 << 14
 _SWITCH = header_word(kind=14, misc=0, size=24)
@@ -32,11 +33,11 @@ class Switches:
     ) -> None:
         """`local_tid` is for a process in another pid namespace, which has numbers of its own."""
         self._local_tid = local_tid
-        event = Event(_DUMMY, 0, _SAMPLE_TID | _SAMPLE_TIME, _FLAGS)
+        pages = _RING_PAGES[len(os.sched_getaffinity(0)) > _FEW_CPUS]
         try:
-            self._rings = Rings(event, tids, _RING_PAGES[len(os.sched_getaffinity(0)) > _FEW_CPUS])
+            self._rings = Rings(SWITCH_EVENT, tids, pages)
         except PermissionError:
-            self._rings = Rings(event, tids, _RING_PAGES[-1])
+            self._rings = Rings(SWITCH_EVENT, tids, _RING_PAGES[-1])
         self._clock = clock
         self.executions = Executions(clock)
         """They come in the same rings, which saves descriptors."""
@@ -45,7 +46,20 @@ class Switches:
         self.fill = 0.0
         """Of the fullest ring, at the last drain."""
         self.gaps: list[tuple[int, int]] = []
-        """Spans of ticks for which the kernel had no room."""
+        """Spans of ticks for which the kernel had no room, or was not asked."""
+        self.is_on = True
+
+    def switch(self, on: bool) -> None:
+        """Just after a drain. While it is off, execs go unseen too."""
+        if on != self.is_on:
+            self._rings.switch(on)
+            self.is_on = on
+            if on:
+                self._note_gap()
+
+    def _note_gap(self) -> None:
+        goes_on = self.gaps and self.gaps[-1][1] >= self._drained_at
+        self.gaps.append((self.gaps.pop()[0] if goes_on else self._drained_at, self._clock.ticks()))
 
     def _records(self, drained: Drained, ticks: int, ns: int) -> Table:
         words = drained.words
@@ -69,8 +83,8 @@ class Switches:
         ticks, ns = self._clock.reading()
         rings = self._rings.drain()
         self.fill = max((ring.fill for ring in rings), default=0.0)
-        if self.fill >= 1:
-            self.gaps.append((self._drained_at, self._clock.ticks()))
+        if self.fill >= 1 or not self.is_on:
+            self._note_gap()
         self._drained_at = ticks
         for ring in rings:
             self.executions.read(ring.words, ticks, ns)

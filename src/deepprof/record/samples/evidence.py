@@ -78,7 +78,7 @@ class Gatherer:
     def _untraced(
         self, ns: Counter[tuple[int, int, int, bool]], roots: dict[int, int], of_key: OfKey
     ) -> Table:
-        """The time blocked is known exactly, and its samples only divide it."""
+        """The time blocked is known by itself, and its samples only divide it."""
         blocked = Counter[tuple[int, int]]()
         for (root, band), worth in self._ledger.blocked.items():
             if root >= _UNTRACED or self._options.depth == 0:

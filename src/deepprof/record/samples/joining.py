@@ -20,6 +20,9 @@ NO_ROOT = -1
 
 _MOST_HELD = 100_000
 _MOST_PAIRS = 200_000
+_FEWEST_TO_GO_BY = 3
+
+_Group = tuple[int, int]
 
 
 class Key(NamedTuple):
@@ -36,6 +39,14 @@ def ranges(first: tree.Integers, end: tree.Integers) -> tree.Integers:
     return tree.integers(np.arange(lengths.sum()) + np.repeat(end - np.cumsum(lengths), lengths))
 
 
+def _grouped(roots: NDArray[Any], bands: NDArray[Any], weights: NDArray[Any]) -> dict[_Group, int]:
+    found: dict[_Group, int] = {}
+    for root in np.unique(roots).tolist():
+        sums = np.bincount(bands[roots == root], weights[roots == root])
+        found |= {(root, band): int(sums[band]) for band in np.flatnonzero(sums).tolist()}
+    return found
+
+
 class Ledger:
     def __init__(self, sampler: Sampler, clock: Clock) -> None:
         self.sampler, self._clock = sampler, clock
@@ -47,8 +58,9 @@ class Ledger:
         """Invocations that samples have held up: by root, bucket and the number of those."""
         self.whole_run = Counter[tuple[int, int]]()
         """Time running, by stack and thread."""
-        self.blocked = Counter[tuple[int, int]]()
-        """The time that invocations were, by root and band."""
+        # By root and band. Of invocations whose switches are unknown, only looks tell.
+        self._blocked_ns, self._found_asleep_ns = Counter[_Group](), Counter[_Group]()
+        self._seen, self._unseen = Counter[_Group](), Counter[_Group]()
 
     def hold(self, samples: Table) -> None:
         for _, _, stack, thread, ns, blocked in samples.tolist():
@@ -63,8 +75,12 @@ class Ledger:
         spots = self.sampler.stacks[stack] if stack >= 0 else ()
         return all(spot.whose != Whose.OFF_THE_CLOCK for spot in spots)
 
-    def claim(self, invocations: Table, ended: tree.Integers) -> None:
-        """`invocations` are one recorder's dp_spans, in order."""
+    def claim(self, invocations: Table, ended: tree.Integers, unseen: NDArray[np.bool_]) -> None:
+        """`invocations` are one recorder's dp_spans, in order. The switches of the `unseen` ones
+        are not known."""
+        for counts, marked in ((self._seen, ~unseen), (self._unseen, unseen)):
+            if marked.any():
+                counts.update(_grouped(invocations["root"], invocations["band"], marked))
         opened = tree.integers(invocations["opened"])
         first, end = np.searchsorted(self._held["at"], (opened[0], ended[-1]))
         held = self._held[first:end]
@@ -86,17 +102,27 @@ class Ledger:
                 )
                 self._ns[key] += ns
                 self._counts[key] += 1
+                if blocked and unseen[at]:
+                    self._found_asleep_ns[key.root, key.band] += ns
         self.useful += interruptions.total()
         for at, count in (+interruptions).items():
             bucket = histogram.bucket_of(int(self._clock.ns(invocations["ticks"][at])))
             self.disturbed[int(invocations["root"][at]), bucket, count] += 1
 
     def add_blocked(self, roots: NDArray[Any], bands: NDArray[Any], ns: NDArray[Any]) -> None:
-        for root in np.unique(roots).tolist():
-            sums = np.bincount(bands[roots == root], ns[roots == root])
-            self.blocked.update(
-                {(root, band): int(sums[band]) for band in np.flatnonzero(sums).tolist()}
-            )
+        self._blocked_ns.update(_grouped(roots, bands, ns))
+
+    @property
+    def blocked(self) -> Counter[_Group]:
+        """The time that invocations were, by root and band. The unseen ones are taken to have
+        waited as the rest of their band did, or as the looks say if too few of those were seen."""
+        total = self._blocked_ns.copy()
+        for group, unseen in self._unseen.items():
+            if (seen := self._seen[group]) >= _FEWEST_TO_GO_BY:
+                total[group] += self._blocked_ns[group] * unseen // seen
+            else:
+                total[group] += self._found_asleep_ns[group]
+        return +total
 
     def spins(self) -> Table:
         """The time that samples of spinning threads stand for, as if those had left the CPU."""

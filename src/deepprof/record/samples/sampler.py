@@ -13,7 +13,8 @@ from deepprof.binary.module import Module
 from deepprof.model.profile import Table, table
 from deepprof.model.spinning import SPINNING, SPINNING_LIBRARY
 from deepprof.record.kernel.sleepers import look_at_sleeper, thread_name
-from deepprof.record.kernel.stacks import Look, StackTimer, switch_cost_ns
+from deepprof.record.kernel.stacks import Look, StackTimer
+from deepprof.record.kernel.switch_costs import switch_costs
 from deepprof.record.samples.code import Whose
 from deepprof.record.samples.duty import Duty
 from deepprof.record.samples.unwinding import AddressSpace, Files, Stack
@@ -33,7 +34,7 @@ _IDLE_SECONDS = 1.0
 # Unwinding is held to about a quarter of a core. Past that, a random share stands for all.
 _MOST_UNWOUND_IN_SECOND = 5_000
 _MOST_SLEEPERS = 8
-_LONGEST_POLL_NS = 50_000_000
+_LONGEST_POLL_NS, _LONGEST_BETWEEN_TURNS_NS = 50_000_000, 200_000_000
 _MOST_STACKS, _OUTER_FRAMES = 500_000, 8
 _MOST_NAMES = 100_000
 
@@ -62,7 +63,7 @@ class Sampler:
         share = min(_COST_SHARE, (options.max_overhead or 1) * _SHARE_OF_BUDGET)
         self.period_ns = max(int(cost_ns / share), _SHORTEST_PERIOD_NS)
         self._timers = [StackTimer(tids, self.period_ns)]
-        self.duty = Duty(switch_cost_ns(self.period_ns), share) if options.max_overhead else None
+        self.duty = Duty(switch_costs(self.period_ns), share) if options.max_overhead else None
         self.cpu_ns = 0.0
         """The program's, by the samples."""
         if not options.max_overhead:
@@ -105,9 +106,10 @@ class Sampler:
                     timer.switch(timer is wanted)
                 self._running = wanted
 
-    def note_switches(self, count: int) -> None:
+    def note_switches(self, count: int | None) -> None:
         if self.duty:
-            self.duty.note_switches(count, self._running is not None)
+            with self._lock:
+                self.duty.note_switches(count, self._running is not None)
 
     @property
     def spent_ns(self) -> float:
@@ -165,7 +167,11 @@ class Sampler:
         """It is quick, and so can be done more often than `drain`."""
         inside, before, self._polled_at = self._inside, self._polled_at, time.monotonic_ns()
         chosen = self._chance.sample(inside, min(len(inside), _MOST_SLEEPERS))
-        ns = min(self._polled_at - before, _LONGEST_POLL_NS) * len(inside) / max(len(chosen), 1)
+        rarely = self.duty and not self.duty.wants_records
+        passed = min(
+            self._polled_at - before, _LONGEST_BETWEEN_TURNS_NS if rarely else _LONGEST_POLL_NS
+        )
+        ns = passed * len(inside) / max(len(chosen), 1)
         looks = [look_at_sleeper(pid, self._outer_tids.get(tid, tid)) for pid, tid in chosen]
         self._asleep += [(look, ns, True) for look in looks if look]
 

@@ -1,0 +1,90 @@
+"""What deepprof's events add each time that a thread leaves its CPU and comes back."""
+
+import os
+import resource
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from socket import socket, socketpair
+from statistics import fmean, median
+from typing import NamedTuple
+
+from deepprof.record.kernel.perf_rings import Event, Flag, Rings
+from deepprof.record.kernel.stacks import CPU_CLOCK
+from deepprof.record.kernel.switches import SWITCH_EVENT
+
+_ROUNDS, _TRIES, _TRIPS, _TOGGLES = 15, 3, 10, 8
+_RING_PAGES = 4
+_NEVER_NS = 10**12
+_LEAST_NS = 200.0
+
+
+class SwitchCosts(NamedTuple):
+    """In nanoseconds."""
+
+    idle: float
+    """Of having the events at all, switched off."""
+    record: float
+    timer: float
+
+
+def _echo(end: socket) -> None:
+    while end.recv(1):
+        end.send(b".")
+
+
+def _switches() -> int:
+    usage = resource.getrusage(resource.RUSAGE_THREAD)
+    return usage.ru_nvcsw + usage.ru_nivcsw
+
+
+def _switch_ns(end: socket) -> float:
+    """The other end is an echo on the same CPU."""
+
+    def once() -> float:
+        before, began = _switches(), time.monotonic_ns()
+        for _ in range(_TRIPS):
+            end.send(b".")
+            end.recv(1)
+        return (time.monotonic_ns() - began) / max(_switches() - before, _TRIPS)
+
+    return min(once() for _ in range(_TRIES))
+
+
+def _toggle_ns(timer: Rings) -> float:
+    began = time.thread_time_ns()
+    for on in (True, False) * _TOGGLES:
+        timer.switch(on)
+    return (time.thread_time_ns() - began) / _TOGGLES
+
+
+def _own(event: Event) -> closing[Rings]:
+    return closing(Rings(event, [threading.get_native_id()], _RING_PAGES))
+
+
+def _round(end: socket, due_ns: int) -> SwitchCosts:
+    """The kernel stops a running timer and starts it again. One that is never due shows the rest
+    of doing that."""
+    timed = Event(CPU_CLOCK, due_ns, 0, Flag.EXCLUDE_KERNEL | Flag.DISABLED)
+    with _own(timed) as timer, _own(timed._replace(period=_NEVER_NS)) as never_due:
+        timer_ns = _toggle_ns(timer) - _toggle_ns(never_due)
+    before = _switch_ns(end)
+    with _own(timed), _own(SWITCH_EVENT) as records:
+        recorded = _switch_ns(end)
+        records.switch(False)
+        idle = _switch_ns(end)
+    return SwitchCosts(idle - (before + _switch_ns(end)) / 2, recorded - idle, timer_ns)
+
+
+def switch_costs(period_ns: int) -> SwitchCosts:
+    """Measured on a thread of our own. Raises OSError where the kernel forbids the events."""
+    near, far = socketpair()
+    one_cpu = (0, [min(os.sched_getaffinity(0))])
+    pool = ThreadPoolExecutor(2, initializer=os.sched_setaffinity, initargs=one_cpu)
+    with far, pool, near:
+        pool.submit(_echo, far)
+        rounds = pool.submit(lambda: [_round(near, period_ns // 2) for _ in range(_ROUNDS)])
+        idle, record, timer = zip(*rounds.result(), strict=True)
+    # A timer is dear only when it is the CPU's next, so its rounds are of two kinds.
+    return SwitchCosts(*(max(ns, _LEAST_NS) for ns in (median(idle), median(record), fmean(timer))))
