@@ -170,3 +170,43 @@ def test_recursion_on_fibers_that_take_turns(bench):
           for (int i = 0; i < 40002; i++) swapcontext(&home, &fibers[turn = i % 2]);
         }""")
     assert bench.profile(program, options=TIGHT).root["invocations"] == 40_000
+
+
+# Two threads on one CPU pass a byte to and fro, many thousands of times a second.
+SWITCHING = """
+    #include <sched.h>
+    int there[2], back[2];
+    char byte;
+    void *echo(void *) {
+      while (read(there[0], &byte, 1) > 0 && write(back[1], &byte, 1) > 0) continue;
+      return 0;
+    }
+    INLINE void spin(long ns) { for (long end = now_ns() + ns; now_ns() < end;) continue; }
+    FN void quick() { spin(3000); GO_ON; }
+    FN void slow() { spin(30000); GO_ON; }
+    FN void stall() { usleep(3000); GO_ON; }
+    FN void root(int i) { quick(), slow(); if (i % 400 == 399) stall(); GO_ON; }
+    int main() {
+      cpu_set_t one = {};
+      CPU_SET(sched_getcpu(), &one), sched_setaffinity(0, sizeof one, &one);
+      pthread_t thread;
+      if (pipe(there) || pipe(back) || pthread_create(&thread, 0, echo, 0)) return 1;
+      for (int i = 0; i < 80000; i++)
+        if (root(i), write(there[1], &byte, 1) + read(back[0], &byte, 1) != 2) return 1;
+    }"""
+
+
+def test_a_program_that_switches_too_often_is_watched_in_turns(bench):
+    program = bench.build(SWITCHING, sleds=())
+    report = bench.profile(program, options=["--max-overhead", "2%"], same_output=False)
+    if not report["run"]["costs"]["sample_ns"]:
+        pytest.skip("the kernel gives no samples here")
+    assert report.warns("context switches were not recorded")
+    assert report.root["invocations"] == 80_000
+    assert report.calls["slow"] == report.calls["quick"] == report.root["recorded"] > 0
+    times = report.by_path("total_ns")
+    assert times["root;slow"] > 2 * times["root;quick"]
+    [root] = json.loads(bench.deepprof("explain", "--json").stdout)["roots"]
+    slowest = max(root["bands"], key=lambda band: band["invocations"] * (band["from_ns"] > 2e6))
+    assert slowest["blocked_ns"] > slowest["mean_ns"] / 4
+    assert "stall" in json.dumps(root["causes"])

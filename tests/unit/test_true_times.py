@@ -1,5 +1,7 @@
 """From the timed calls and the samples to every path's time, on tables that are made by hand."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,8 +9,10 @@ from hypothesis import strategies as st
 
 from deepprof.model import histogram, tree
 from deepprof.model.correction import measured_histogram, true_ns
+from deepprof.model.merge import by_node_and
 from deepprof.model.profile import BUCKET, CELL, NODE, Costs, Tables, table
 from deepprof.model.validation import check_tables
+from deepprof.record.caveats import hidden_by_sampling
 from deepprof.record.samples.evidence import DISTURBED, FOUND, IN_HOOK, RUNNING, Evidence
 from deepprof.record.samples.true_times import modelled_costs, with_true_times
 
@@ -78,6 +82,41 @@ def test_a_slow_band_goes_by_its_own_samples():
     assert slow["total_ns"][2] > 0.9 * slow["total_ns"][0]
 
 
+def with_untraced(tables, count, ns):
+    row = np.array([(0, histogram.bucket_of(ns), count, 0, ns, ns, 0)], BUCKET)
+    return replace(tables, histogram=by_node_and(np.concatenate([tables.histogram, row]), "bucket"))
+
+
+LENT = found((1, 10**6, RUNNING, 100), (2, 10**6, RUNNING, 300))
+
+
+@pytest.mark.parametrize(
+    ("own", "untraced_ns", "sees_kernel", "shares"),
+    [
+        (0, 10**6, True, [0.25, 0.75]),
+        (0, 10**6, False, [0.125, 0.375]),
+        (100, 10**6, True, [1, 0]),
+        (0, 1000, True, [0.014, 0.014]),
+    ],
+    ids=["none of its own", "half unseen", "enough of its own", "too short to claim samples"],
+)
+def test_untraced_invocations_lend_their_samples(own, untraced_ns, sees_kernel, shares):
+    before = with_untraced(recorded([(100, 10**6)]), 800, untraced_ns)
+    evidence = Evidence(
+        found((1, 10**6, RUNNING, own)), period_ns=PERIOD, lent=LENT, sees_kernel=sees_kernel
+    )
+    tables, _ = with_true_times(before, evidence, Costs())
+    assert tables.nodes["total_ns"][0] == 10**8
+    assert true_ns(tables.nodes)[1:] / 10**8 == pytest.approx(shares, abs=0.02)
+
+
+@pytest.mark.parametrize(("untraced_ns", "warned"), [(300_000, True), (900_000, False)])
+def test_recorded_invocations_that_are_much_slower_are_warned_of(untraced_ns, warned):
+    tables = with_untraced(recorded([(100, 10**6)]), 800, untraced_ns)
+    said = " ".join(hidden_by_sampling(tables, Costs(sample_ns=COST)))
+    assert ("took 3.3 times as long as the others" in said) == bool(said) == warned
+
+
 def test_invocations_that_a_sample_held_up_leave_the_tail():
     short, held_up = 1_000, 1_000 + COST
     before = recorded([(1_000_000, short), (1010, held_up)])
@@ -114,7 +153,8 @@ def test_any_samples_give_a_tree_whose_bands_add_up(data):
     disturbed = np.array(
         [(0, True, histogram.bucket_of(ns), 1, n) for _, ns, _, n in samples], DISTURBED
     )
-    evidence = Evidence(found(*samples), disturbed, period_ns=PERIOD, cost_ns=COST)
+    lent = found(*data.draw(st.lists(one, max_size=4)))
+    evidence = Evidence(found(*samples), disturbed, period_ns=PERIOD, cost_ns=COST, lent=lent)
     tables, _ = with_true_times(before, evidence, modelled_costs(25))
     check_tables(tables, len(parent))
     assert (tree.self_time(tables.nodes["parent"], true_ns(tables.nodes)) >= 0).all()

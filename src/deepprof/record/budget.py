@@ -20,8 +20,9 @@ _MARGIN = 0.9
 # Of the budget. A profile without trees is worse than one that says it has cost too much.
 _LEAST_FOR_TREES = 0.2
 _FOR_OWN_WORK = 0.2
-# The kernel's records are switched on this long before a burst is due.
-_LEAD_SECONDS = 0.02
+# The kernel's records are switched on a little before a burst is due. Waiting much longer than that
+# for a root to be called counts as part of the burst.
+_LEAD_SECONDS, _LONGEST_LEAD_SECONDS = 0.02, 0.1
 
 
 class _Reading(NamedTuple):
@@ -54,7 +55,7 @@ class Budget:
     def __init__(self, allowed: float, channel: Channel, clock: Clock) -> None:
         self.allowed, self._header, self._clock = allowed, channel.header, clock
         self._bursts, self._rests = _Account(), _Account()
-        self._reading, self._may_burst = _Reading(), True
+        self._reading, self._in_burst, self._paid_at = _Reading(), True, 0
         self._cpus, self._own_ns = len(os.sched_getaffinity(0)), 0
 
     @property
@@ -63,8 +64,8 @@ class Budget:
         return self.allowed * _FOR_OWN_WORK * self._cpus
 
     def note_own_work(self) -> None:
-        """On the thread that does it. It takes from the program only as far as no CPU is free,
-        and then that thread has to queue for longer than it runs."""
+        """On the thread that does it. It slows the program only as far as no CPU is free, and
+        then that thread has to queue for longer than it runs."""
         with contextlib.suppress(OSError):
             ran_ns, queued_ns, _ = map(int, Path("/proc/thread-self/schedstat").read_text().split())
             self._own_ns = min(ran_ns, max(queued_ns - ran_ns, 0))
@@ -77,7 +78,7 @@ class Budget:
             each_ns = sampler.period_ns * (sampler.duty.worth if sampler.duty else 1)
             variance = before.variance + (sampled_ns - before.sampled_ns) * each_ns
             after = _Reading(charged_ns, sampled_ns, variance)
-        (self._bursts if self._may_burst else self._rests).add(before, after)
+        (self._bursts if self._in_burst else self._rests).add(before, after)
         self._reading = after
 
     def _spent_and_whole_ns(
@@ -86,8 +87,9 @@ class Budget:
         """The whole is the run's time, or its CPU time where that is more, without deepprof."""
         costs_ns, sampled_ns = (sampler.spent_ns, sampler.cpu_ns) if sampler else (0.0, 0.0)
         spent_ns = self._bursts.spent_ns + self._rests.spent_ns + costs_ns
-        whole_ns = max(max(duration_ns, cpu_ns, sampled_ns) - spent_ns, 1)
-        return spent_ns + whole_ns * self._own_ns / (max(duration_ns, 1) * self._cpus), whole_ns
+        cpu_ns = max(cpu_ns, sampled_ns)
+        own_ns = cpu_ns * self._own_ns / (max(duration_ns, 1) * self._cpus)
+        return spent_ns + own_ns, max(max(duration_ns, cpu_ns) - spent_ns, 1)
 
     def _hold_trees_back(self, sampler: Sampler | None, now: int) -> None:
         budget, ns_per_tick = self._header.budget, self._clock.ns_per_tick
@@ -112,16 +114,20 @@ class Budget:
         ticks = budget.paid_at - self._clock.ticks()
         return float(ticks * self._clock.ns_per_tick / 1e9 - _LEAD_SECONDS)
 
+    def _is_bursting(self) -> bool:
+        is_on = not self._header.budget.resting or self._header.watchers > 0
+        return is_on or self.seconds_of_rest() < -_LONGEST_LEAD_SECONDS
+
     def enforce(self, waits: Waits | None) -> None:
         """Call it once the kernel's records have been read."""
         sampler = waits.ledger.sampler if waits and waits.ledger else None
-        self._may_burst |= self.seconds_of_rest() <= 0
+        self._in_burst |= self._is_bursting() or self._header.budget.paid_at != self._paid_at
         self._read(sampler)
-        if self._may_burst:
+        if self._in_burst:
             self._hold_trees_back(sampler, self._clock.ticks())
-        self._may_burst = self.seconds_of_rest() <= 0
+        self._in_burst, self._paid_at = self._is_bursting(), self._header.budget.paid_at
         if waits and sampler and sampler.duty:
-            waits.switches.switch(self._may_burst or sampler.duty.wants_records)
+            waits.switches.switch(self.seconds_of_rest() <= 0 or sampler.duty.wants_records)
 
     def spent(self, sampler: Sampler | None, duration_ns: int, cpu_ns: int) -> float:
         self._read(sampler)

@@ -14,11 +14,14 @@ from deepprof.binary.finding.x86_events import FIRST_SOUND_CLANG, is_event
 from deepprof.binary.module import Module
 from deepprof.binary.sites import EVENTS
 from deepprof.binary.values.reading import OTHER_KEY
+from deepprof.model import histogram
+from deepprof.model.correction import true_ns
 from deepprof.model.profile import Costs, Tables, invocation_counts
 from deepprof.model.warnings import SUMMED, warning
 from deepprof.record.collect.decode import PAST_DEPTH, PAST_PATHS, hidden_calls_of
 from deepprof.record.collect.functions import FunctionTable
 from deepprof.record.plan.selection import Choice, Selection
+from deepprof.record.shared.channel import LONG_NS
 from deepprof.record.shared.layout import runtime
 from deepprof.record.shared.options import Options
 from deepprof.text import listing
@@ -26,6 +29,7 @@ from deepprof.text import listing
 # More than this takes over a tenth of a second to search; `doctor` does.
 _SMALL_DWARF = 16_000
 _MOST_NAMED = 3
+_NOTABLE_SLOWDOWN, _FEWEST_COMPARED = 2, 20
 # Each is a warning's code, and in capitals the name of a DP_FAULT.
 _FAULTS = (
     "memory",
@@ -87,6 +91,17 @@ def oddities(tally: Counter[str], options: Options) -> Iterator[str]:
             yield warning(code, count=int(tally[key]), **arguments)
 
 
+def _slowdown(tables: Tables, root: int) -> float:
+    """Of a root's recorded invocations, against its untraced ones. 0 if they cannot tell."""
+    rows = tables.histogram[tables.histogram["node"] == root]
+    durations, untraced = histogram.middles(rows["bucket"]), rows["count"] - rows["recorded"]
+    if min(rows["recorded"].sum(), untraced.sum()) < _FEWEST_COMPARED:
+        return 0
+    alone, raw = (histogram.percentile(durations, n, 0.5) for n in (untraced, rows["recorded"]))
+    corrected = raw * true_ns(tables.nodes)[root] / max(tables.nodes["total_ns"][root], 1)
+    return float(corrected / alone) if alone >= LONG_NS else 0
+
+
 def hidden_by_sampling(tables: Tables, costs: Costs) -> Iterator[str]:
     """Where sampling may have hidden what the user is looking for."""
     nodes = tables.nodes
@@ -94,6 +109,9 @@ def hidden_by_sampling(tables: Tables, costs: Costs) -> Iterator[str]:
         yield warning("none_sampled")
     if nodes["untimed"].any() and not costs.sample_ns:
         yield warning("no_samples")
+    slowdowns = [_slowdown(tables, root) for root in np.unique(tables.histogram["node"]).tolist()]
+    if max(slowdowns, default=0) >= _NOTABLE_SLOWDOWN:
+        yield warning("recorded_slower", ratio=max(slowdowns))
 
 
 def about_budget(tables: Tables, costs: Costs) -> Iterator[str]:

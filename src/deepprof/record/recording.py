@@ -223,6 +223,9 @@ class Recording:
             cpu_ns = ending.cpu_ns if ending else 0
             spent = budget.spent(self.collector.sampler, duration_ns, cpu_ns)
             costs = replace(costs, budget_share=budget.allowed, spent_share=spent)
+            duty = self.collector.sampler and self.collector.sampler.duty
+            if duty and (switches := round(duty.unrecorded_switches)):
+                warnings.append(warning("switches_unrecorded", switches=switches))
         warnings += [
             *caveats.about_budget(tables, costs),
             *caveats.oddities(harvest.tally, self._options),

@@ -107,7 +107,7 @@ class Rings:
     threads, and all that those start from now on. Raises OSError where the kernel refuses."""
 
     def __init__(self, event: Event, tids: Sequence[int], pages: int) -> None:
-        self._room = pages * mmap.PAGESIZE
+        self.event, self._room = event, pages * mmap.PAGESIZE
         self._descriptors: list[int] = []
         self._rings: dict[int, mmap.mmap] = {}
         try:

@@ -63,6 +63,7 @@ class StackTimer:
         )
         self._rings = _open(event, tids)
         self.period_ns = period_ns
+        self.sees_kernel = Flag.EXCLUDE_KERNEL not in self._rings.event.flags
         self.taken = self.lost = 0
         self.fill = 0.0
         """Of the fullest ring, at the last drain."""

@@ -14,10 +14,12 @@ from deepprof.record.kernel.perf_rings import Event, Flag, Rings
 from deepprof.record.kernel.stacks import CPU_CLOCK
 from deepprof.record.kernel.switches import SWITCH_EVENT
 
-_ROUNDS, _TRIES, _TRIPS, _TOGGLES = 15, 3, 10, 8
+_ROUNDS, _TRIES, _TRIPS, _TOGGLES = 15, 4, 10, 8
 _RING_PAGES = 4
 _NEVER_NS = 10**12
-_LEAST_NS = 200.0
+_LEAST_NS = 400.0
+# Of what the events cost with records. The difference is too small to measure each time.
+_STAYS_WHEN_OFF = 0.45
 
 
 class SwitchCosts(NamedTuple):
@@ -63,18 +65,16 @@ def _own(event: Event) -> closing[Rings]:
     return closing(Rings(event, [threading.get_native_id()], _RING_PAGES))
 
 
-def _round(end: socket, due_ns: int) -> SwitchCosts:
-    """The kernel stops a running timer and starts it again. One that is never due shows the rest
-    of doing that."""
+def _round(end: socket, due_ns: int) -> tuple[float, float]:
+    """For the events with records, and for a running timer. The kernel stops that and starts it
+    again; one that is never due shows the rest of doing so."""
     timed = Event(CPU_CLOCK, due_ns, 0, Flag.EXCLUDE_KERNEL | Flag.DISABLED)
     with _own(timed) as timer, _own(timed._replace(period=_NEVER_NS)) as never_due:
         timer_ns = _toggle_ns(timer) - _toggle_ns(never_due)
     before = _switch_ns(end)
-    with _own(timed), _own(SWITCH_EVENT) as records:
+    with _own(timed), _own(SWITCH_EVENT):
         recorded = _switch_ns(end)
-        records.switch(False)
-        idle = _switch_ns(end)
-    return SwitchCosts(idle - (before + _switch_ns(end)) / 2, recorded - idle, timer_ns)
+    return recorded - (before + _switch_ns(end)) / 2, timer_ns
 
 
 def switch_costs(period_ns: int) -> SwitchCosts:
@@ -85,6 +85,7 @@ def switch_costs(period_ns: int) -> SwitchCosts:
     with far, pool, near:
         pool.submit(_echo, far)
         rounds = pool.submit(lambda: [_round(near, period_ns // 2) for _ in range(_ROUNDS)])
-        idle, record, timer = zip(*rounds.result(), strict=True)
+        events, timer = zip(*rounds.result(), strict=True)
     # A timer is dear only when it is the CPU's next, so its rounds are of two kinds.
-    return SwitchCosts(*(max(ns, _LEAST_NS) for ns in (median(idle), median(record), fmean(timer))))
+    events_ns, timer_ns = max(median(events), _LEAST_NS), max(fmean(timer), _LEAST_NS)
+    return SwitchCosts(events_ns * _STAYS_WHEN_OFF, events_ns * (1 - _STAYS_WHEN_OFF), timer_ns)

@@ -16,6 +16,7 @@ class Duty:
         self.spent_ns = 0.0
         self.between_turns_ns = 0.0
         """The part of that for records which were wanted between turns, though unaffordable."""
+        self.unrecorded_switches = 0.0
         self.sampled_ns = 0.0
         """The time that the timers have run."""
         self.worth = 1.0
@@ -37,6 +38,7 @@ class Duty:
         before, self._noted_at = self._noted_at, time.monotonic()
         passed_ns, costs = (self._noted_at - before) * 1e9, self._costs
         if count is None:
+            self.unrecorded_switches += self._rate * passed_ns
             self.spent_ns += self._rate * passed_ns * (costs.idle + costs.timer * timed)
             return
         self._switches += count

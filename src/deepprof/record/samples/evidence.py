@@ -37,6 +37,9 @@ class Evidence(NamedTuple):
     period_ns: int = 0
     """0 if no samples were taken."""
     cost_ns: float = 0.0
+    lent: Table = table(FOUND)
+    """Where untraced invocations were running, on the tree of the recorded ones."""
+    sees_kernel: bool = True
 
 
 def _rows(layout: np.dtype[np.void], rows: list[tuple[int, ...]]) -> Table:
@@ -115,6 +118,7 @@ class Gatherer:
             list[tuple[int, ...]](),
             dict[tuple[int | None, int], Placed | None](),
         )
+        lent = list[tuple[int, ...]]()
         untraced, hooks_ns = Counter[tuple[int, int, int, bool]](), 0
         for key, worth in worths.items():
             ns, in_hook = (
@@ -132,14 +136,16 @@ class Gatherer:
                     untraced[
                         function, key.band, self._under_root(function, key.stack), key.blocked
                     ] += ns
-                if key.root >= _UNTRACED:
+                if key.root >= _UNTRACED and (in_hook or key.blocked):
                     continue
             root = None if function is None else roots[function]
             if (root, key.stack) not in cache:
                 cache[root, key.stack] = placer.place(
                     root, self._reading.calls(self._stacks[key.stack])
                 )
-            if placed := cache[root, key.stack]:
+            if (placed := cache[root, key.stack]) and key.root >= _UNTRACED:
+                lent.append((placed.node, ALL_BANDS, RUNNING, NOTHING_INSIDE, 0, ns, counts[key]))
+            elif placed:
                 state = BLOCKED if key.blocked else IN_HOOK if in_hook else RUNNING
                 places.append((placed, key.band, state, ns, counts[key]))
         if final:
@@ -166,8 +172,10 @@ class Gatherer:
             _rows(DISTURBED, disturbed),
             self._untraced(untraced, roots, of_key),
             min(hooks_ns / (running_ns + blocked_ns + sampler.period_ns), 1),
-            sampler.period_ns,
+            sampler.spacing_ns,
             sampler.cost_ns,
+            _rows(FOUND, lent),
+            sampler.sees_kernel,
         )
 
     def _stack_text(self, stack: int) -> int:

@@ -64,6 +64,7 @@ class Sampler:
         self.period_ns = max(int(cost_ns / share), _SHORTEST_PERIOD_NS)
         self._timers = [StackTimer(tids, self.period_ns)]
         self.duty = Duty(switch_costs(self.period_ns), share) if options.max_overhead else None
+        self.sees_kernel = self._timers[0].sees_kernel
         self.cpu_ns = 0.0
         """The program's, by the samples."""
         if not options.max_overhead:
@@ -128,6 +129,12 @@ class Sampler:
     def worth(self) -> float:
         """How many samples each stands for, with those that the kernel had no room for."""
         return 1 + sum(t.lost for t in self._timers) / max(sum(t.taken for t in self._timers), 1)
+
+    @property
+    def spacing_ns(self) -> int:
+        """The CPU time for each sample, with that between turns."""
+        turns = self.cpu_ns / (self.taken * self.period_ns) if self.duty and self.taken else 1
+        return int(self.period_ns * max(turns, 1))
 
     def add_process(self, arena: Arena, pid: int, at: int, forked_from: int) -> None:
         if parent := self._by_record.get(forked_from):

@@ -16,6 +16,7 @@ from deepprof.model.profile import ALL_BANDS, CELL, INSIDE, Costs, Table, Tables
 from deepprof.record.samples import disturbance
 from deepprof.record.samples.blocking import divided_waits
 from deepprof.record.samples.evidence import BLOCKED, IN_HOOK, NOTHING_INSIDE, RUNNING, Evidence
+from deepprof.record.samples.lending import loan
 from deepprof.record.samples.regions import Floats, Regions, float_sums, most_believed, ratio
 
 _MEASURED = ("calls", "untimed", "total_ns", "overhead_ns")
@@ -110,21 +111,19 @@ class Whole(NamedTuple):
     """Of its self time."""
     scale: float
     """What all the hooks cost, against the model."""
+    borrowed_samples: tree.Integers | int = 0
 
 
 def _over_whole_run(
-    nodes: Table,
+    tables: Tables,
     forest: Forest,
     waits: Floats,
     sample_costs: Floats,
     evidence: Evidence,
     costs: Costs,
 ) -> Whole:
-    regions, found, period = (
-        Regions(tree.integers(nodes["parent"]), nodes),
-        evidence.found,
-        evidence.period_ns,
-    )
+    nodes, found, period = tables.nodes, evidence.found, evidence.period_ns
+    regions = Regions(tree.integers(nodes["parent"]), nodes)
 
     def by_node(values: NDArray[Any]) -> Floats:
         return float_sums(forest.cells["node"], values, len(nodes))
@@ -165,7 +164,9 @@ def _over_whole_run(
         expected, regions.sums(expected)[regions.head]
     )
     most = most_believed(regions.sums(sampled(RUNNING, "count")))
-    return Whole(hook_scale, regions.divided(running, weights, most), scale)
+    lent = loan(tables, evidence, regions, sampled(RUNNING, "count"))
+    running_ns = lent.blended(regions.divided(running, weights, most), running[regions.head])
+    return Whole(hook_scale, running_ns, scale, lent.samples)
 
 
 def _tells_band(found: Table, evidence: Evidence) -> NDArray[np.bool_]:
@@ -223,7 +224,7 @@ def with_true_times(tables: Tables, evidence: Evidence, costs: Costs) -> tuple[T
         * (found["band"] == ALL_BANDS)
         * (found["state"] != BLOCKED),
     )
-    whole = _over_whole_run(nodes, forest, waited, sample_costs, evidence, costs)
+    whole = _over_whole_run(tables, forest, waited, sample_costs, evidence, costs)
 
     hooks = regions.hooks_in_self_time(costs, whole.hook_scale[node])
     waited, overhead, running = regions.fitting(cells["total_ns"], waited, hooks + sample_costs)
@@ -241,7 +242,7 @@ def with_true_times(tables: Tables, evidence: Evidence, costs: Costs) -> tuple[T
         )
         for column in ("total_ns", "overhead_ns"):
             nodes[column] += tree.subtree_sums(parent, np.maximum(lost, 0))
-    nodes["samples"] = tree.sums_by(
+    nodes["samples"] = whole.borrowed_samples + tree.sums_by(
         found["node"], found["count"] * (found["state"] != IN_HOOK), len(nodes)
     )
 

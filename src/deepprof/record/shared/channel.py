@@ -33,7 +33,7 @@ _BUDGET_FOR_TREES, _BUDGET_FOR_TIMING = 0.4, 0.2
 _LONGEST_GLOB = 127
 _UNLIMITED_DEPTH = 2**32 - 1
 # Leaving the CPU and coming back takes longer than this.
-_LONG_NS = 4_000
+LONG_NS = 4_000
 
 
 def _futex(word: Any, operation: int, value: int, timeout: Any = ffi.NULL) -> None:
@@ -77,7 +77,7 @@ def _settings(options: Options, clock: Clock) -> dict[str, Any]:
         "capture_count": len(options.captures),
         "follow_threads": options.follow_threads,
         "coverage": options.coverage,
-        "long_ticks": round(_LONG_NS / clock.ns_per_tick),
+        "long_ticks": round(LONG_NS / clock.ns_per_tick),
     }
 
 

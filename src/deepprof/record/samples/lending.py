@@ -1,0 +1,50 @@
+"""Letting the samples of untraced invocations divide the time of the recorded ones, where those
+have too few of their own. Under a tight budget they have next to none."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from deepprof.model import histogram, tree
+from deepprof.model.profile import Tables
+from deepprof.record.samples.evidence import Evidence
+from deepprof.record.samples.regions import Floats, Regions, float_sums, ratio
+from deepprof.record.shared.channel import LONG_NS
+
+# A region with this many samples of its own borrows none: its invocations may have been unusual.
+_ENOUGH = 20
+# Shorter invocations than LONG_NS claim no samples, so the longer ones must have most of the time.
+_LEAST_CLAIMING = 0.8
+
+
+class Loan(NamedTuple):
+    """For each node."""
+
+    trust: Floats
+    """How far its region goes by the loan."""
+    share: Floats
+    """Of its region's time. Time that could not be sampled is the timed call's."""
+    samples: tree.Integers
+
+    def blended(self, own_ns: Floats, region_ns: Floats) -> Floats:
+        return np.asarray((1 - self.trust) * own_ns + self.trust * self.share * region_ns)
+
+
+def loan(tables: Tables, evidence: Evidence, regions: Regions, own_samples: Floats) -> Loan:
+    rows, lent, count = tables.histogram, evidence.lent, len(regions.parent)
+    roots = tree.nearest_marked(regions.parent, regions.parent < 0)
+    durations = histogram.middles(rows["bucket"])
+    untraced_ns = (rows["count"] - rows["recorded"]) * durations
+    claiming_ns = float_sums(rows["node"], untraced_ns * (durations >= LONG_NS), count)
+    usable = claiming_ns >= _LEAST_CLAIMING * float_sums(rows["node"], untraced_ns, count)
+
+    ns = float_sums(lent["node"], lent["ns"], count)
+    samples = tree.sums_by(lent["node"], lent["count"], count) * usable[roots]
+    own, borrowed = regions.sums(own_samples), regions.sums(samples)
+    trust = np.maximum(1 - own / _ENOUGH, 0) * ratio(borrowed, borrowed + own + 1)
+
+    blocked_ns = float_sums(evidence.untraced["node"], evidence.untraced["blocked_ns"], count)
+    sampled = np.minimum(ratio(float_sums(roots, ns, count), claiming_ns - blocked_ns), 1)[roots]
+    seen = np.ones(count) if evidence.sees_kernel else sampled
+    share = ratio(ns, regions.sums(ns)[regions.head]) * seen + (1 - seen) * regions.is_head
+    return Loan(trust[regions.head], share, tree.integers(samples * trust[regions.head] + 0.5))
