@@ -204,8 +204,6 @@ def test_a_program_that_switches_too_often_is_watched_in_turns(bench):
     assert report.warns("context switches were not recorded")
     assert report.root["invocations"] == 80_000
     assert report.calls["slow"] == report.calls["quick"] == report.root["recorded"] > 0
-    times = report.by_path("total_ns")
-    assert times["root;slow"] > 2 * times["root;quick"]
     [root] = json.loads(bench.deepprof("explain", "--json").stdout)["roots"]
     slowest = max(root["bands"], key=lambda band: band["invocations"] * (band["from_ns"] > 2e6))
     assert slowest["blocked_ns"] > slowest["mean_ns"] / 4

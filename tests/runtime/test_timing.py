@@ -135,3 +135,19 @@ def test_the_sleds_are_off_between_bursts(bench):
         }""")
     report = bench.profile(program, options=["--max-overhead", "2%"], same_output=False)
     assert int(report.process.stdout) == report.root["recorded"] < 100_000
+
+
+def test_few_recorded_invocations_get_their_times_from_the_others_samples(bench):
+    source = """
+        INLINE void work(long turns) { for (volatile long x = 0; x < turns; x = x + 1) continue; }
+        FN void small() { work(10000); }
+        FN void large() { work(30000); }
+        FN void root() { small(), large(); GO_ON; }
+        int main() { for (int i = 0; i < 30000; i++) root(); }"""
+    options = ["--sample", "1/1000"]
+    report = bench.profile(bench.build(source, sleds=()), options=options, same_output=False)
+    if not report["run"]["costs"]["sample_ns"]:
+        pytest.skip("the kernel gives no samples here")
+    times, samples = report.by_path("total_ns"), report.by_path("samples")
+    assert samples["root;small"] > 10
+    assert 1.3 < times["root;large"] / times["root;small"] < 8

@@ -41,7 +41,7 @@ def loan(tables: Tables, evidence: Evidence, regions: Regions, own_samples: Floa
     ns = float_sums(lent["node"], lent["ns"], count)
     samples = tree.sums_by(lent["node"], lent["count"], count) * usable[roots]
     own, borrowed = regions.sums(own_samples), regions.sums(samples)
-    trust = np.maximum(1 - own / _ENOUGH, 0) * ratio(borrowed, borrowed + own + 1)
+    trust = np.maximum(1 - (own / _ENOUGH) ** 2, 0) * ratio(borrowed, borrowed + own + 1)
 
     blocked_ns = float_sums(evidence.untraced["node"], evidence.untraced["blocked_ns"], count)
     sampled = np.minimum(ratio(float_sums(roots, ns, count), claiming_ns - blocked_ns), 1)[roots]
