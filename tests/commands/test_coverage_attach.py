@@ -3,6 +3,7 @@
 import signal
 from pathlib import Path
 
+import pytest
 from harness import DEEPPROF, eventually
 
 from deepprof.model.coverage import HIT, NEVER_RUN, NOT_PROBED
@@ -106,6 +107,34 @@ def test_children_that_are_there_already_are_probed_too(bench):
     done = bench.deepprof("coverage", "-p", server.pid, "--duration", "1s", "--only", "in_child")
     assert "and 1 descendant" in done.stderr
     assert bench.covered()["in_child"].hit
+
+
+@pytest.mark.parametrize("module", ["late.so", "never.so"])
+def test_a_module_is_waited_for(bench, module):
+    plugin = "volatile int calls;\nFN void plug() { calls = calls + 1; }"
+    bench.build(plugin, "-shared", "-fPIC", name="late.so", sleds=())
+    source = """
+        #include <dlfcn.h>
+        #include <sys/prctl.h>
+        int main() {
+          prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+          for (rendezvous("started");; rendezvous("called"))
+            ((void (*)())dlsym(dlopen("./late.so", RTLD_NOW), "plug"))();
+        }"""
+    server = bench.start(bench.build(source, "-ldl", sleds=()))
+    assert server.stdout.readline()
+    deepprof = bench.start(DEEPPROF, "coverage", "-p", server.pid, "--counts", "--module", module)
+    assert "waiting for one" in deepprof.stderr.readline()
+    assert "recording process" in deepprof.stderr.readline()
+    assert [answer(server), answer(server)] == ["called"] * 2
+    deepprof.send_signal(signal.SIGINT)
+    errors = deepprof.stderr.read()
+    if module == "late.so":
+        assert (deepprof.wait(), bench.covered()["plug"].calls) == (0, 2)
+    else:
+        assert deepprof.wait() == 125
+        assert "fits none" in errors
+        assert not list(bench.folder.glob("*.deepprof"))
 
 
 def test_the_process_survives_deepprof(bench):

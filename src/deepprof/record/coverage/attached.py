@@ -81,7 +81,7 @@ def cover_process(
         if modules[0].machine != platform.machine():
             raise DeepprofError(f"{modules[0].path} is built for {modules[0].machine}")
         scope.add(modules)
-        if scope.refusal or (scope.is_empty and not _children(target.pid)):
+        if scope.refusal or (scope.is_empty and scope.chosen and not _children(target.pid)):
             raise scope.refusal or scope.why_empty()
         clock = Clock()
         if notice := seccomp.notice(target):
@@ -96,8 +96,10 @@ def cover_process(
         attachments.add(target)
         if options.follow_children:
             attachments.add_children(target.pid)
-        if scope.is_empty:
+        if scope.is_empty and scope.chosen:
             raise scope.why_empty()
+        if scope.is_empty:
+            say("--module fits no file that is loaded so far; waiting for one")
         clock.start_run()
         controls, stop = attachments.controls, attachments.longest_stop
         say(
@@ -121,5 +123,8 @@ def cover_process(
                 say(str(error))
         if death := seccomp.death(target):
             say(death)
+        if scope.is_empty:
+            reasons = (str(scope.why_empty()), *tally.problems(), "no profile was written")
+            return Outcome(0, None, DeepprofError(*reasons))
         profile = tally.profile(ending)
     return Outcome(0, profile, tally.output.save(profile))
