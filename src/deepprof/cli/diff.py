@@ -93,11 +93,11 @@ def execute(arguments: argparse.Namespace) -> int:
     from deepprof.report.diff import show_diff
     from deepprof.report.screen import Screen
 
-    diff = _compare(arguments)
-    failures = diff.failures(arguments.fail_above) if arguments.fail_above else []
-    doubts = diff.doubts(arguments.fail_above) if arguments.fail_above else []
-    if arguments.fail_calls_above is not None and not isinstance(diff, CoverageDiff):
-        failures += diff.call_failures(arguments.fail_calls_above)
+    diff, above = _compare(arguments), arguments.fail_above
+    if isinstance(diff, CoverageDiff):
+        failures, doubts = (diff.failures(above), diff.doubts(above)) if above else ([], [])
+    else:
+        failures, doubts = diff.gate(above, arguments.fail_calls_above)
     if arguments.json:
         document = vars(diff) | {"failures": failures, "doubts": doubts}
         sys.stdout.buffer.write(orjson.dumps(document, option=orjson.OPT_APPEND_NEWLINE))

@@ -9,15 +9,11 @@ from typing import BinaryIO
 from deepprof.errors import DeepprofError
 
 
-def _failure(path: str, error: OSError) -> DeepprofError:
-    return DeepprofError(f"cannot write {path}: {error.strerror}", "choose another place with -o")
-
-
-def _target(path: str) -> str:
+def _target(path: str, option: str) -> str:
     target = os.path.realpath(path)
     if path == "-" or path.endswith("/") or (os.path.exists(target) and not os.path.isfile(target)):
         raise DeepprofError(
-            f"cannot write {path}: it is not a regular file", "give -o a file's name"
+            f"cannot write {path}: it is not a regular file", f"give {option} a file's name"
         )
     return target
 
@@ -36,14 +32,17 @@ def _keep_as_old(target: str) -> None:
 
 
 @contextlib.contextmanager
-def _drafting(path: str) -> Iterator[tuple[BinaryIO, str, bool]]:
-    draft = os.path.join(os.path.dirname(_target(path)), f".deepprof-{secrets.token_hex(6)}")
+def _drafting(path: str, option: str = "-o") -> Iterator[tuple[BinaryIO, str, bool]]:
+    draft = os.path.join(
+        os.path.dirname(_target(path, option)), f".deepprof-{secrets.token_hex(6)}"
+    )
     try:
         descriptor, named = _create(draft)
         with open(descriptor, "wb") as stream:
             yield stream, draft, named
     except OSError as error:
-        raise _failure(path, error) from error
+        cause = f"cannot write {path}: {error.strerror}"
+        raise DeepprofError(cause, f"choose another place with {option}") from error
     finally:
         with contextlib.suppress(OSError):
             os.unlink(draft)
@@ -59,12 +58,13 @@ def check_writable(path: str) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: str, keep_old: bool = False) -> Iterator[BinaryIO]:
+def replacing(path: str, keep_old: bool = False, option: str = "-o") -> Iterator[BinaryIO]:
+    """An error says to change `option`."""
     if path == os.devnull:
         with open(path, "wb") as nowhere:
             yield nowhere
         return
-    with _drafting(path) as (stream, draft, named):
+    with _drafting(path, option) as (stream, draft, named):
         yield stream
         stream.flush()
         os.fsync(stream.fileno())
@@ -72,5 +72,5 @@ def replacing(path: str, keep_old: bool = False) -> Iterator[BinaryIO]:
             # Python calls linkat, which follows the link in /proc, only if given a descriptor.
             os.link(f"/proc/self/fd/{stream.fileno()}", draft, src_dir_fd=stream.fileno())
         if keep_old:
-            _keep_as_old(_target(path))
-        os.replace(draft, _target(path))
+            _keep_as_old(_target(path, option))
+        os.replace(draft, _target(path, option))

@@ -137,6 +137,11 @@ class Diff:
         together, or those of a path that both sides have."""
         return [words for root in self.roots if (words := _call_failure(root, above))]
 
+    def gate(self, above: float | None, calls_above: float | None) -> tuple[list[str], list[str]]:
+        """The failures and the doubts, of the limits that are given."""
+        by_calls = [] if calls_above is None else self.call_failures(calls_above)
+        return (self.failures(above) + by_calls, self.doubts(above)) if above else (by_calls, [])
+
 
 def _elided(name: str) -> str:
     return (
