@@ -44,10 +44,10 @@ NO_SLEDS int move_code(dl_phdr_info *module, size_t, void *) {
   return 1;
 }
 
-NO_SLEDS void forbid(unsigned call) {
+NO_SLEDS void forbid(unsigned call, unsigned how = SECCOMP_RET_KILL_PROCESS) {
   sock_filter rules[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
                          BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
-                         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+                         BPF_STMT(BPF_RET | BPF_K, how),
                          BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
   sock_fprog filter = {4, rules};
   rlimit no_core = {};
@@ -60,6 +60,7 @@ int main(int count, char **words) {
   if (IS("moved")) dl_iterate_phdr(move_code, 0);
   if (IS("filtered")) forbid(SYS_memfd_create);
   if (IS("filtered_later")) forbid(SYS_times);
+  if (IS("refusing")) forbid(SYS_rt_sigprocmask, SECCOMP_RET_ERRNO | EPERM);
   if (IS("loading"))
     for (int i = 2; i < count; i++) dlopen(words[i], RTLD_NOW);
   pthread_t thread;
@@ -176,6 +177,7 @@ def test_no_room_for_static_tls_is_named(bench, program):
     process = start(bench, program, "loading", *copies)
     said = bench.refusal("attach", "-p", process.pid, "--root", "root", status=2)
     assert "static TLS block" in said
+    assert "memfd" not in said and "/proc/" not in said
     tunable = next(word for word in said.split() if word.startswith("GLIBC_TUNABLES=")).strip(",")
     assert process.poll() is None
     assert attach(bench, start(bench, "env", tunable, program, "loading", *copies).pid) == TREE
@@ -217,6 +219,12 @@ def test_a_filter_that_kills_at_once_is_named(bench, program):
     process = start(bench, program, "filtered")
     said = bench.refusal("attach", "-p", process.pid, "--root", "root", status=2)
     assert said.index("has a seccomp filter") < said.index("was killed by SIGSYS")
+
+
+def test_a_filter_that_refuses_signal_masks_does_no_harm(bench, program):
+    process = start(bench, program, "refusing")
+    assert [attach(bench, process.pid) for _ in range(3)] == [TREE] * 3
+    assert process.poll() is None
 
 
 def test_a_filter_that_kills_later_is_named(bench, program):

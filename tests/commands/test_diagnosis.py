@@ -6,6 +6,9 @@ import shutil
 import pytest
 from harness import PROFILE
 
+from deepprof.binary.debug_files import find_debug_file
+from deepprof.binary.elf import ElfFile
+
 NAMES = "programs/names.cpp"
 
 
@@ -139,6 +142,19 @@ def test_a_separate_debug_file_names_a_stripped_program(bench, how):
 
     shutil.copy(bench.folder / bench.build(NAMES, "-O1", name="other"), debug)
     assert "is stripped" in bench.refusal("run", "--root", "barrier", "--", "./program", env=env)
+
+
+@pytest.mark.parametrize("target", ["/store/app.debug", "../../../../../store/app.debug"])
+def test_a_link_to_a_debug_file_stays_in_its_container(bench, target):
+    bench.build(NAMES, "-g", "-Wl,--build-id=0xabcdef0123")
+    root = bench.folder / "container"
+    link, debug = root / "usr/lib/debug/.build-id/ab/cdef0123.debug", root / "store/app.debug"
+    for path in (link, debug):
+        path.parent.mkdir(parents=True)
+    bench.run("objcopy", "--only-keep-debug", "program", debug)
+    link.symlink_to(target)
+    with ElfFile(str(bench.folder / "program"), "/bin/app", str(root)) as program:
+        assert debug.samefile(find_debug_file(program))
 
 
 def test_a_profile_opens_without_its_program(bench):
