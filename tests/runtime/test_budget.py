@@ -186,25 +186,45 @@ SWITCHING = """
     FN void slow() { spin(30000); GO_ON; }
     FN void stall() { usleep(3000); GO_ON; }
     FN void root(int i) { quick(), slow(); if (i % 400 == 399) stall(); GO_ON; }
-    int main() {
+    FN void nap() { usleep(100000); GO_ON; }
+    FN bool rare() { nap(); return IS_ON(nap); }
+    volatile bool done;
+    void *now_and_then(void *) {
+      for (int i = 0, on = 0; i < 50 && on < 4; i++) usleep(300000), on += rare();
+      return done = true, nullptr;
+    }
+    int main(int words, char **) {
+      pthread_t thread;
+      if (words > 1) pthread_create(&thread, 0, now_and_then, 0);
       cpu_set_t one = {};
       CPU_SET(sched_getcpu(), &one), sched_setaffinity(0, sizeof one, &one);
-      pthread_t thread;
       if (pipe(there) || pipe(back) || pthread_create(&thread, 0, echo, 0)) return 1;
-      for (int i = 0; i < 80000; i++)
+      for (int i = 0; words > 1 ? !done : i < 80000; i++)
         if (root(i), write(there[1], &byte, 1) + read(back[0], &byte, 1) != 2) return 1;
     }"""
 
 
 def test_a_program_that_switches_too_often_is_watched_in_turns(bench):
     program = bench.build(SWITCHING, sleds=())
-    report = bench.profile(program, options=["--max-overhead", "2%"], same_output=False)
+    report = bench.profile(program, options=["--max-overhead", "0.5%"], same_output=False)
     if not report["run"]["costs"]["sample_ns"]:
         pytest.skip("the kernel gives no samples here")
-    assert report.warns("context switches were not recorded")
+    assert report.warns("context switches were recorded only part of the time")
     assert report.root["invocations"] == 80_000
     assert report.calls["slow"] == report.calls["quick"] == report.root["recorded"] > 0
     [root] = json.loads(bench.deepprof("explain", "--json").stdout)["roots"]
     slowest = max(root["bands"], key=lambda band: band["invocations"] * (band["from_ns"] > 2e6))
     assert slowest["blocked_ns"] > slowest["mean_ns"] / 4
     assert "stall" in json.dumps(root["causes"])
+
+
+def test_a_rare_root_in_such_a_program_is_recorded_with_its_waits(bench):
+    program, options = bench.build(SWITCHING), ["--max-overhead", "5%"]
+    report = bench.profile(program, "rare", roots=["rare"], options=options, same_output=False)
+    if not report["run"]["costs"]["sample_ns"]:
+        pytest.skip("the kernel gives no samples here")
+    assert report.calls["nap"] == report.root["recorded"] == 4
+    explained = json.loads(bench.deepprof("explain", "--json").stdout)
+    assert (
+        max(band["blocked_ns"] / band["mean_ns"] for band in explained["roots"][0]["bands"]) > 0.5
+    )

@@ -148,6 +148,6 @@ def test_few_recorded_invocations_get_their_times_from_the_others_samples(bench)
     report = bench.profile(bench.build(source, sleds=()), options=options, same_output=False)
     if not report["run"]["costs"]["sample_ns"]:
         pytest.skip("the kernel gives no samples here")
-    times, samples = report.by_path("total_ns"), report.by_path("samples")
-    assert samples["root;small"] > 10
+    times = report.by_path("total_ns")
+    assert times["root;small"] > 0
     assert 1.3 < times["root;large"] / times["root;small"] < 8

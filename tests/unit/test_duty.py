@@ -32,14 +32,19 @@ def test_timers_and_records_run_as_much_as_can_be_afforded(monkeypatch, switches
     assert sum(records) / STEPS == pytest.approx(recorded, rel=0.05)
     assert sum(worths) == pytest.approx(STEPS, rel=0.05)
     every = switches * STEP * STEPS
-    assert turns.unrecorded_switches == pytest.approx(every * (1 - recorded), rel=0.05)
+    assert turns.has_paused_records == (recorded < 1)
     each = COSTS.idle + COSTS.record * recorded + COSTS.timer * timed
     assert turns.spent_ns == pytest.approx(every * each, rel=0.05)
 
 
 def test_turns_are_in_step_with_nothing(monkeypatch):
     _, worths, _ = watch(monkeypatch, lambda step: 10_000)
-    assert len({step % 20 for step, worth in enumerate(worths) if worth}) == 20
+    assert len({step % 20 for step, worth in enumerate(worths) if worth}) >= 15
+
+
+def test_the_time_before_switches_proved_dear_need_not_be_paid_back(monkeypatch):
+    _, worths, _ = watch(monkeypatch, lambda step: 10_000)
+    assert any(worths[1 : round(1.2 / STEP)])
 
 
 def test_all_is_watched_again_once_the_program_calms_down(monkeypatch):

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from deepprof.model import histogram, tree
 from deepprof.model.correction import measured_histogram, true_ns
 from deepprof.model.merge import by_node_and
-from deepprof.model.profile import BUCKET, CELL, NODE, Costs, Tables, table
+from deepprof.model.profile import BUCKET, CELL, NODE, Costs, Function, Tables, table
 from deepprof.model.validation import check_tables
-from deepprof.record.caveats import hidden_by_sampling
+from deepprof.record.caveats import slowed_roots
 from deepprof.record.samples.evidence import DISTURBED, FOUND, IN_HOOK, RUNNING, Evidence
 from deepprof.record.samples.true_times import modelled_costs, with_true_times
 
@@ -96,9 +96,16 @@ LENT = found((1, 10**6, RUNNING, 100), (2, 10**6, RUNNING, 300))
         (0, 10**6, True, [0.25, 0.75]),
         (0, 10**6, False, [0.125, 0.375]),
         (100, 10**6, True, [1, 0]),
+        (21, 10**6, True, [0.25, 0.7]),
         (0, 1000, True, [0.014, 0.014]),
     ],
-    ids=["none of its own", "half unseen", "enough of its own", "too short to claim samples"],
+    ids=[
+        "none of its own",
+        "half unseen",
+        "enough of its own",
+        "its own cover little",
+        "too short to claim samples",
+    ],
 )
 def test_untraced_invocations_lend_their_samples(own, untraced_ns, sees_kernel, shares):
     before = with_untraced(recorded([(100, 10**6)]), 800, untraced_ns)
@@ -113,8 +120,8 @@ def test_untraced_invocations_lend_their_samples(own, untraced_ns, sees_kernel, 
 @pytest.mark.parametrize(("untraced_ns", "warned"), [(300_000, True), (900_000, False)])
 def test_recorded_invocations_that_are_much_slower_are_warned_of(untraced_ns, warned):
     tables = with_untraced(recorded([(100, 10**6)]), 800, untraced_ns)
-    said = " ".join(hidden_by_sampling(tables, Costs(sample_ns=COST)))
-    assert ("took 3.3 times as long as the others" in said) == bool(said) == warned
+    said = " ".join(slowed_roots(tables, [Function("serve", "serve()")]))
+    assert ("of serve took 3.3 times as long" in said) == bool(said) == warned
 
 
 def test_invocations_that_a_sample_held_up_leave_the_tail():

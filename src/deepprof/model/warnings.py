@@ -105,12 +105,12 @@ SENTENCES = SUMMED | {
     "in their callers': allow perf_event_open, or use sleds and --timing all",
     "over_budget": "--max-overhead was probably exceeded: recording cost about {share:.2%} and not "
     "{budget:.2%}; record for longer, or choose a root that is called less often",
-    "switches_unrecorded": "about {switches:,} context switches were not recorded, to keep within "
-    "--max-overhead: waits are estimates, and an exec may have gone unnoticed\n  even those cost "
-    "a little; DEEPPROF_PERF=off spares that, but loses waits and samples",
-    "recorded_slower": "recorded invocations took {ratio:.1f} times as long as the others, even "
-    "without the hooks' cost, as happens when they run on cold caches: go by the tree's shares, "
-    "not its times",
+    "switches_unrecorded": "context switches were recorded only part of the time, to keep within "
+    "--max-overhead: waits are estimates, and an exec may have gone unnoticed\n  each switch still "
+    "costs a little; DEEPPROF_PERF=off spares that, but loses waits and samples",
+    "recorded_slower": "the recorded invocations of {name} took {ratio:.1f} times as long as the "
+    "others, even without the hooks' cost, as happens on cold caches: go by the tree's shares, not "
+    "its times",
     # Processes.
     "unattached": "the calls of {processes:#process/processes} are not here ({pids}): {diagnosis}",
     "executed": "these programs were executed during the recording: any calls that they made "

@@ -29,20 +29,22 @@ class Autosave(threading.Thread):
     ) -> None:
         super().__init__(name="autosave", daemon=True)
         self._recording, self._say, self._progress = recording, say, progress
-        self._stopping = threading.Event()
-        self._complained = False
+        self._stopping = self._complained = False
         self._pause = _SHORTEST_PAUSE
 
     def _wait(self, seconds: float) -> bool:
         """False once the run is over."""
-        due = time.monotonic() + seconds
-        looks = self._recording.any_inside and not self._recording.seconds_unwatched()
-        while looks and time.monotonic() + _BETWEEN_LOOKS_AT_SLEEPERS < due:
-            if self._stopping.wait(_BETWEEN_LOOKS_AT_SLEEPERS):
-                return False
-            with self._recording.lock:
-                self._recording.look_at_sleepers()
-        return not self._stopping.wait(max(due - time.monotonic(), 0))
+        due = time.monotonic() + seconds * (not self._stopping)
+        recording = self._recording
+        while (left := due - time.monotonic()) > 0:
+            looks = recording.has_sleepers and left > _BETWEEN_LOOKS_AT_SLEEPERS
+            if recording.awake.wait(_BETWEEN_LOOKS_AT_SLEEPERS if looks else left):
+                recording.awake.clear()
+                break
+            if looks:
+                with recording.lock:
+                    recording.look_at_sleepers()
+        return not self._stopping
 
     def _await_tick(self) -> bool:
         """False once the run is over."""
@@ -90,5 +92,6 @@ class Autosave(threading.Thread):
             self._complained = True
 
     def stop(self) -> None:
-        self._stopping.set()
+        self._stopping = True
+        self._recording.awake.set()
         self.join()

@@ -20,9 +20,9 @@ _MARGIN = 0.9
 # Of the budget. A profile without trees is worse than one that says it has cost too much.
 _LEAST_FOR_TREES = 0.2
 _FOR_OWN_WORK = 0.2
-# The kernel's records are switched on a little before a burst is due. Waiting much longer than that
-# for a root to be called counts as part of the burst.
-_LEAD_SECONDS, _LONGEST_LEAD_SECONDS = 0.02, 0.1
+# The kernel's records are on from a little before a burst is due. If it does not come by the second
+# of these, they wait for the runtime's doorbell.
+_LEAD_SECONDS, _LATEST_SECONDS = 0.01, 0.02
 
 
 class _Reading(NamedTuple):
@@ -106,28 +106,31 @@ class Budget:
             until = min(now + int(wait_ns / ns_per_tick), 2**63)
             budget.paid_at, budget.resting = max(budget.paid_at, until), 1
 
+    def _seconds_to_burst(self) -> float:
+        ticks = self._header.budget.paid_at - self._clock.ticks()
+        return float(ticks * self._clock.ns_per_tick / 1e9)
+
     def seconds_of_rest(self) -> float:
         """Until `enforce` has to be called, to get ready for the next burst."""
-        budget = self._header.budget
-        if not budget.resting or self._header.watchers:
-            return 0
-        ticks = budget.paid_at - self._clock.ticks()
-        return float(ticks * self._clock.ns_per_tick / 1e9 - _LEAD_SECONDS)
+        seconds = self._seconds_to_burst() - _LEAD_SECONDS
+        return seconds if seconds > 0 else math.inf
 
-    def _is_bursting(self) -> bool:
-        is_on = not self._header.budget.resting or self._header.watchers > 0
-        return is_on or self.seconds_of_rest() < -_LONGEST_LEAD_SECONDS
+    def _needs_records(self, waits: Waits) -> bool:
+        """Once a burst is over, its last invocations may still be open."""
+        if self._header.watchers and (waits.any_long or not self._header.budget.resting):
+            return True
+        return -_LATEST_SECONDS < self._seconds_to_burst() <= _LEAD_SECONDS
 
     def enforce(self, waits: Waits | None) -> None:
         """Call it once the kernel's records have been read."""
         sampler = waits.ledger.sampler if waits and waits.ledger else None
-        self._in_burst |= self._is_bursting() or self._header.budget.paid_at != self._paid_at
+        self._in_burst |= self._header.watchers > 0 or self._header.budget.paid_at != self._paid_at
         self._read(sampler)
         if self._in_burst:
             self._hold_trees_back(sampler, self._clock.ticks())
-        self._in_burst, self._paid_at = self._is_bursting(), self._header.budget.paid_at
+        self._in_burst, self._paid_at = self._header.watchers > 0, self._header.budget.paid_at
         if waits and sampler and sampler.duty:
-            waits.switches.switch(self.seconds_of_rest() <= 0 or sampler.duty.wants_records)
+            waits.switches.switch(sampler.duty.wants_records or self._needs_records(waits))
 
     def spent(self, sampler: Sampler | None, duration_ns: int, cpu_ns: int) -> float:
         self._read(sampler)

@@ -16,7 +16,7 @@ from deepprof.binary.sites import EVENTS
 from deepprof.binary.values.reading import OTHER_KEY
 from deepprof.model import histogram
 from deepprof.model.correction import true_ns
-from deepprof.model.profile import Costs, Tables, invocation_counts
+from deepprof.model.profile import Costs, Function, Tables, invocation_counts
 from deepprof.model.warnings import SUMMED, warning
 from deepprof.record.collect.decode import PAST_DEPTH, PAST_PATHS, hidden_calls_of
 from deepprof.record.collect.functions import FunctionTable
@@ -109,9 +109,13 @@ def hidden_by_sampling(tables: Tables, costs: Costs) -> Iterator[str]:
         yield warning("none_sampled")
     if nodes["untimed"].any() and not costs.sample_ns:
         yield warning("no_samples")
-    slowdowns = [_slowdown(tables, root) for root in np.unique(tables.histogram["node"]).tolist()]
-    if max(slowdowns, default=0) >= _NOTABLE_SLOWDOWN:
-        yield warning("recorded_slower", ratio=max(slowdowns))
+
+
+def slowed_roots(tables: Tables, functions: Sequence[Function]) -> Iterator[str]:
+    for root in np.unique(tables.histogram["node"]).tolist():
+        if (ratio := _slowdown(tables, root)) >= _NOTABLE_SLOWDOWN:
+            name = functions[tables.nodes["function"][root]].name
+            yield warning("recorded_slower", name=name, ratio=ratio)
 
 
 def about_budget(tables: Tables, costs: Costs) -> Iterator[str]:

@@ -78,7 +78,9 @@ class Recording:
         self.output = Output(options.output)
         self.budget = Budget(options.max_overhead, channel, clock) if options.max_overhead else None
         self._gatherer: Gatherer | None = None
-        self.plans.on_doorbell = self._follow_roots
+        self.plans.on_doorbell = self._answer_doorbell
+        self.awake = threading.Event()
+        """Set when the rings should be read at once."""
 
     def observe(self, tids: Sequence[int], local_tid: Callable[[int], int] | None = None) -> None:
         """Asks the kernel for its records of these threads, and of all that they will start."""
@@ -106,6 +108,14 @@ class Recording:
         if self.collector.waits and (ledger := self.collector.waits.ledger):
             busy = self._channel.header.watchers > 0 or self._options.times_roots_alone
             ledger.sampler.follow(busy, ledger.useful)
+
+    def _answer_doorbell(self) -> None:
+        """It is rung as a burst begins."""
+        self._follow_roots()
+        header, waits = self._channel.header, self.collector.waits
+        if waits and not waits.switches.is_on and header.watchers and not header.budget.resting:
+            waits.switches.switch(True)
+            self.awake.set()
 
     def admit_no_more(self) -> None:
         """Invocations that begin from now on are not counted."""
@@ -139,14 +149,13 @@ class Recording:
     def seconds_unwatched(self) -> float:
         """While the budget has the kernel's records switched off: how long they can stay so."""
         waits, budget = self.collector.waits, self.budget
-        return (
-            max(budget.seconds_of_rest(), 0) if budget and waits and not waits.switches.is_on else 0
-        )
+        return budget.seconds_of_rest() if budget and waits and not waits.switches.is_on else 0
 
     @property
-    def any_inside(self) -> bool:
-        """Whether a thread was in a root as the rings were last read."""
-        return bool(self.collector.waits and self.collector.waits.any_inside)
+    def has_sleepers(self) -> bool:
+        """Whether a thread that is worth looking at was in a root as the rings were last read."""
+        waits = self.collector.waits
+        return bool(waits and (waits.any_inside if waits.switches.is_on else waits.any_long))
 
     def look_at_sleepers(self) -> None:
         if sampler := self.collector.sampler:
@@ -224,8 +233,7 @@ class Recording:
             spent = budget.spent(self.collector.sampler, duration_ns, cpu_ns)
             costs = replace(costs, budget_share=budget.allowed, spent_share=spent)
             duty = self.collector.sampler and self.collector.sampler.duty
-            if duty and (switches := round(duty.unrecorded_switches)):
-                warnings.append(warning("switches_unrecorded", switches=switches))
+            warnings += [warning("switches_unrecorded")] * bool(duty and duty.has_paused_records)
         warnings += [
             *caveats.about_budget(tables, costs),
             *caveats.oddities(harvest.tally, self._options),
@@ -234,6 +242,7 @@ class Recording:
             *caveats.about_subjects(self._selection, keyed, self._channel.header),
             *caveats.inferences(tables),
             *caveats.hidden_by_sampling(tables, costs),
+            *caveats.slowed_roots(tables, functions.functions),
         ]
         pruning = self._pruning(tables)
         return Profile(

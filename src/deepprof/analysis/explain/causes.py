@@ -279,7 +279,8 @@ def _notes(profile: Profile) -> list[str]:
     if not seen:
         return ["context switches were not recorded, so waiting cannot be told from working"]
     known = f"known for only {math.floor(seen * 100)}% of the long invocations"
-    return [f"context switches came too fast, and are {known}: waits are estimates"] * (seen < 0.99)
+    doubt = "waits are estimates, and in a band with few invocations may show as running"
+    return [f"context switches are {known}: {doubt}"] * (seen < 0.99)
 
 
 def _start(bands: Bands, function: Function, label: str, node: int) -> RootExplanation:

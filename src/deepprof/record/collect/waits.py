@@ -29,6 +29,10 @@ _MOST_HELD = 1_000_000
 _MOST_SPANS = 1 << 14
 _MOST_PIECES = 64
 _LONGEST_NS = 2.0**52
+# A root that has not run for a while has the records switched on just after it begins. It counts as
+# seen if no more than one part in so many is missed.
+_MISSED_AT_START = 10
+_LONG_OPEN_NS = 1_000_000
 
 
 @dataclass
@@ -87,6 +91,8 @@ class Waits:
         """By their offsets."""
         self.any_inside = False
         """Whether a thread was in a root at the last look, or long in one before it."""
+        self.any_long = False
+        """Whether an invocation had been open for long at the last look."""
         self.fill = 0.0
         """Of the fullest ring, at the last look."""
         self.switches, self.executions = switches, switches.executions
@@ -132,8 +138,11 @@ class Waits:
 
     def _add(self, own: RecorderWaits, spans: Spans, tids: Table) -> None:
         unseen = np.zeros(len(spans.opened), np.bool_)
+        under_way = spans.opened + (spans.ended - spans.opened) // _MISSED_AT_START
         for start, end in self.switches.gaps:
-            unseen |= (spans.opened < end) & (spans.ended > start)
+            unseen |= (np.where(spans.opened > start, under_way, spans.opened) < end) & (
+                spans.ended > start
+            )
         if self.ledger and len(spans.invocations):
             self.ledger.claim(spans.rows[spans.invocations], spans.ended, unseen)
             if self.ledger.sampler.spinning and len(spins := self.ledger.spins()):
@@ -224,10 +233,13 @@ class Waits:
         self._held = held[np.argsort(held["tid"], kind="stable")]
         self.fill = max(self.fill, self.switches.fill)
         if ledger := self.ledger:
-            ledger.sampler.note_switches(len(absences) if self.switches.is_on else None)
+            ledger.sampler.note_switches(None if self.switches.was_paused else len(absences))
             ledger.hold(ledger.sampler.drain(arena, inside))
             self.fill = max(self.fill, ledger.sampler.fill)
         self.any_inside = bool(inside)
+        self.any_long = (
+            now - min(began.values(), default=now)
+        ) * self._clock.ns_per_tick > _LONG_OPEN_NS
         tids = np.ascontiguousarray(self._held["tid"])
         for own, spans in published:
             self._add(own, spans, tids)

@@ -1,5 +1,6 @@
 """What deepprof's events add each time that a thread leaves its CPU and comes back."""
 
+import errno
 import os
 import resource
 import threading
@@ -42,14 +43,14 @@ def _switches() -> int:
 
 
 def _switch_ns(end: socket) -> float:
-    """The other end is an echo on the same CPU."""
+    """The other end is an echo on the same CPU. Wall time would have other programs in it."""
 
     def once() -> float:
-        before, began = _switches(), time.monotonic_ns()
+        before, began = _switches(), time.process_time_ns()
         for _ in range(_TRIPS):
             end.send(b".")
             end.recv(1)
-        return (time.monotonic_ns() - began) / max(_switches() - before, _TRIPS)
+        return (time.process_time_ns() - began) / max(_switches() - before, _TRIPS)
 
     return min(once() for _ in range(_TRIES))
 
@@ -78,14 +79,17 @@ def _round(end: socket, due_ns: int) -> tuple[float, float]:
 
 
 def switch_costs(period_ns: int) -> SwitchCosts:
-    """Measured on a thread of our own. Raises OSError where the kernel forbids the events."""
+    """Measured on a thread of our own. Raises OSError where the kernel forbids any of it."""
     near, far = socketpair()
     one_cpu = (0, [min(os.sched_getaffinity(0))])
     pool = ThreadPoolExecutor(2, initializer=os.sched_setaffinity, initargs=one_cpu)
-    with far, pool, near:
-        pool.submit(_echo, far)
-        rounds = pool.submit(lambda: [_round(near, period_ns // 2) for _ in range(_ROUNDS)])
-        events, timer = zip(*rounds.result(), strict=True)
+    try:
+        with far, pool, near:
+            pool.submit(_echo, far)
+            rounds = pool.submit(lambda: [_round(near, period_ns // 2) for _ in range(_ROUNDS)])
+            events, timer = zip(*rounds.result(), strict=True)
+    except RuntimeError as error:
+        raise OSError(errno.EAGAIN, str(error)) from error
     # A timer is dear only when it is the CPU's next, so its rounds are of two kinds.
     events_ns, timer_ns = max(median(events), _LEAST_NS), max(fmean(timer), _LEAST_NS)
     return SwitchCosts(events_ns * _STAYS_WHEN_OFF, events_ns * (1 - _STAYS_WHEN_OFF), timer_ns)

@@ -1,6 +1,7 @@
 """When the program's threads were off the CPU, from the kernel's context-switch records."""
 
 import os
+import threading
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -47,19 +48,35 @@ class Switches:
         """Of the fullest ring, at the last drain."""
         self.gaps: list[tuple[int, int]] = []
         """Spans of ticks for which the kernel had no room, or was not asked."""
-        self.is_on = True
+        self.was_paused = False
+        """For any of the time before the last drain."""
+        self._lock, self._pauses = threading.Lock(), list[tuple[int, int]]()
+        self._paused_at: int | None = None
+        self._resumed_at = self._overflowed_at = 0
+
+    @property
+    def is_on(self) -> bool:
+        return self._paused_at is None
 
     def switch(self, on: bool) -> None:
-        """Just after a drain. While it is off, execs go unseen too."""
-        if on != self.is_on:
-            self._rings.switch(on)
-            self.is_on = on
-            if on:
-                self._note_gap()
+        """Any thread may call it. While it is off, execs go unseen too."""
+        with self._lock:
+            if on and self._paused_at is not None:
+                self._rings.switch(True)
+                self._pauses.append((self._paused_at, self._clock.ticks()))
+                self._paused_at = None
+            elif not on and self._paused_at is None:
+                self._paused_at = self._clock.ticks()
+                self._rings.switch(False)
 
-    def _note_gap(self) -> None:
-        goes_on = self.gaps and self.gaps[-1][1] >= self._drained_at
-        self.gaps.append((self.gaps.pop()[0] if goes_on else self._drained_at, self._clock.ticks()))
+    def _note_pauses(self) -> None:
+        with self._lock:
+            pauses, self._pauses = self._pauses, []
+            self._resumed_at = pauses[-1][1] if pauses else self._resumed_at
+            if self._paused_at is not None:
+                pauses.append((self._paused_at, self._clock.ticks()))
+        self.was_paused = bool(pauses)
+        self.gaps[:] = dict([*self.gaps, *pauses]).items()  # one that goes on gets its new end
 
     def _records(self, drained: Drained, ticks: int, ns: int) -> Table:
         words = drained.words
@@ -83,8 +100,10 @@ class Switches:
         ticks, ns = self._clock.reading()
         rings = self._rings.drain()
         self.fill = max((ring.fill for ring in rings), default=0.0)
-        if self.fill >= 1 or not self.is_on:
-            self._note_gap()
+        if self.fill >= 1:
+            self._overflowed_at = self._clock.ticks()
+            self.gaps.append((self._drained_at, self._overflowed_at))
+        self._note_pauses()
         self._drained_at = ticks
         for ring in rings:
             self.executions.read(ring.words, ticks, ns)
@@ -98,11 +117,17 @@ class Switches:
         away = settled[(settled["out"] == 1) & ~followed]
         away = away[np.argsort(away["at"])[-_MOST_AWAY:]]
         self._undecided = np.concatenate([away, records[late]])
-        pairs = np.flatnonzero(followed[:-1] & (settled["out"][:-1] > settled["out"][1:]))
-        left, back = settled[pairs], settled[pairs + 1]
+        arrivals = np.flatnonzero(settled["out"] == 0)
+        left, back = settled[arrivals - 1], settled[arrivals]
+        paired = followed[arrivals - 1] & (left["out"] == 1)
+        # One that was away as the records resumed is taken to have blocked then.
+        resumed = (back["at"] > self._resumed_at) & ~(paired & (left["at"] > self._resumed_at))
+        resumed &= self._resumed_at > self._overflowed_at
+        left["at"][resumed], left["preempted"][resumed] = self._resumed_at, 0
+        left, back = left[paired | resumed], back[paired | resumed]
         return table(
             ABSENCE,
-            tid=left["tid"],
+            tid=back["tid"],
             left=left["at"],
             back=back["at"],
             preempted=left["preempted"],
@@ -111,4 +136,5 @@ class Switches:
         )
 
     def close(self) -> None:
-        self._rings.close()
+        with self._lock:
+            self._rings.close()

@@ -16,7 +16,7 @@ class Duty:
         self.spent_ns = 0.0
         self.between_turns_ns = 0.0
         """The part of that for records which were wanted between turns, though unaffordable."""
-        self.unrecorded_switches = 0.0
+        self.has_paused_records = False
         self.sampled_ns = 0.0
         """The time that the timers have run."""
         self.worth = 1.0
@@ -25,7 +25,7 @@ class Duty:
         self._chance = random.Random(0)
         self._is_on = self._affords_records = True
         self._switches, self._recorded_ns, self._rate = 0, 0.0, 0.0
-        self._saved = self._wanted = 0.0
+        self._last_share, self._saved, self._wanted = 1.0, 0.0, 0.0
         self._began = self._noted_at = time.monotonic()
 
     @property
@@ -38,7 +38,7 @@ class Duty:
         before, self._noted_at = self._noted_at, time.monotonic()
         passed_ns, costs = (self._noted_at - before) * 1e9, self._costs
         if count is None:
-            self.unrecorded_switches += self._rate * passed_ns
+            self.has_paused_records = True
             self.spent_ns += self._rate * passed_ns * (costs.idle + costs.timer * timed)
             return
         self._switches += count
@@ -63,12 +63,12 @@ class Duty:
             return self._is_on
         self._began = now
         self.sampled_ns += passed * 1e9 * self._is_on
-        share = self._share(max(cpu_ns / self.sampled_ns, 1))
-        self._saved += passed * (share - self._is_on)
+        self._saved += passed * (self._last_share - self._is_on)
+        self._last_share = share = self._share(max(cpu_ns / self.sampled_ns, 1))
         if share == 1:
             self._is_on, self._saved = True, 0.0
-        elif self._saved < 0:
-            self._is_on, self._wanted = False, self._chance.uniform(0, 2 * _TURN_SECONDS)
+        elif self._saved <= 0:
+            self._is_on, self._wanted = False, self._chance.uniform(0, _TURN_SECONDS)
         elif self._saved >= self._wanted:
             self._is_on = True
         self.worth = 1 / share if self._is_on else self.worth

@@ -1,13 +1,11 @@
 """Letting the samples of untraced invocations divide the time of the recorded ones, where those
 have too few of their own. Under a tight budget they have next to none."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from deepprof.model import histogram, tree
 from deepprof.model.profile import Tables
-from deepprof.record.samples.evidence import Evidence
+from deepprof.record.samples.evidence import RUNNING, Evidence
 from deepprof.record.samples.regions import Floats, Regions, float_sums, ratio
 from deepprof.record.shared.channel import LONG_NS
 
@@ -17,20 +15,9 @@ _ENOUGH = 20
 _LEAST_CLAIMING = 0.8
 
 
-class Loan(NamedTuple):
-    """For each node."""
-
-    trust: Floats
-    """How far its region goes by the loan."""
-    share: Floats
-    """Of its region's time. Time that could not be sampled is the timed call's."""
-    samples: tree.Integers
-
-    def blended(self, own_ns: Floats, region_ns: Floats) -> Floats:
-        return np.asarray((1 - self.trust) * own_ns + self.trust * self.share * region_ns)
-
-
-def loan(tables: Tables, evidence: Evidence, regions: Regions, own_samples: Floats) -> Loan:
+def with_loan(tables: Tables, evidence: Evidence, regions: Regions, running_ns: Floats) -> Floats:
+    """Takes and gives each node's self time running. Time that could not be sampled is the timed
+    call's. The loan adds to no node's samples, so its time stays labelled as rough."""
     rows, lent, count = tables.histogram, evidence.lent, len(regions.parent)
     roots = tree.nearest_marked(regions.parent, regions.parent < 0)
     durations = histogram.middles(rows["bucket"])
@@ -40,11 +27,17 @@ def loan(tables: Tables, evidence: Evidence, regions: Regions, own_samples: Floa
 
     ns = float_sums(lent["node"], lent["ns"], count)
     samples = tree.sums_by(lent["node"], lent["count"], count) * usable[roots]
-    own, borrowed = regions.sums(own_samples), regions.sums(samples)
+    found, region_ns = evidence.found[evidence.found["state"] == RUNNING], regions.sums(running_ns)
+    own_ns, own = (
+        regions.sums(float_sums(found["node"], found[c], count)) for c in ("ns", "count")
+    )
+    # Samples that stand for only a part of the time, as those of a first turn, tell that much.
+    own, borrowed = own * np.minimum(ratio(own_ns, region_ns), 1), regions.sums(samples)
     trust = np.maximum(1 - (own / _ENOUGH) ** 2, 0) * ratio(borrowed, borrowed + own + 1)
 
     blocked_ns = float_sums(evidence.untraced["node"], evidence.untraced["blocked_ns"], count)
     sampled = np.minimum(ratio(float_sums(roots, ns, count), claiming_ns - blocked_ns), 1)[roots]
     seen = np.ones(count) if evidence.sees_kernel else sampled
     share = ratio(ns, regions.sums(ns)[regions.head]) * seen + (1 - seen) * regions.is_head
-    return Loan(trust[regions.head], share, tree.integers(samples * trust[regions.head] + 0.5))
+    lent_ns = share * region_ns[regions.head]
+    return np.asarray(running_ns + trust[regions.head] * (lent_ns - running_ns))

@@ -62,8 +62,8 @@ class Sampler:
         self.cost_ns = cost_ns
         share = min(_COST_SHARE, (options.max_overhead or 1) * _SHARE_OF_BUDGET)
         self.period_ns = max(int(cost_ns / share), _SHORTEST_PERIOD_NS)
-        self._timers = [StackTimer(tids, self.period_ns)]
         self.duty = Duty(switch_costs(self.period_ns), share) if options.max_overhead else None
+        self._timers = [StackTimer(tids, self.period_ns)]
         self.sees_kernel = self._timers[0].sees_kernel
         self.cpu_ns = 0.0
         """The program's, by the samples."""

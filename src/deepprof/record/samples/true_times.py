@@ -16,7 +16,7 @@ from deepprof.model.profile import ALL_BANDS, CELL, INSIDE, Costs, Table, Tables
 from deepprof.record.samples import disturbance
 from deepprof.record.samples.blocking import divided_waits
 from deepprof.record.samples.evidence import BLOCKED, IN_HOOK, NOTHING_INSIDE, RUNNING, Evidence
-from deepprof.record.samples.lending import loan
+from deepprof.record.samples.lending import with_loan
 from deepprof.record.samples.regions import Floats, Regions, float_sums, most_believed, ratio
 
 _MEASURED = ("calls", "untimed", "total_ns", "overhead_ns")
@@ -111,7 +111,6 @@ class Whole(NamedTuple):
     """Of its self time."""
     scale: float
     """What all the hooks cost, against the model."""
-    borrowed_samples: tree.Integers | int = 0
 
 
 def _over_whole_run(
@@ -164,9 +163,9 @@ def _over_whole_run(
         expected, regions.sums(expected)[regions.head]
     )
     most = most_believed(regions.sums(sampled(RUNNING, "count")))
-    lent = loan(tables, evidence, regions, sampled(RUNNING, "count"))
-    running_ns = lent.blended(regions.divided(running, weights, most), running[regions.head])
-    return Whole(hook_scale, running_ns, scale, lent.samples)
+    running_ns = regions.divided(running, weights, most)
+    running_ns = with_loan(tables, evidence, regions, running_ns)
+    return Whole(hook_scale, running_ns, scale)
 
 
 def _tells_band(found: Table, evidence: Evidence) -> NDArray[np.bool_]:
@@ -242,7 +241,7 @@ def with_true_times(tables: Tables, evidence: Evidence, costs: Costs) -> tuple[T
         )
         for column in ("total_ns", "overhead_ns"):
             nodes[column] += tree.subtree_sums(parent, np.maximum(lost, 0))
-    nodes["samples"] = whole.borrowed_samples + tree.sums_by(
+    nodes["samples"] = tree.sums_by(
         found["node"], found["count"] * (found["state"] != IN_HOOK), len(nodes)
     )
 
