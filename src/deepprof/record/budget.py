@@ -41,7 +41,7 @@ class _Account:
     variance: float = 0.0
 
     def add(self, before: _Reading, after: _Reading) -> None:
-        self.charged_ns += after.charged_ns - before.charged_ns
+        self.charged_ns += max(after.charged_ns - before.charged_ns, 0)  # it may be overwritten
         self.sampled_ns += after.sampled_ns - before.sampled_ns
         self.variance += after.variance - before.variance
 

@@ -124,6 +124,7 @@ class Switches:
         resumed = (back["at"] > self._resumed_at) & ~(paired & (left["at"] > self._resumed_at))
         resumed &= self._resumed_at > self._overflowed_at
         left["at"][resumed], left["preempted"][resumed] = self._resumed_at, 0
+        left["cpu"][resumed] = back["cpu"][resumed]
         left, back = left[paired | resumed], back[paired | resumed]
         return table(
             ABSENCE,
