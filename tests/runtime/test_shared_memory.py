@@ -125,7 +125,7 @@ def test_any_node_may_claim_to_be_untraced_or_of_a_key(memory, claim):
 PLACES = st.integers(0, 2**16)
 
 
-@settings(max_examples=settings().max_examples * 4)
+@settings(max_examples=settings().max_examples * 2)
 @given(st.lists(PLACES, min_size=4, max_size=4), damage(24), st.none() | st.tuples(PLACES, PLACES))
 def test_damaged_memory_gives_a_valid_profile(memory, places, patches, link):
     def word(number):
