@@ -34,7 +34,7 @@ class Autosave(threading.Thread):
 
     def _wait(self, seconds: float) -> bool:
         """False once the run is over."""
-        due = time.monotonic() + seconds * (not self._stopping)
+        due = time.monotonic() + seconds
         recording = self._recording
         while (left := due - time.monotonic()) > 0:
             looks = recording.has_sleepers and left > _BETWEEN_LOOKS_AT_SLEEPERS

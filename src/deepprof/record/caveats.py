@@ -98,7 +98,8 @@ def _slowdown(tables: Tables, root: int) -> float:
     if min(rows["recorded"].sum(), untraced.sum()) < _FEWEST_COMPARED:
         return 0
     alone, raw = (histogram.percentile(durations, n, 0.5) for n in (untraced, rows["recorded"]))
-    corrected = raw * true_ns(tables.nodes)[root] / max(tables.nodes["total_ns"][root], 1)
+    node = tables.nodes[root : root + 1]
+    corrected = raw * true_ns(node)[0] / max(node["total_ns"][0], 1)
     return float(corrected / alone) if alone >= LONG_NS else 0
 
 
@@ -112,7 +113,8 @@ def hidden_by_sampling(tables: Tables, costs: Costs) -> Iterator[str]:
 
 
 def slowed_roots(tables: Tables, functions: Sequence[Function]) -> Iterator[str]:
-    for root in np.unique(tables.histogram["node"]).tolist():
+    rows = tables.histogram
+    for root in np.unique(rows["node"][rows["count"] > rows["recorded"]]).tolist():
         if (ratio := _slowdown(tables, root)) >= _NOTABLE_SLOWDOWN:
             name = functions[tables.nodes["function"][root]].name
             yield warning("recorded_slower", name=name, ratio=ratio)

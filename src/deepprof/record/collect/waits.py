@@ -140,9 +140,7 @@ class Waits:
         unseen = np.zeros(len(spans.opened), np.bool_)
         under_way = spans.opened + (spans.ended - spans.opened) // _MISSED_AT_START
         for start, end in self.switches.gaps:
-            unseen |= (np.where(spans.opened > start, under_way, spans.opened) < end) & (
-                spans.ended > start
-            )
+            unseen |= (spans.ended > start) & ((spans.opened <= start) | (under_way < end))
         if self.ledger and len(spans.invocations):
             self.ledger.claim(spans.rows[spans.invocations], spans.ended, unseen)
             if self.ledger.sampler.spinning and len(spins := self.ledger.spins()):
@@ -237,9 +235,8 @@ class Waits:
             ledger.hold(ledger.sampler.drain(arena, inside))
             self.fill = max(self.fill, ledger.sampler.fill)
         self.any_inside = bool(inside)
-        self.any_long = (
-            now - min(began.values(), default=now)
-        ) * self._clock.ns_per_tick > _LONG_OPEN_NS
+        longest_open = now - min(began.values(), default=now)
+        self.any_long = longest_open * self._clock.ns_per_tick > _LONG_OPEN_NS
         tids = np.ascontiguousarray(self._held["tid"])
         for own, spans in published:
             self._add(own, spans, tids)

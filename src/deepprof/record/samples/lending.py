@@ -18,6 +18,8 @@ _LEAST_CLAIMING = 0.8
 def with_loan(tables: Tables, evidence: Evidence, regions: Regions, running_ns: Floats) -> Floats:
     """Takes and gives each node's self time running. Time that could not be sampled is the timed
     call's. The loan adds to no node's samples, so its time stays labelled as rough."""
+    if not len(evidence.lent):
+        return running_ns
     rows, lent, count = tables.histogram, evidence.lent, len(regions.parent)
     roots = tree.nearest_marked(regions.parent, regions.parent < 0)
     durations = histogram.middles(rows["bucket"])
