@@ -25,17 +25,28 @@ static void (*on_change)(void);
 static const volatile struct r_debug *loader = &_r_debug;
 static uint64_t published[DP_MAX_MODULES + 1][2]; /* without stubs, and with them */
 
+/* One may lie in a hole between another's segments, as of glibc 2.17's loader. The inner wins. */
 const struct module *module_at(uintptr_t address) {
   /* Acquire: these pair with the stores in add_module. `end` is read again in case the slot was
    * freed and filled in between. */
   uint32_t count = __atomic_load_n(&slots_used, __ATOMIC_ACQUIRE);
+  const struct module *found = NULL;
+  uintptr_t found_end = UINTPTR_MAX;
   for (const struct module *module = modules; module < modules + count; module++) {
     uintptr_t end = __atomic_load_n(&module->end, __ATOMIC_ACQUIRE);
-    if (address < end && address >= __atomic_load_n(&module->start, __ATOMIC_ACQUIRE) &&
-        end == __atomic_load_n(&module->end, __ATOMIC_ACQUIRE))
-      return module;
+    if (address < end && end < found_end &&
+        address >= __atomic_load_n(&module->start, __ATOMIC_ACQUIRE) &&
+        end == __atomic_load_n(&module->end, __ATOMIC_ACQUIRE)) {
+      found = module;
+      found_end = end;
+    }
   }
-  return NULL;
+  return found;
+}
+
+static const struct module *module_starting_at(uintptr_t start) {
+  const struct module *module = module_at(start);
+  return module && module->start == start ? module : NULL;
 }
 
 static bool in_segment(const struct module *module, uint32_t type, uint32_t flags, uintptr_t start,
@@ -149,7 +160,8 @@ void modules_publish(const struct module *module) {
 }
 
 static bool add_module(enum sleds wanted, void *argument) {
-  struct module loaded = *(struct module *)argument, *slot = (void *)module_at(loaded.start);
+  struct module loaded = *(struct module *)argument;
+  struct module *slot = (void *)module_starting_at(loaded.start);
   if (slot) { /* from an earlier recording, whose stubs its sleds can still be on their way to */
     slot->index = loaded.index;
     slot->base = loaded.base;
@@ -283,7 +295,7 @@ static void add_newcomers(void) {
     if (!glibc_each_module(find_newcomer, &newcomer))
       return;
     struct module *module = &newcomer.module;
-    const struct module *known = module_at(module->start);
+    const struct module *known = module_starting_at(module->start);
     if (!module->end || (known && known->asked))
       continue;
     module->permanent |= position < permanent || module_has_code(module, (uintptr_t)measure, 1);

@@ -196,3 +196,25 @@ def test_a_process_with_a_shadow_stack_is_left_alone(bench):
     done = bench.deepprof("run", "--root", "root", "--", "env", f"LD_PRELOAD={copy}", program)
     assert done.stdout == "0"
     assert "has a hardware shadow stack" in done.stderr
+
+
+def test_a_plugin_in_a_hole_of_another_module_is_seen(bench):
+    """The kernel leaves one between the code and the data of an old loader."""
+    bench.build(PLUGIN, "-shared", "-fPIC", name="plugin.so")
+    spread = "-Wl,-z,max-page-size=0x200000,-z,noseparate-code"
+    bench.build("LEAF(host)\n", "-shared", "-fPIC", spread, name="host.so")
+    source = """
+        FN void root(void (*call)()) { call(); GO_ON; }
+        int main() {
+          char *host = (char *)dlsym(dlopen("./host.so", RTLD_NOW), "host");
+          char *hole = (char *)((long)host & -4096) + (1 << 16), *end = hole + (1 << 20);
+          munmap(hole, end - hole);
+          for (char *page = end; page >= end;)
+            page = (char *)mmap(0, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0);
+          char *plugged = (char *)dlsym(dlopen("./plugin.so", RTLD_NOW), "plugged");
+          if (plugged < hole || plugged >= end) return 1;
+          root((void (*)())plugged), root((void (*)())host);
+        }"""
+    report = bench.profile(bench.build(source))
+    assert report.process.returncode == 0
+    assert report.paths == {"root": 2, "root;host": 1, "root;plugged": 1, "root;plugged;inner": 1}
