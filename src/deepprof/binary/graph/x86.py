@@ -39,6 +39,8 @@ def _may_begin_instruction(image: Image, function: int, address: int) -> bool:
 def _switches(image: Image, piece: Piece, at: Addresses, rest: Addresses) -> Iterator[int]:
     """A compiler sets the stack pointer from a register, or from its frame, only for `alloca` and
     exceptions, and then has a frame pointer."""
+    may_name_it = (rest >> 3 & 7 == _STACK_POINTER) | (rest & 0xC7 == 0xC0 | _STACK_POINTER)
+    at, rest = at[may_name_it], rest[may_name_it]
     prefix = np.frombuffer(piece.data, np.uint8)[at]
     opcode, mode = rest >> 8, rest >> 6 & 3
     register, other = rest >> 3 & 7 | (prefix & 4) << 1, rest & 7 | (prefix & 1) << 3

@@ -60,7 +60,7 @@ def _redirect_callers(placer: Placer) -> None:
     if not len(cramped):
         return
     taken = np.concatenate([taken_addresses(placer.image), *held_pointers(placer.subject)])
-    cramped = cramped[~np.isin(cramped, taken)]
+    cramped = cramped[~np.isin(cramped, taken[placer.image.is_code(taken)])]
     rows = np.stack([parts.starts, placer.firsts, parts.ends], axis=1)[parts.holding(cramped)]
     for start, first, end in rows.tolist():
         if window := _copy_of(placer, first, end):

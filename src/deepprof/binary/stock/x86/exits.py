@@ -105,7 +105,8 @@ def _leaves_oddly(placer: Placer, own: NDArray[np.bool_]) -> bool:
     """By a jump into another function's body, or by running on into the next."""
     flow, parts = placer.flow, placer.parts
     held = np.unique(placer.holders[own])
-    strays = own & placer.is_jump & ~np.isin(parts.holding(flow.targets), held)
+    jumps = np.flatnonzero(own & placer.is_jump)
+    strays = jumps[~np.isin(parts.holding(flow.targets[jumps]), held)]
     return not (
         all(at in placer.ways for at in flow.addresses[strays].tolist())
         and np.isin(parts.ends[held], flow.ends[own]).all()

@@ -88,6 +88,16 @@ def loads_of(image: Image, slots: Addresses) -> Addresses:
     return places[np.isin(addresses, slots)]
 
 
+def _padding(image: Image, starts: Addresses, arrivals: Addresses) -> Addresses:
+    """Each byte of the no-ops that begin at these, up to the first that control can come to."""
+    starts = starts[np.isin(image.words_at(starts) & 0xFF, _PADDING_BEGINS)]
+    found = (_PADDING.match(image.code_at(start, 64)) for start in starts.tolist())
+    counts = np.array([match.end() if match else 0 for match in found], np.int64)
+    limits = np.append(arrivals, 2**62)[np.searchsorted(arrivals, starts)]
+    counts = np.minimum(counts, limits - starts)
+    return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+
+
 class Room:
     """A byte for each of the code's, from `low` on."""
 
@@ -104,7 +114,7 @@ class Room:
         sure = np.append(flow.targets, image.starts)
         marks[self._guessed - self.low] = _PERHAPS
         marks[sure[image.is_code(sure)] - self.low] = _SURELY
-        self._arrivals, self._states = marks.tobytes(), bytearray(size)
+        self._arrivals = marks.tobytes()
 
         holders = parts.holding(flow.addresses)
         is_last = flow.ends == parts.ends[holders]
@@ -112,11 +122,9 @@ class Room:
         dead = np.isin(flow.kinds, ENDS) & (is_last | ~np.isin(parts.starts, sledded)[holders])
         dead |= is_last & np.isin(flow.kinds, (FlowControl.CALL, FlowControl.EXCEPTION))
         after = flow.ends[dead & flow.is_readable[holders]]
-        for start in after[np.isin(image.words_at(after) & 0xFF, _PADDING_BEGINS)].tolist():
-            if padding := _PADDING.match(image.code_at(start, 64)):
-                at = start - self.low
-                count = padding.end() - len(self._arrivals[at : at + padding.end()].lstrip(b"\0"))
-                self._states[at : at + count] = bytes([self.SPARE]) * count
+        self._states = bytearray(size)
+        spare = _padding(image, after, np.flatnonzero(marks != 0) + self.low)
+        np.frombuffer(self._states, np.uint8)[spare - self.low] = self.SPARE
 
     def is_reached(self, address: int) -> bool:
         """Whether control can come to this instruction other than from the one before."""
