@@ -597,7 +597,7 @@ struct dp_slab {
  * it overlaps. */
 struct dp_load {
   uint64_t start;
-  uint64_t end;
+  uint64_t code_end; /* another may lie between that and its data */
   uint64_t bias;
   uint64_t stubs; /* or 0, as is the next */
   uint64_t trampolines;

@@ -7,6 +7,7 @@
 #include "hooks/roots.h"
 #include "hooks/watch.h"
 #include "patch/sleds.h"
+#include "patch/switching.h"
 #include "tree/counting.h"
 #include "tree/fold.h"
 #include "tree/invocation.h"

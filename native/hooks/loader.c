@@ -2,7 +2,7 @@
 #include "base/system.h"
 #include "hooks/careful.h"
 #include "hooks/forks.h"
-#include "patch/modules.h"
+#include "patch/link_map.h"
 
 /* Called from hooks.S. */
 void loader_event(void) {

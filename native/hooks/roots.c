@@ -4,7 +4,7 @@
 #include "hooks/forks.h"
 #include "hooks/reconcile.h"
 #include "hooks/watch.h"
-#include "patch/modules.h"
+#include "patch/switching.h"
 #include "tree/counting.h"
 #include "tree/fold.h"
 #include "tree/futures.h"

@@ -4,7 +4,7 @@
 #include "hooks/code_facts.h"
 #include "hooks/reconcile.h"
 #include "hooks/roots.h"
-#include "patch/modules.h"
+#include "patch/switching.h"
 #include "tree/frames.h"
 #include "tree/requests.h"
 #include "tree/tags.h"

@@ -1,4 +1,4 @@
-/* The ELF files loaded in this process, kept in step with the dynamic loader. */
+/* The ELF files loaded in this process. */
 #pragma once
 
 #include <link.h>
@@ -37,6 +37,7 @@ struct module {
   bool torn;         /* being patched; in a forked child, left half done */
   bool permanent;    /* loaded at the start, so never unloaded */
   bool may_vanish;   /* the loader is unmapping some module: do not touch this one */
+  bool surrounds;    /* has had another between its segments, as glibc 2.17's loader can */
   bool seen;
   bool asked;         /* for its plan, in this recording */
   bool stubs_written; /* in this recording */
@@ -46,30 +47,13 @@ struct module {
 /* Grows whenever a module is unloaded. */
 extern uint32_t modules_generation;
 
-/* `changed` is called after a module is added, before any of its sleds is on, and after one goes.
- */
-void modules_start(void (*changed)(void));
-
-/* Called from the loader's hook, before and after it maps or unmaps anything. */
-void modules_changed(void);
-
-/* For a member of the monitor set, with signals blocked: switches on what the function at this
- * address needs, or with 0 every sled. */
-void modules_reach(uintptr_t address);
-
-/* Makes the changes that deepprof has listed. Gives 0 or a negative errno: EAGAIN while a module is
- * being unloaded. */
-long modules_repatch(void);
-
-/* In a forked child: code that another thread was patching becomes read-only again. */
-void modules_after_fork(void);
-
-/* For the end of a recording. The modules stay known, and keep their stubs. */
-bool modules_all_off(void);
-void modules_forget_plans(void);
+/* For the link map alone. Gives the module's slot, or NULL if the table is full. */
+struct module *modules_add(struct module loaded);
+void modules_remove(struct module *module);
 
 /* Tells deepprof where it is, as it is added and when it gets its stubs. */
 void modules_publish(const struct module *module);
+void modules_forget_published(void);
 
 /* Says in the shared header which program this process runs, and whether it holds a root. */
 void modules_describe_process(void);
@@ -77,19 +61,20 @@ void modules_describe_process(void);
 /* These take no lock, and may be called from a signal handler. */
 const struct module *module_at(uintptr_t address);
 bool module_has_code(const struct module *module, uintptr_t start, size_t bytes);
+bool module_is_readable(const struct module *module, uintptr_t start, size_t bytes);
 bool module_is_writable(const struct module *module, uintptr_t address);
 /* Whether the loader made the word read-only after filling it in. */
 bool module_is_constant(const struct module *module, uintptr_t address);
 bool module_has_entry_sled(uintptr_t function);
-const struct module *modules_first(void);
-const struct module *modules_end(void); /* some before it are free slots */
+struct module *modules_first(void);
+struct module *modules_end(void); /* some before it are free slots */
 const struct dp_sled *module_sled_before(const struct module *module, uintptr_t address);
 /* The entry sled at or before `address`. */
 const struct dp_sled *module_entry_before(const struct module *module, uintptr_t address);
 
 /* NULL where it is a part of the executable. */
 static inline const struct module *modules_runtime(void) {
-  return LINKED_STATICALLY ? NULL : module_at((uintptr_t)modules_start);
+  return LINKED_STATICALLY ? NULL : module_at((uintptr_t)modules_publish);
 }
 
 static inline const struct dp_sled *module_sleds(const struct module *module) {

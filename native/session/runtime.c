@@ -7,7 +7,7 @@
 #include "hooks/careful.h"
 #include "hooks/forks.h"
 #include "patch/jumps.h"
-#include "patch/modules.h"
+#include "patch/link_map.h"
 #include "patch/patcher.h"
 #include "session/control.h"
 #include "tree/frames.h"

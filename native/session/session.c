@@ -13,7 +13,7 @@
 #include "hooks/named.h"
 #include "hooks/points.h"
 #include "patch/keeper.h"
-#include "patch/modules.h"
+#include "patch/link_map.h"
 #include "patch/plans.h"
 #include "patch/watcher.h"
 #include "session/runtime.h"

@@ -198,12 +198,11 @@ def test_a_process_with_a_shadow_stack_is_left_alone(bench):
     assert "has a hardware shadow stack" in done.stderr
 
 
-def test_a_plugin_in_a_hole_of_another_module_is_seen(bench):
+def with_plugin_in_a_hole(bench):
     """The kernel leaves one between the code and the data of an old loader."""
-    bench.build(PLUGIN, "-shared", "-fPIC", name="plugin.so")
     spread = "-Wl,-z,max-page-size=0x200000,-z,noseparate-code"
     bench.build("LEAF(host)\n", "-shared", "-fPIC", spread, name="host.so")
-    source = """
+    return bench.build("""
         FN void root(void (*call)()) { call(); GO_ON; }
         int main() {
           char *host = (char *)dlsym(dlopen("./host.so", RTLD_NOW), "host");
@@ -213,8 +212,21 @@ def test_a_plugin_in_a_hole_of_another_module_is_seen(bench):
             page = (char *)mmap(0, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0);
           char *plugged = (char *)dlsym(dlopen("./plugin.so", RTLD_NOW), "plugged");
           if (plugged < hole || plugged >= end) return 1;
-          root((void (*)())plugged), root((void (*)())host);
-        }"""
-    report = bench.profile(bench.build(source))
+          root((void (*)())host), root((void (*)())plugged);
+        }""")
+
+
+def test_a_plugin_in_a_hole_of_another_module_is_seen(bench):
+    bench.build(PLUGIN, "-shared", "-fPIC", name="plugin.so")
+    report = bench.profile(with_plugin_in_a_hole(bench))
     assert report.process.returncode == 0
     assert report.paths == {"root": 2, "root;host": 1, "root;plugged": 1, "root;plugged;inner": 1}
+
+
+def test_the_samples_in_such_a_plugin_are_its_own(bench):
+    source = """
+        FN void plugged() { while (clock() < 300000) for (int i = 0; i < 99999; i++) GO_ON; }"""
+    bench.build(source, "-shared", "-fPIC", name="plugin.so", sleds=[])
+    report = bench.profile(with_plugin_in_a_hole(bench))
+    [root] = [node for node in report["nodes"] if node["name"] == "root"]
+    assert root["inside"][0]["name"] == "plugged"

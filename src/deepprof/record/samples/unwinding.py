@@ -71,12 +71,12 @@ class AddressSpace:
                 self.loads, self._spots = loads, {}
 
     def _find(self, pc: int) -> Spot:
-        for start, end, bias, stubs, trampolines, index in self.loads:
-            if start <= pc < end:
+        for start, code_end, bias, stubs, trampolines, index in self.loads:
+            if start <= pc < code_end:
                 code = self._files.code(index)
                 if bias and bias == self._runtime_base:
                     code = self._files.runtime
-                elif not code and end - start < _VDSO_BYTES:
+                elif not code and code_end - start < _VDSO_BYTES:
                     code = self._files.vdso
                 return code.spot(pc - bias) if code else UNKNOWN
             code = self._files.code(index) if trampolines else None
