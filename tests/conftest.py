@@ -4,7 +4,7 @@ import signal
 import pytest
 from hypothesis import settings
 
-pytest.register_assert_rewrite("case_checks", "export_readers", "harness", "pages")
+pytest.register_assert_rewrite("attaching", "case_checks", "export_readers", "harness", "pages")
 
 from harness import Workbench, installed  # noqa: E402
 
