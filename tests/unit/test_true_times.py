@@ -173,3 +173,24 @@ def test_any_samples_give_a_tree_whose_bands_add_up(data):
     for column in (lambda rows: rows["calls"], true_ns):
         banded = tree.sums_by(tables.cells["node"], column(tables.cells), len(parent))
         assert banded.tolist() == column(tables.nodes).tolist()
+
+
+@pytest.mark.parametrize("warm_ns", [5_000, 80_000])
+def test_the_costly_hooks_of_slow_invocations_are_not_taken_off_the_fast_ones(warm_ns):
+    """A quarter of a fast invocation is hooks, and nine tenths of a slow one."""
+    held_up_ns, cold_ns = warm_ns + COST, 4_000_000
+    tables = recorded([(40 * PERIOD // warm_ns, warm_ns), (40, held_up_ns), (500, cold_ns)])
+    samples = found(
+        (1, held_up_ns, RUNNING, 30),
+        (0, held_up_ns, IN_HOOK, 10),
+        (1, cold_ns, RUNNING, 200),
+        (0, cold_ns, IN_HOOK, 1800),
+    )
+    disturbed = np.array([(0, 1, histogram.bucket_of(held_up_ns), 1, 40)], DISTURBED)
+    evidence = Evidence(samples, disturbed, period_ns=PERIOD, cost_ns=COST)
+    cells = with_true_times(tables, evidence, modelled_costs(50))[0].cells
+    shares = {
+        row["band"]: row["overhead_ns"] / row["total_ns"] for row in cells[cells["node"] == 0]
+    }
+    assert shares[band_of(warm_ns)] == pytest.approx(0.25, abs=0.06)
+    assert shares[band_of(cold_ns)] == pytest.approx(0.9, abs=0.02)

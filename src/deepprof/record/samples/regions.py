@@ -12,7 +12,7 @@ from deepprof.model.profile import Costs, Table
 Floats = NDArray[np.float64]
 
 # Even an empty call takes this share of what its hooks do, so no more than the rest is overhead.
-_LEAST_TRUE = 1 / 16
+LEAST_TRUE = 1 / 16
 
 
 def float_sums(group: NDArray[Any], values: NDArray[Any], groups: int) -> Floats:
@@ -78,8 +78,7 @@ class Regions:
         waits = waits * np.minimum(ratio(whole, self.sums(waits)), 1)[self.head]
         room = np.maximum(whole - self.sums(waits), 0)
         overhead = (
-            overhead
-            * np.minimum(ratio(room * (1 - _LEAST_TRUE), self.sums(overhead)), 1)[self.head]
+            overhead * np.minimum(ratio(room * (1 - LEAST_TRUE), self.sums(overhead)), 1)[self.head]
         )
         return waits, overhead, np.maximum(room - self.sums(overhead), 0)
 

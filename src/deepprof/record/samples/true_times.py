@@ -14,6 +14,7 @@ from deepprof.model import histogram, tree
 from deepprof.model.merge import by_node_and, by_text
 from deepprof.model.profile import ALL_BANDS, CELL, INSIDE, Costs, Table, Tables, table
 from deepprof.record.samples import disturbance
+from deepprof.record.samples.band_costs import hooks_by_band
 from deepprof.record.samples.blocking import divided_waits
 from deepprof.record.samples.evidence import BLOCKED, IN_HOOK, NOTHING_INSIDE, RUNNING, Evidence
 from deepprof.record.samples.lending import with_loan
@@ -213,9 +214,8 @@ def with_true_times(tables: Tables, evidence: Evidence, costs: Costs) -> tuple[T
     cells, regions, node = forest.cells, forest.regions, forest.cells["node"]
     waits, blocked_inside = divided_waits(replace(tables, cells=cells), found)
     waited = forest.gathered(waits, waits["blocked_ns"] + waits["preempted_ns"])
-    sample_costs = _spread_over_samples(
-        forest, tree.nearest_marked(parent, parent < 0), found, undone.remaining_ns
-    )
+    roots = tree.nearest_marked(parent, parent < 0)
+    sample_costs = _spread_over_samples(forest, roots, found, undone.remaining_ns)
     sample_costs += forest.gathered(
         found,
         found["count"]
@@ -226,6 +226,8 @@ def with_true_times(tables: Tables, evidence: Evidence, costs: Costs) -> tuple[T
     whole = _over_whole_run(tables, forest, waited, sample_costs, evidence, costs)
 
     hooks = regions.hooks_in_self_time(costs, whole.hook_scale[node])
+    busy = cells["total_ns"] - waited - sample_costs
+    hooks = hooks_by_band(cells, hooks, busy, roots, evidence, undone.moves)
     waited, overhead, running = regions.fitting(cells["total_ns"], waited, hooks + sample_costs)
     running = _by_band(forest, running, whole, nodes["calls"], evidence)
     raw, overhead_ns = tree.integers(running + waited + overhead), tree.integers(overhead)
