@@ -61,7 +61,7 @@
 #define ASM_EVENT_POINT_PROBE 19
 #define ASM_EVENT_RETURN 20
 #define ASM_EVENT_THREAD 21
-#define ASM_EVENT_WORK 25
+#define ASM_EVENT_WORK 28
 
 /* See hooks/work.h. */
 #define DOORS 2048

@@ -80,12 +80,15 @@ enum dp_sled_kind {
   /* Of the two functions that -finstrument-functions calls, with a function's address. */
   DP_SLED_NAMED_ENTRY,
   DP_SLED_NAMED_EXIT,
-  DP_SLED_DETOUR, /* a probe without a hook, which leads into another's trampoline */
+  DP_SLED_DETOUR, /* has no hook: it leads into another's trampoline, or past a sled */
   /* Of library functions that have other threads run a function of the caller's. */
   DP_SLED_THREAD,     /* pthread_create */
   DP_SLED_GOMP,       /* a parallel region of libgomp's */
   DP_SLED_KMP,        /* one of libomp's */
   DP_SLED_STD_THREAD, /* which goes on to pthread_create in another module */
+  DP_SLED_C11_THREAD,
+  DP_SLED_GOMP_TASK,
+  DP_SLED_KMP_TASK,
   DP_SLED_KINDS
 };
 
@@ -97,6 +100,7 @@ enum dp_sled_form {
   DP_FORM_NOPS,   /* five instructions of one byte */
   DP_FORM_NAMED,  /* nothing to patch: a function that is named to DP_SLED_NAMED_ENTRY */
   DP_FORM_PROBE,  /* a jump over the program's own code, to a trampoline */
+  DP_FORM_LOOP,   /* a branch back to an entry sled, which is led past it */
   DP_FORMS
 };
 
@@ -130,7 +134,8 @@ enum dp_role {
 struct dp_sled {
   uint32_t offset; /* from the plan's base */
   /* entry: bytes to the function's end, 0 if unknown; exit or tail: the offset of its function's
-   * entry; event: where in it the call is; PLT: its displacement */
+   * entry; event: where in it the call is; PLT: its displacement; loop: two bytes when
+   * off, then when on */
   uint32_t extent;
   uint32_t role;
   /* PLT: among the module's, below DP_MAX_PLT_SLEDS; else its function's first dp_point, or 0 */
@@ -439,7 +444,8 @@ struct dp_event {
 /* That of DP_BANDS has, in its first bucket, the invocations that were only counted. */
 struct dp_band {
   uint32_t root; /* a node */
-  uint32_t band;
+  uint16_t band;
+  uint16_t of_work; /* that was handed over, which is no invocation */
   uint64_t min_ns;
   uint64_t max_ns;
   uint64_t buckets[DP_BAND_BUCKETS];
@@ -627,7 +633,7 @@ struct dp_budget {
   uint64_t paid_at;
   uint64_t switching; /* what switching the sleds off last took */
   uint64_t resting;
-  uint64_t has_fibers;     /* then every invocation is timed */
+  uint64_t times_all; /* no invocation is only counted: there are fibers, or UNDER needs frames */
   uint64_t plain_children; /* that began without a record; number n is at n % DP_PLAIN_CHILDREN */
   uint64_t next_child_at;  /* when another of many forked children may get a record of its own */
 };

@@ -33,10 +33,13 @@ enum event_kind {
   EVENT_ROOT_PROBE,
   EVENT_POINT_PROBE,
   EVENT_RETURN,
-  EVENT_THREAD, /* these four are in the order of their dp_sled_kinds */
+  EVENT_THREAD, /* these seven are in the order of their dp_sled_kinds */
   EVENT_GOMP,
   EVENT_KMP,
   EVENT_STD_THREAD,
+  EVENT_C11_THREAD,
+  EVENT_GOMP_TASK,
+  EVENT_KMP_TASK,
   EVENT_WORK,
 };
 

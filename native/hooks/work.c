@@ -12,6 +12,7 @@
 #define MOST_TRIES 64
 #define REGION_DOORS (DOORS / 2)
 #define FOR_ONE_THREAD 1
+#define FOR_TASKS 2 /* added to the thread that makes them */
 
 enum action { HAND_OVER, ADOPT, RELEASE }; /* as deepprof.h numbers them */
 
@@ -24,14 +25,20 @@ union token {
   };
 };
 
-/* A new thread's is free again once that has started. A parallel region's serves one function of
- * one thread for good, since nothing tells when the last of its team has come through. */
+/* A new thread's is free again once that has started. That of a parallel region or a task serves
+ * one function of one thread for good, since nothing tells when the last has come through. */
 static struct door {
   uintptr_t owner, function;
   uint64_t token;
 } doors[DOORS];
 
 extern const uint8_t door_code[DOORS][DOOR_BYTES];
+
+/* The latest parallel region that this thread has begun. */
+static THREAD_LOCAL struct {
+  union token token;
+  uintptr_t cfa;
+} region;
 
 /* Gives its place plus 1, or 0. Relaxed: threads go by the hash alone. */
 static uint16_t link_to(uint16_t caller, uint64_t function) {
@@ -72,8 +79,24 @@ static union token token_for(struct recorder *recorder) {
       .link = link, .check = check_of(link), .request = (uint32_t)recorder->request};
 }
 
+static bool is_at_work(const struct recorder *recorder) {
+  return !frames_empty(recorder) && tree_is_work(recorder->frames[1].node);
+}
+
+/* Many tasks wait behind one door, so all get the same token: that of their parallel region. */
+static union token token_for_task(struct recorder *recorder, struct cursor cursor) {
+  if (recorder->request && region.token.request == (uint32_t)recorder->request &&
+      cursor.cfa < region.cfa)
+    return region.token;
+  if (!is_at_work(recorder))
+    return token_for(recorder);
+  uint16_t link = (uint16_t)(recorder->frames[1].node->function >> DP_VARIANT_SHIFT);
+  return (union token){
+      .link = link, .check = check_of(link), .request = (uint32_t)recorder->request};
+}
+
 /* `cursor` is the call that hands it over. */
-static union token hand_over(struct cursor cursor) {
+static union token hand_over(struct cursor cursor, bool is_task) {
   union token token = {0};
   if (!recording || !recording->member.inside)
     return token;
@@ -85,7 +108,7 @@ static union token hand_over(struct cursor cursor) {
   struct recorder *recorder = careful_begin(recording);
   if (recorder) {
     reconcile(recorder, cursor, AT_ANY_EVENT);
-    token = token_for(recorder);
+    token = is_task ? token_for_task(recorder, cursor) : token_for(recorder);
   }
   careful_end(recorder);
   signals_restore(mask);
@@ -112,13 +135,27 @@ static uint64_t open_door(uintptr_t function, uintptr_t owner, union token token
   return DOORS;
 }
 
+/* Which of the library's arguments is the function to run. */
+static int argument_of(enum event_kind kind) {
+  if (kind == EVENT_GOMP || kind == EVENT_GOMP_TASK)
+    return 0;
+  return kind == EVENT_C11_THREAD ? 1 : kind == EVENT_KMP_TASK ? 5 : 2;
+}
+
 NOT_INLINED void work_leaves(struct registers *registers, enum event_kind kind) {
   if (kind == EVENT_STD_THREAD && settings.follow_threads)
     return;
   struct cursor cursor = returns_cursor(registers);
-  union token token = hand_over(cursor);
-  uintptr_t *function = arch_argument_place(registers, kind == EVENT_GOMP ? 0 : 2);
-  uintptr_t owner = kind == EVENT_THREAD ? FOR_ONE_THREAD : (uintptr_t)arch_thread_pointer();
+  bool is_task = kind == EVENT_GOMP_TASK || kind == EVENT_KMP_TASK;
+  union token token = hand_over(cursor, is_task);
+  if (kind == EVENT_GOMP || kind == EVENT_KMP) {
+    region.token = token;
+    region.cfa = cursor.cfa;
+  }
+  uintptr_t *function = arch_argument_place(registers, argument_of(kind));
+  uintptr_t owner = kind == EVENT_THREAD || kind == EVENT_C11_THREAD
+                        ? FOR_ONE_THREAD
+                        : (uintptr_t)arch_thread_pointer() + (is_task ? FOR_TASKS : 0);
   uint64_t door = token.bits ? open_door(*function, owner, token) : DOORS;
   if (door < DOORS)
     *function = (uintptr_t)door_code[door];
@@ -126,10 +163,6 @@ NOT_INLINED void work_leaves(struct registers *registers, enum event_kind kind) 
   const struct recorder *recorder = recording;
   if (recorder && !frames_empty(recorder) && recorder->frames[1].cfa == cursor.cfa)
     returns_divert(registers, DIVERTED_ROOT);
-}
-
-static bool is_at_work(const struct recorder *recorder) {
-  return !frames_empty(recorder) && tree_is_work(recorder->frames[1].node);
 }
 
 /* The function that adopts a token has not been entered under a root. */
@@ -199,7 +232,7 @@ NOT_INLINED unsigned long tags_work_hook(int action, unsigned long token) {
   touch_stack();
   struct cursor own = ARCH_OWN_CURSOR();
   if (action == HAND_OVER)
-    return hand_over(own).bits;
+    return hand_over(own, false).bits;
   if (action == RELEASE && recording)
     release();
   struct walk walk = walk_from(NULL, own);

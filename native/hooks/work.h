@@ -8,7 +8,7 @@
 
 #include "hooks/events.h"
 
-/* As the library is called, for EVENT_THREAD and the three after it. */
+/* As the library is called, for EVENT_THREAD and the six after it. */
 void work_leaves(struct registers *registers, enum event_kind kind);
 
 /* In a door, whose number is in ARCH_DOOR_REGISTER. That gets the function. */

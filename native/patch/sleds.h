@@ -24,6 +24,7 @@ struct sled_form {
 
 /* An architecture lacks those that deepprof never plans for it. */
 extern const struct sled_form *const sled_forms[DP_FORMS];
+extern const struct sled_form loop_form;
 
 static inline uint8_t *sled_address(const struct module *module, const struct dp_sled *sled) {
   return (uint8_t *)(module->base + sled->offset);

@@ -104,7 +104,7 @@ static inline bool is_nested(struct recorder *recorder, struct cursor entry) {
 /* Relaxed: they guard no data. */
 static bool may_count(void) {
   return !(__atomic_load_n(&channel_header->closing, __ATOMIC_RELAXED) |
-           __atomic_load_n(&channel_header->budget.has_fibers, __ATOMIC_RELAXED));
+           __atomic_load_n(&channel_header->budget.times_all, __ATOMIC_RELAXED));
 }
 
 bool counting_takes(struct recorder *recorder, struct cursor entry, uint64_t function) {

@@ -14,7 +14,7 @@ uint64_t counting_plan(struct recorder *recorder, struct root *root, uint64_t be
 static inline void counting_note_fibers(const struct recorder *recorder) {
   if (UNLIKELY(recorder->parked ||
                (recorder->root_stack && recorder->root_stack->stack.kind == STACK_FOREIGN)))
-    channel_header->budget.has_fibers = true;
+    channel_header->budget.times_all = true;
 }
 
 /* For a root's entry with no invocation open. True if there is no more to do for it. */

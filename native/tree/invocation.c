@@ -63,7 +63,8 @@ uint32_t invocation_count(struct recorder *recorder, struct root *root, uint64_t
     if (!recorder_needs(recorder, band))
       return DP_BANDS;
     band->root = root->node->index;
-    band->band = index;
+    band->band = (uint16_t)index;
+    band->of_work = tree_is_work(root->node);
     band->min_ns = ns;
     root->bands[index] = band;
   }

@@ -127,3 +127,17 @@ def test_a_function_that_never_returns_is_not_made_to(bench, toolchain):
     assert "never returns" in bench.refusal(
         "run", "--instrument", "ADD 'die' RETURN", "--", program
     )
+
+
+def test_a_budget_leaves_out_no_call_under_a_root(bench):
+    program = bench.build("""
+        FN int write_block(int size) { asm volatile("" : "+r"(size)); return size; }
+        FN int root(int i) { return write_block(i) == -1; }
+        int main() {
+          int failed = 0;
+          for (int i = 0; i < 200000; i++) failed += root(i);
+          printf("%d", failed);
+        }""")
+    statement = "ADD 'write_block' RETURN -1 UNDER 'root' EVERY 100"
+    budget = ["--root", "root", "--max-overhead", "5%"]
+    assert instrumented(bench, program, statement, options=budget).stdout == "2000"

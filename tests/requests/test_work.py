@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from attaching import START, attach, start
 from harness import PROFILE, clang
 from toolchains import Emulated, gcc, on_x86, stock, xray
 
@@ -93,6 +94,60 @@ def test_work_on_the_other_architecture(tmp_path):
         program = bench.build(WORKERS, "-Wno-unknown-pragmas")
         for mode in ("thread", "async", "pool"):
             check_followed(bench.profile(program, mode, options=FOLLOW))
+
+
+TASKS = """
+#include <omp.h>
+#include <threads.h>
+LEAF(leaf)
+FN void shard() { leaf(); usleep(200); leaf(); GO_ON; }
+FN int start(void *) { shard(); return 0; }
+FN void spread(char mode) {
+  thrd_t thread;
+  if (mode == 'c') {
+    for (int i = 0; i < 6; i++) thrd_create(&thread, start, 0), thrd_join(thread, 0);
+    return;
+  }
+#pragma omp parallel num_threads(3)
+  if (omp_get_thread_num() == (mode == 'w')) {
+    for (int i = 0; i < 3; i++) {
+#pragma omp task
+      shard();
+    }
+#pragma omp taskloop nogroup grainsize(1)
+    for (int i = 0; i < 3; i++) shard();
+    usleep(2000);
+  }
+}
+FN void root(char mode) { spread(mode); GO_ON; }
+int main(int, char **words) { for (int i = 0; i < 30; i++) root(*words[1]), spread(*words[1]); }"""
+
+
+@pytest.mark.parametrize("build", BUILDS)
+def test_tasks_that_run_after_their_region_and_the_threads_of_c11(bench, build):
+    bench.toolchain, flags = BUILDS[build]()
+    program = bench.build(TASKS, "-fopenmp", *flags)
+    for mode in ("master", "worker", "c11"):
+        report = bench.profile(program, mode, options=FOLLOW)
+        assert (report.calls["shard"], report.calls["leaf"]) == (180, 360), mode
+        shards = [path for path in report.paths if path.endswith(";shard")]
+        assert all(path.startswith("root;spread;") for path in shards)
+        assert max(path.count("(other threads)") for path in shards) == 1
+        assert [process["invocations"] for process in report["processes"]] == [30]
+    assert bench.profile(program, "c11").warns("180 times a root started a thread")
+
+
+def test_work_is_not_among_the_invocations_that_attach_waits_for(bench):
+    source = f"""{START}
+        FN void *task(void *) {{ leaf(); return 0; }}
+        FN void handle() {{
+          pthread_t threads[9];
+          for (auto &thread : threads) pthread_create(&thread, 0, task, 0);
+          for (auto &thread : threads) pthread_join(thread, 0);
+        }}
+        int main() {{ for (say("ready");; usleep(10000)) handle(); }}"""
+    report = attach(bench, start(bench, bench.build(source)).pid, *FOLLOW, root="handle")
+    assert (report.calls["handle"], report.calls["task"]) == (50, 450)
 
 
 def test_without_the_flag_it_says_that_there_was_more(bench):

@@ -54,6 +54,9 @@ static uint32_t meaning(const struct dp_sled *sled) {
       [DP_SLED_GOMP] = EVENT_GOMP,
       [DP_SLED_KMP] = EVENT_KMP,
       [DP_SLED_STD_THREAD] = EVENT_STD_THREAD,
+      [DP_SLED_C11_THREAD] = EVENT_C11_THREAD,
+      [DP_SLED_GOMP_TASK] = EVENT_GOMP_TASK,
+      [DP_SLED_KMP_TASK] = EVENT_KMP_TASK,
   };
   bool root = sled->role & DP_ROLE_ROOT, argument = sled->role & DP_ROLE_ARGUMENT;
   bool point = sled->role & DP_ROLE_POINT;
@@ -206,6 +209,7 @@ const struct sled_form *const sled_forms[DP_FORMS] = {
                                                 .write_body = write_nothing,
                                                 .retarget = probe_retarget,
                                                 .turn = probe_turn},
+    [DP_FORM_LOOP] = &loop_form,
 };
 
 static void put_far_jump(uint8_t *page, hook *target) {

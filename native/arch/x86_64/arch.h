@@ -98,7 +98,8 @@ static inline bool arch_checks_returns(void) {
 
 /* One of the first three, at a function's entry. */
 static inline uintptr_t *arch_argument_place(const struct registers *registers, int number) {
-  return (uintptr_t *)&registers->general[number == 0 ? 7 : number == 1 ? 6 : 2];
+  static const uint8_t places[] = {7, 6, 2, 1, 8, 9};
+  return (uintptr_t *)&registers->general[places[number]];
 }
 
 /* The low halves of the first eight vector registers, which the runtime leaves as they were. */

@@ -103,6 +103,9 @@ hooks_start:
         slow_hook hook_gomp, (ASM_EVENT_THREAD + 1), CALLED
         slow_hook hook_kmp, (ASM_EVENT_THREAD + 2), CALLED
         slow_hook hook_std_thread, (ASM_EVENT_THREAD + 3), CALLED
+        slow_hook hook_c11_thread, (ASM_EVENT_THREAD + 4), CALLED
+        slow_hook hook_gomp_task, (ASM_EVENT_THREAD + 5), CALLED
+        slow_hook hook_kmp_task, (ASM_EVENT_THREAD + 6), CALLED
         slow_hook hook_work, ASM_EVENT_WORK, CALLED
         slow_hook hook_log_full, ASM_EVENT_LOG_FULL, CALLED
         slow_hook hook_log_full_at_exit, ASM_EVENT_LOG_FULL, JUMPED

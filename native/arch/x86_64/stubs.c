@@ -16,7 +16,7 @@ extern hook hook_entry, hook_root_entry, hook_excluded_entry, hook_exit, hook_ta
     hook_fatal, hook_loader, hook_point, hook_point_branch, hook_custom_event, hook_typed_event,
     hook_named_entry, hook_named_exit, hook_tail_library_short, hook_log_full,
     hook_log_full_at_exit, hook_probe, hook_root_probe, hook_point_probe, hook_thread, hook_gomp,
-    hook_kmp, hook_std_thread;
+    hook_kmp, hook_std_thread, hook_c11_thread, hook_gomp_task, hook_kmp_task;
 
 /* In stubs.S. Each takes STUB_BYTES. */
 extern const uint8_t entry_stub[], root_entry_stub[], excluded_entry_stub[], exit_stub[],
@@ -61,11 +61,15 @@ static const struct recipe {
     [WORK_STUBS + 1] = {any_depth_stub, hook_gomp},
     [WORK_STUBS + 2] = {any_depth_stub, hook_kmp},
     [WORK_STUBS + 3] = {any_depth_stub, hook_std_thread},
+    [WORK_STUBS + 4] = {any_depth_stub, hook_c11_thread},
+    [WORK_STUBS + 5] = {any_depth_stub, hook_gomp_task},
+    [WORK_STUBS + 6] = {any_depth_stub, hook_kmp_task},
 };
 
 const struct sled_form *const sled_forms[DP_FORMS] = {
     [DP_FORM_XRAY] = &xray_form, [DP_FORM_IMPORT] = &import_form, [DP_FORM_SHORT] = &short_form,
     [DP_FORM_NOPS] = &nops_form, [DP_FORM_NAMED] = &named_form,   [DP_FORM_PROBE] = &probe_form,
+    [DP_FORM_LOOP] = &loop_form,
 };
 
 bool arch_has_xsave;

@@ -23,7 +23,7 @@
 #define PROBE_STUBS 29 /* for any function, a root, and one with points */
 #define EXCLUDED_STUB 36
 #define WORK_STUBS (FAR_ENTRY_STUB + 1) /* for the kinds from DP_SLED_THREAD on */
-#define THUNKS ((WORK_STUBS + 4UL) * STUB_BYTES)
+#define THUNKS ((WORK_STUBS + 7UL) * STUB_BYTES)
 #define THUNK_BYTES 24
 _Static_assert(DP_SLED_THREAD <= ROOT_STUB && DP_SLED_ENTRY == 0, "the stubs do not overlap");
 _Static_assert(THUNKS + DP_MAX_PLT_SLEDS * THUNK_BYTES <= STUBS_BYTES, "the stubs fit");

@@ -14,7 +14,7 @@ class Family(enum.IntEnum):
     GCC = enum.auto()
     """`-mfentry` with `-minstrument-return=nop5`."""
     ENTRY_ONLY = enum.auto()
-    """`-fpatchable-function-entry`, or `-mfentry` alone."""
+    """`-fpatchable-function-entry`, `-mfentry` alone, or XRay without its exit sleds."""
     NAMED = enum.auto()
     """`-finstrument-functions`."""
     PROBE = enum.auto()

@@ -48,6 +48,9 @@ WATCHED = {
         SiteKind.THREAD: "pthread_create",
         SiteKind.GOMP: " ".join(f"GOMP_parallel{form}" for form in _GOMP_FORMS),
         SiteKind.KMP: "__kmpc_fork_call __kmpc_fork_teams",
+        SiteKind.C11_THREAD: "thrd_create",
+        SiteKind.GOMP_TASK: "GOMP_task GOMP_taskloop GOMP_taskloop_ull",
+        SiteKind.KMP_TASK: "__kmpc_omp_task_alloc",
         SiteKind.STD_THREAD: "_ZNSt6thread15_M_start_threadESt10unique_ptrINS_6_StateESt14default_"
         "deleteIS1_EEPFvvE",
     }.items()

@@ -33,6 +33,7 @@ class Form(enum.IntEnum):
     NOPS = enum.auto()
     NAMED = enum.auto()
     PROBE = enum.auto()
+    LOOP = enum.auto()
 
 
 class Leaving(enum.IntEnum):
@@ -68,9 +69,12 @@ class SiteKind(enum.IntEnum):
     GOMP = enum.auto()
     KMP = enum.auto()
     STD_THREAD = enum.auto()
+    C11_THREAD = enum.auto()
+    GOMP_TASK = enum.auto()
+    KMP_TASK = enum.auto()
 
 
-HANDING_OVER = (SiteKind.THREAD, SiteKind.GOMP, SiteKind.KMP, SiteKind.STD_THREAD)
+HANDING_OVER = tuple(kind for kind in SiteKind if kind >= SiteKind.THREAD)
 EVENTS = (SiteKind.CUSTOM_EVENT, SiteKind.TYPED_EVENT)
 NAMING = (SiteKind.NAMED_ENTRY, SiteKind.NAMED_EXIT)
 EXITS = (

@@ -16,6 +16,12 @@ BRANCH, _LINK = 0x14000000, 0x80000000
 _LANDING_PAD = 0xD503245F
 _ADRP_X16, _ADRP_MASK = 0x90000010, 0x9F00001F
 _LOAD_X17, _LOAD_MASK = 0xF9400211, 0xFFC003FF
+# Each with its mask, and the bits of its distance: b.cond, cbz and cbnz, tbz and tbnz.
+CONDITIONAL = (
+    (0x54000000, 0xFF000000, 19),
+    (0x34000000, 0x7E000000, 19),
+    (0x36000000, 0x7E000000, 14),
+)
 
 
 def _signed(value: Addresses, bits: int) -> Addresses:
@@ -26,6 +32,15 @@ def branch_targets(addresses: Addresses, words: Addresses) -> Addresses:
     """Of `b` and `bl`; 0 for other instructions."""
     is_branch = words & 0xFC000000 & ~_LINK == BRANCH
     return np.asarray((addresses + 4 * _signed(words, 26)) * is_branch)
+
+
+def jump_targets(addresses: Addresses, words: Addresses) -> Addresses:
+    """0 for any other instruction."""
+    targets = branch_targets(addresses, words) * (words >> 31 == 0)
+    for code, mask, bits in CONDITIONAL:
+        distances = _signed(words >> 5, bits)
+        targets = np.where(words & mask == code, addresses + 4 * distances, targets)
+    return np.asarray(targets)
 
 
 def _instructions(address: int, code: bytes) -> tuple[Addresses, Addresses]:

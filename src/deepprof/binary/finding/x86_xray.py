@@ -1,8 +1,11 @@
 """XRay's sleds on x86-64. Those whose bytes are wrong get no site."""
 
+from functools import partial
+
 import numpy as np
 
-from deepprof.binary.finding import x86_plt
+from deepprof.binary.finding import x86_loops, x86_plt
+from deepprof.binary.finding.flaws import mended
 from deepprof.binary.finding.subject import NOTHING, Found, Subject
 from deepprof.binary.finding.x86_events import event_sites
 from deepprof.binary.finding.x86_unmapped import sleds_in_code
@@ -31,4 +34,6 @@ def find(subject: Subject) -> Found:
         subject, sleds["address"][tail] + SLED_BYTES, code[tail, SLED_BYTES:], sledded
     )
     events = event_sites(subject, sleds[usable])
-    return Found(sleds, np.concatenate([sites[entry | leave | tail], events]))
+    sites = sites[entry | leave | tail]
+    loops, returns = x86_loops.loops(subject, sites), partial(x86_loops.returns, subject)
+    return mended(subject, sleds, np.concatenate([sites, events]), loops, returns)

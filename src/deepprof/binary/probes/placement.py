@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+LOOPS = "it jumps back to its first instruction, which would count as a call"
+
 
 class Stub(NamedTuple):
     code: bytes

@@ -6,9 +6,9 @@ from deepprof.binary.image import Image
 from deepprof.binary.module import Module
 from deepprof.binary.probes.entries import Entry
 from deepprof.binary.probes.machines import MACHINES
-from deepprof.binary.probes.placement import Placement, Wanted
+from deepprof.binary.probes.placement import LOOPS, Placement, Wanted
 from deepprof.binary.reach import reach
-from deepprof.binary.sites import SiteKind
+from deepprof.binary.sites import Form, SiteKind
 from deepprof.errors import DeepprofError
 
 _V8_BUILTIN = "Builtins_"
@@ -38,6 +38,12 @@ def survey(module: Module, entries: Sequence[Entry], wanted: Wanted) -> list[Pla
         resolvers = image.resolvers()
         if resolvers and module.machine == "x86_64":
             resolvers |= {span.start for span in reach(module.symbols, resolvers, image.code_at)}
+    if wanted.counts:
+        looping = set(module.sites["function"][module.sites["form"] == Form.LOOP].tolist())
+        placements = [
+            one._replace(reason=LOOPS, moved=None) if entry.address in looping else one
+            for entry, one in zip(entries, placements, strict=True)
+        ]
     exceptions = (_exception(module, entry, resolvers) for entry in entries)
     return [
         Placement(reason=reason) if reason else placement

@@ -11,7 +11,7 @@ from deepprof.binary.elf import Records
 from deepprof.binary.image import Image
 from deepprof.binary.probes import x86_stubs
 from deepprof.binary.probes.entries import Entry
-from deepprof.binary.probes.placement import Placement, Wanted
+from deepprof.binary.probes.placement import LOOPS, Placement, Wanted
 from deepprof.binary.probes.x86_arrivals import Arrivals
 from deepprof.binary.probes.x86_decoding import JUMP_BYTES, Decoder, Kind, Run
 from deepprof.binary.sites import Form
@@ -100,7 +100,7 @@ def _place(
             for source in arrivals.branches.get(address, ())
         )
     ):
-        reason = "it jumps back to its first instruction, which would count as a call"
+        reason = LOOPS
     moved = None if reason else partial(x86_stubs.moved, run.live, site)
     return Placement(site, reason, run.original, run.pauses, moved)
 

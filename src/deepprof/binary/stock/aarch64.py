@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from deepprof.binary.finding import aarch64_plt
-from deepprof.binary.finding.aarch64_plt import BRANCH
+from deepprof.binary.finding.aarch64_plt import BRANCH, CONDITIONAL, jump_targets
 from deepprof.binary.finding.aarch64_xray import SLED_BYTES
 from deepprof.binary.finding.subject import Subject
 from deepprof.binary.image import Addresses, Image
@@ -28,25 +28,10 @@ _BRANCH_TO_REGISTER, _REGISTER = 0xD61F0000, 0x3E0
 _CALL = 0x94000000
 _RETURN = 0xD65F0000  # also the forms that authenticate
 _ADR, _ADRP, _ADD = 0x10000000, 0x90000000, 0x91000000
-# Each with its mask, and the bits of its distance: b.cond, cbz and cbnz, tbz and tbnz.
-_CONDITIONAL = (
-    (0x54000000, 0xFF000000, 19),
-    (0x34000000, 0x7E000000, 19),
-    (0x36000000, 0x7E000000, 14),
-)
 
 
 def _signed(value: int, bits: int) -> int:
     return (value + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
-
-
-def _jump_targets(addresses: Addresses, words: Addresses) -> Addresses:
-    """0 for any other instruction."""
-    targets = aarch64_plt.branch_targets(addresses, words) * (words >> 31 == 0)
-    for code, mask, bits in _CONDITIONAL:
-        distances = ((words >> 5) + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
-        targets = np.where(words & mask == code, addresses + 4 * distances, targets)
-    return np.asarray(targets)
 
 
 def _is_movable(word: int) -> bool:
@@ -82,7 +67,7 @@ class _Assembler(Assembly):
     def _move(self, at: int, word: int, start: int) -> None:
         way = self._ways.get(at)
         target = at + 4 * _signed(word, 26) if word & 0xFC000000 == BRANCH else 0
-        for code, mask, bits in _CONDITIONAL:
+        for code, mask, bits in CONDITIONAL:
             if word & mask == code:
                 target = at + 4 * _signed(word >> 5, bits)
                 self._put(word & ~((1 << bits) - 1 << 5) | 2 << 5)
@@ -129,7 +114,7 @@ def _called(image: Image) -> Addresses:
 def _jumping_to_askers(subject: Subject, parts: Parts) -> set[int]:
     askers = [at for at, name in aarch64_plt.entries(subject).items() if name in ASKS_FOR_CALLER]
     words = subject.image.words_at(at := _instructions(subject.image)) % 2**32
-    holders = parts.holding(at[np.isin(_jump_targets(at, words), askers)])
+    holders = parts.holding(at[np.isin(jump_targets(at, words), askers)])
     return set(parts.starts[holders[holders >= 0]].tolist())
 
 
@@ -144,7 +129,7 @@ def _ways(
     at = _instructions(image)
     at = at[parts.holding(at) >= 0]
     words, holders = image.words_at(at) % 2**32, parts.holding(at)
-    targets = _jump_targets(at, words)
+    targets = jump_targets(at, words)
     parts, owners = parts.with_cold_parts(at[targets != 0], targets[targets != 0], _called(image))
     functions = parts.starts[owners[holders]]
     # Its calls of these are patched already.

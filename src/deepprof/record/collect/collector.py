@@ -184,6 +184,13 @@ class Collector:
         if self.waits:
             self.waits.catch_up(arena, now, self._recorders(arena))
 
+    def _invocations_in(self, part: Tables) -> int:
+        """Work that was handed over is none."""
+        counts, base_of = invocation_counts(part), self._decoder.functions.base_of
+        roots = np.flatnonzero(counts)
+        pairs = zip(part.nodes["function"][roots].tolist(), counts[roots].tolist(), strict=True)
+        return sum(count for function, count in pairs if base_of(function) is not None)
+
     def _read(self, arena: Arena, process: Followed, into: Harvest) -> None:
         record = arena.record("dp_process", process.at)
         ended = int(record["stopped"]) or (process.last_seen if process.ended else None)
@@ -199,7 +206,7 @@ class Collector:
                 continue
             threads += int(recorder["threads"]) % 2**40
             careful += int(recorder["careful"]) % 2**48
-            invocations += int(invocation_counts(part).sum())
+            invocations += self._invocations_in(part)
             for counter in ("interrupted", "not_kept", "guessed", "cut_short"):
                 into.tally[counter.replace("_", " ")] += int(recorder[counter])
             into.parts.append(part)

@@ -38,7 +38,8 @@ def _counts(values: NDArray[Any]) -> NDArray[np.int64]:
 
 
 def finished_invocations(arena: Arena, recorder: Any) -> int:
-    return int(_counts(arena.items("dp_band", recorder["newest_bands"])["buckets"]).sum())
+    bands = arena.items("dp_band", recorder["newest_bands"])
+    return int(_counts(bands["buckets"][bands["of_work"] == 0]).sum())
 
 
 def _histogram(bands: Table, is_root: NDArray[np.bool_]) -> Table:

@@ -107,6 +107,8 @@ class Points:
                 )
             if self._area is None:
                 self._open()
+            if spec.under:
+                self._channel.header.budget.times_all = True
             number = len(self._numbers)
             scope = {"scope": (self._last_place + 1) * bool(spec.under)}
             marker = scope | {"handler": runtime.DP_HANDLER_SCOPE}

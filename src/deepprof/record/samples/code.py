@@ -90,7 +90,7 @@ class Code:
             return Whose.HOOK
         sites = self.module.compiled.sites
         at = int(np.searchsorted(self._site_addresses, address, "right")) - 1
-        if at < 0 or sites["form"][at] in (Form.NAMED, Form.IMPORT):
+        if at < 0 or sites["form"][at] in (Form.NAMED, Form.IMPORT, Form.LOOP):
             return Whose.PROGRAM
         in_sled = address - sites["address"][at] < (sites["length"][at] or _LONGEST_SLED)
         return Whose.SLED if in_sled else Whose.PROGRAM

@@ -95,7 +95,9 @@ def _padding(image: Image, starts: Addresses, arrivals: Addresses) -> Addresses:
     counts = np.array([match.end() if match else 0 for match in found], np.int64)
     limits = np.append(arrivals, 2**62)[np.searchsorted(arrivals, starts)]
     counts = np.minimum(counts, limits - starts)
-    return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+    return np.asarray(
+        np.repeat(starts + counts - counts.cumsum(), counts) + np.arange(counts.sum())
+    )
 
 
 class Room:
