@@ -7,6 +7,8 @@ class Ability(enum.Flag):
     ENTRY_POINTS = enum.auto()
     EXIT_POINTS = enum.auto()
     TREES = enum.auto()
+    ENDS = enum.auto()
+    """Its calls are seen to end, as those of a root have to be."""
 
 
 class Family(enum.IntEnum):
@@ -14,11 +16,13 @@ class Family(enum.IntEnum):
     GCC = enum.auto()
     """`-mfentry` with `-minstrument-return=nop5`."""
     ENTRY_ONLY = enum.auto()
-    """`-fpatchable-function-entry`, `-mfentry` alone, or XRay without its exit sleds."""
+    """`-fpatchable-function-entry`, or `-mfentry` alone."""
     NAMED = enum.auto()
     """`-finstrument-functions`."""
     PROBE = enum.auto()
     """No compiler's: deepprof's own jumps, over the function's instructions."""
+    XRAY_ENTRY = enum.auto()
+    """XRay's, in a function whose returns have none."""
 
     @property
     def label(self) -> str:
@@ -40,6 +44,7 @@ _TRAITS = {
     Family.XRAY: ("XRay sleds", ~Ability(0)),
     Family.GCC: ("gcc's entry and exit sleds", ~Ability(0)),
     Family.ENTRY_ONLY: ("entry sleds alone", Ability.ENTRY_POINTS),
-    Family.NAMED: ("-finstrument-functions calls", Ability.TREES),
+    Family.NAMED: ("-finstrument-functions calls", Ability.TREES | Ability.ENDS),
     Family.PROBE: ("probes", ~Ability(0)),
+    Family.XRAY_ENTRY: ("XRay sleds without exits", Ability.ENTRY_POINTS | Ability.TREES),
 }

@@ -53,6 +53,6 @@ def mended(
     # In a file with no exit sled at all, the others may well leave by jumps.
     unfit = endless.tolist() if not len(leaving) and any(returning) else list(returning)
     sleds = sleds.copy()
-    unfit += functions[extents == 0].tolist()
-    sleds["family"][np.isin(sleds["function"], unfit)] = Family.ENTRY_ONLY
+    sleds["family"][np.isin(sleds["function"], unfit)] = Family.XRAY_ENTRY
+    sleds["family"][np.isin(sleds["function"], functions[extents == 0])] = Family.ENTRY_ONLY
     return Found(sleds, np.concatenate([sites, looping[extents != 0]]))

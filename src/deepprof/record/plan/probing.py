@@ -108,7 +108,7 @@ class Probing:
             subject = Subject(elf)
             subject.symbols = module.symbols
             sledded = np.setdiff1d(
-                module.compiled.sleds["function"], module.functions_without(Ability.TREES)
+                module.compiled.sleds["function"], module.functions_without(Ability.ENDS)
             )
             design = design_probes(subject, scope, sledded, UnwindTable(elf).is_frameless)
             module.set_probes(subject, design)

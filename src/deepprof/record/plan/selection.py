@@ -106,7 +106,7 @@ class Selection:
         """For a root that no sled stands for. A wrapper's `main` is not the one that is meant."""
         pattern = choice.pattern
         with_sleds = [module for module in modules if len(module.sleds)]
-        if choice.matches or any(m.allows(Ability.TREES) for m in choice.found_in(with_sleds)[1]):
+        if choice.matches or any(m.allows(Ability.ENDS) for m in choice.found_in(with_sleds)[1]):
             return
         if may_turn_up and pattern.text == "main":
             modules = [module for module in modules if not is_of_system(module)]
