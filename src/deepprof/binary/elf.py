@@ -192,16 +192,3 @@ class ElfFile:
         for section in [s for s in self.sections if s.flags & _SHF_EXECINSTR][:64]:
             inside |= (addresses >= section.address) & (addresses < section.address + section.size)
         return inside
-
-    def code_at(self, addresses: NDArray[np.int64], width: int) -> NDArray[np.uint8]:
-        """`width` bytes of code from each address, as rows; zeros where there is no code."""
-        rows = np.zeros((len(addresses), width), np.uint8)
-        code = (self.segments["type"] == PT_LOAD) & (self.segments["flags"] & PF_X != 0)
-        for segment in self.segments[code][:16]:
-            start, size = int(segment["address"]), int(segment["size"])
-            inside = (addresses >= start) & (addresses < start + size)
-            if inside.any():
-                data = self.read(int(segment["offset"]), size) + bytes(width)
-                windows = np.lib.stride_tricks.sliding_window_view(np.frombuffer(data, "u1"), width)
-                rows[inside] = windows[addresses[inside] - start]
-        return rows

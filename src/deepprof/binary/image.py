@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from deepprof.binary import elf as formats
@@ -59,6 +60,22 @@ class Image:
             return b""
         start, data, _ = self.code[index]
         return data[address - start : address - start + size]
+
+    def code_rows(self, addresses: Addresses, width: int) -> NDArray[np.uint8]:
+        """`width` bytes of code from each address; zeros where there is none."""
+        rows = np.zeros((len(addresses), width), np.uint8)
+        for start, data, _ in self.code:
+            # Only the last few bytes are copied to be padded.
+            split = max(len(data) - width, 0)
+            for first, end, part in (
+                (0, split, data),
+                (split, len(data), data[split:] + bytes(width)),
+            ):
+                inside = (addresses >= start + first) & (addresses < start + end)
+                if inside.any():
+                    windows = sliding_window_view(np.frombuffer(part, np.uint8), width)
+                    rows[inside] = windows[addresses[inside] - start - first]
+        return rows
 
     def is_code(self, addresses: Addresses) -> NDArray[np.bool_]:
         inside = np.zeros(len(addresses), np.bool_)

@@ -49,7 +49,7 @@ def find(subject: Subject) -> Found:
     if not len(sleds):
         return NOTHING
     addresses = sleds["address"]
-    code = subject.elf.code_at(addresses, SLED_BYTES + 4)
+    code = subject.image.code_rows(addresses, SLED_BYTES + 4)
     apart = np.diff(addresses, append=np.iinfo(np.int64).max) >= SLED_BYTES
     whole = (words_in(code, 0) == SKIP) & (addresses % 4 == 0) & apart
     entry = whole & np.isin(sleds["kind"], ENTRIES)

@@ -93,9 +93,11 @@ def _sound(subject: Subject, events: Records) -> Records:
 
 
 def event_sites(subject: Subject, sleds: Records) -> Records:
-    elf, events = subject.elf, _sound(subject, sleds[is_event(sleds) & (sleds["address"] % 2 == 0)])
+    events = _sound(subject, sleds[is_event(sleds) & (sleds["address"] % 2 == 0)])
     sites = [make_sites([])]
-    for sled, code in zip(events, elf.code_at(events["address"], _LONGEST), strict=True):
+    for sled, code in zip(
+        events, subject.image.code_rows(events["address"], _LONGEST), strict=True
+    ):
         kind, arguments = _KINDS[SledKind(sled["kind"])]
         if offset := _call_offset(code.tobytes(), arguments):
             sites.append(

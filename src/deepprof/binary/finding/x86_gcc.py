@@ -43,7 +43,7 @@ def _hook_calls(subject: Subject, first: Addresses) -> tuple[NDArray[np.bool_], 
     hooks = [entry.address for entry in x86_plt.entries(subject) if entry.name == _HOOK]
     hooks += [idle.address] if idle else []
     slots = [address for address, name in subject.slots.items() if name == _HOOK]
-    code = subject.elf.code_at(first, 6)
+    code = subject.image.code_rows(first, 6)
     # The linker turns a call through the GOT into a direct one with a prefix.
     beyond = first + 6 + words_in(code, 2)
     led = ((code[:, 0] == 0xFF) & (code[:, 1] == 0x15) & np.isin(beyond, slots)) | (
@@ -117,7 +117,7 @@ def _exits(subject: Subject, sledded: Addresses) -> Records:
         np.int64,
     )
     after, (starts, ends) = nops + SHORT_BYTES, subject.holders(nops)
-    code = subject.elf.code_at(after, 5)
+    code = subject.image.code_rows(after, 5)
     target, returns = x86_plt.jump_targets(after, code), np.isin(code[:, 0], (0xC3, 0xF3))
     aligned = after % _PADDING_ENDS_AT == 0
     real: NDArray[np.bool_] = np.isin(starts, sledded) & ((target <= starts) | (target >= ends))

@@ -28,7 +28,7 @@ def returns(subject: Subject, start: int, end: int) -> bool:
 
 def _candidates(subject: Subject, sleds: Addresses) -> Addresses:
     """Those that any bytes of their function read as a branch to."""
-    rows = subject.elf.code_at(sleds, _SHORT_REACH)
+    rows = subject.image.code_rows(sleds, _SHORT_REACH)
     row, at = np.nonzero(rows[:, 1:] == (-2 - np.arange(_SHORT_REACH - 1)).astype(np.uint8))
     opcodes = rows[row, at]
     is_jump = (opcodes & 0xF0 == 0x70) | (opcodes == 0xEB)
@@ -46,9 +46,10 @@ def _candidates(subject: Subject, sleds: Addresses) -> Addresses:
 def loops(subject: Subject, sites: Records) -> Iterator[Loop]:
     """A call of itself by a jump has a sled before it, and is none."""
     is_entry = sites["kind"] == SiteKind.ENTRY
-    entries, others = sites[is_entry], sites[~is_entry]
-    entries = entries[np.isin(entries["address"], _candidates(subject, entries["address"]))]
-    calls = set((others["address"] + others["length"]).tolist()) if len(entries) else set()
+    candidates = _candidates(subject, sites["address"][is_entry])
+    entries = sites[is_entry & np.isin(sites["address"], candidates)]
+    others = sites[~is_entry & np.isin(sites["function"], entries["function"])]
+    calls = set((others["address"] + others["length"]).tolist())
     starts, ends = subject.holders(entries["address"])
     for (function, sled, length), end in zip(
         entries[["function", "address", "length"]][starts != 0].tolist(),

@@ -27,7 +27,7 @@ def sleds_in_code(subject: Subject) -> Records:
     sleds = np.zeros(len(found), SLED)
     sleds["address"] = found
     sleds["function"] = subject.holders(sleds["address"])[0]
-    returns = subject.elf.code_at(sleds["address"], 1)[:, 0] == _RETURN
+    returns = subject.image.code_rows(sleds["address"], 1)[:, 0] == _RETURN
     first = sleds["address"] == past_endbr(subject, sleds["function"])
     sleds["kind"] = np.select([returns, first], [SledKind.EXIT, SledKind.ENTRY], SledKind.TAIL)
     sleds = sleds[np.isin(sleds["function"], sleds["function"][first & ~returns])]

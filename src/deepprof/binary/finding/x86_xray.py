@@ -19,7 +19,7 @@ def find(subject: Subject) -> Found:
     sleds = read_sleds(subject.elf)
     if not len(sleds) and not len(sleds := sleds_in_code(subject)):
         return NOTHING
-    code = subject.elf.code_at(sleds["address"], SLED_BYTES + 5)
+    code = subject.image.code_rows(sleds["address"], SLED_BYTES + 5)
     skips = (code[:, 0] == 0xEB) & (code[:, 1] == 0x09) & (sleds["address"] % 2 == 0)
     apart = np.diff(sleds["address"], append=np.iinfo(np.int64).max) >= SLED_BYTES
     entry = np.isin(sleds["kind"], ENTRIES) & skips & apart

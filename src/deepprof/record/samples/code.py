@@ -11,6 +11,7 @@ import numpy as np
 
 from deepprof.binary.finding import x86_plt
 from deepprof.binary.finding.subject import Subject
+from deepprof.binary.image import Image
 from deepprof.binary.module import Module
 from deepprof.binary.names import demangle
 from deepprof.binary.sites import Form
@@ -156,10 +157,10 @@ class Code:
         """For the calls whose last bytes these are: the function, or the name of the import."""
         found: dict[int, int | str] = {}
         with contextlib.suppress(DeepprofError, OSError), self.module.open() as elf:
-            rows: Any = (
-                elf.code_at(np.array(addresses, np.int64) - 5, 6) if elf.machine == "x86_64" else []
-            )
-            for address, row in zip(addresses, map(bytes, rows), strict=False):
+            if elf.machine != "x86_64":
+                return found
+            rows = Image(elf, self.module.symbols).code_rows(np.array(addresses, np.int64) - 5, 6)
+            for address, row in zip(addresses, map(bytes, rows), strict=True):
                 target = address + 1 + int.from_bytes(row[2:], "little", signed=True)
                 if row[1] == _CALL or (row[:2] == _CALL_BY_GOT and target in self._imports):
                     found[address] = self._imports.get(target, target)

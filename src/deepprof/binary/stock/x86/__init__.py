@@ -46,7 +46,7 @@ def design(
     made = assembler.design()
     return replace(
         made,
-        padding=subject.elf.code_at(made.jumps["pad"][made.jumps["pad"] != 0], JUMP_BYTES),
+        padding=subject.image.code_rows(made.jumps["pad"][made.jumps["pad"] != 0], JUMP_BYTES),
         refusals=placer.refusals,
         library_calls=imports.names,
         missed=missed,
