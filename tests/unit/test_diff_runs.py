@@ -1,5 +1,6 @@
 """`diff` with several runs a side, on made-up runs of a machine whose speed comes and goes."""
 
+import re
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -9,6 +10,8 @@ from diff_profiles import SERVER, listed, made
 
 from deepprof.analysis.diff.comparison import compare
 from deepprof.errors import DeepprofError
+from deepprof.export.html.diff import _Frames
+from deepprof.report.diff import headline
 
 GATE = 0.1
 USUAL = {path: cost for path, cost in SERVER.items() if path != "root;flush"}
@@ -90,6 +93,54 @@ def test_a_root_that_one_run_lacks_is_never_dropped_in_silence():
         "root is not compared, since it has no finished invocation in new run 2"
         in found.doubts(GATE)[-1]
     )
+
+
+def stalling(stalls, seeds):
+    return [made(USUAL, 200, seed, stalls=[("root;parse", 600_000)] * stalls) for seed in seeds]
+
+
+@pytest.mark.parametrize(("before", "after"), [(0, 1), (0, 3), (1, 3)])
+def test_a_stall_that_recurs_is_a_change(before, after):
+    found = compare(stalling(before, range(10)), stalling(after, range(10, 20))).diff
+    assert "most of all root;parse " in found.failures(GATE)[0]
+    assert found.roots[0].change_ns == pytest.approx(3000 * (after - before), rel=0.05)
+
+
+def test_a_stall_in_one_run_of_ten_is_none():
+    new = stalling(0, range(10, 19)) + stalling(3, [19])
+    assert compare(stalling(0, range(10)), new).diff.roots[0].verdict == "unchanged"
+
+
+def test_one_run_a_side_says_that_stalls_are_left_out():
+    found = compare(stalling(0, [0]), stalling(3, [1])).diff
+    assert found.roots[0].stalled == pytest.approx(9000 / WHOLE_NS, rel=0.05)
+    assert (found.failures(GATE), "was left out" in found.doubts(GATE)[0]) == ([], True)
+    assert "was left out" in headline(found.roots[0])
+    assert any("very long calls, above all of root;parse" in note for note in found.notes)
+
+
+def one_far_out(new_runs):
+    def run(seed, ns):
+        return made(USUAL | {"root;hash": (1, ns)}, 200, seed)
+
+    old = [run(seed, 4000 if seed else 24_000) for seed in range(10)]
+    return compare(old, [run(10 + seed, 6000) for seed in range(new_runs)])
+
+
+def test_a_run_far_out_hides_nothing_from_a_single_new_one():
+    assert "most of all root;hash " in one_far_out(1).diff.failures(GATE)[0]
+
+
+def test_a_change_has_one_size_everywhere():
+    comparison = one_far_out(10)
+    [root] = comparison.diff.roots
+    [cause] = root.causes.largest
+    sizes = re.match(r"from (\S+) us to (\S+) us", cause.detail).groups()
+    assert [*map(float, sizes)] == pytest.approx([4, 6], abs=0.03)
+    frames = {one["name"]: one["ns"] for one in _Frames(comparison.effects).under(0, root)}
+    assert frames["root"] == pytest.approx([root.base_ns, root.base_ns + root.change_ns], abs=1)
+    assert frames["hash"][1] - frames["hash"][0] == pytest.approx(cause.change_ns, abs=1)
+    assert root.change_ns == pytest.approx(cause.change_ns, rel=0.02)
 
 
 def test_a_regression_in_a_few_runs_is_a_doubt():

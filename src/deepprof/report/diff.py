@@ -31,7 +31,9 @@ def headline(root: RootDiff) -> str:
             f"{_signed(root.change_ns)} on {duration(root.base_ns)} an invocation"
         )
     but = f"; {_percent(root.excused)} was put down to noise, and may be real"
-    return words + but * (abs(root.excused) >= _LARGE_DRIFT)
+    stalls = f"; {_percent(root.stalled)} in a few very long calls was left out"
+    words += but * (abs(root.excused) >= _LARGE_DRIFT)
+    return words + stalls * (abs(root.stalled) >= _LARGE_DRIFT)
 
 
 def _show_times(screen: Screen, root: RootDiff) -> None:
@@ -77,7 +79,7 @@ def _show_list(
 
 
 def _show_root(screen: Screen, root: RootDiff) -> None:
-    excused = abs(root.excused) >= _LARGE_DRIFT
+    excused = max(abs(root.excused), abs(root.stalled)) >= _LARGE_DRIFT
     style = (
         "bold yellow" if excused and root.verdict == Verdict.UNCHANGED else _STYLES[root.verdict]
     )

@@ -94,7 +94,9 @@ class ChangeList:
         paths = np.flatnonzero(effects.owner == node)
         alike = bool((self._pairing.label[paths] == self._pairing.label[node]).all())
         weights = effects.rate[paths] / effects.rate[paths if alike else node].sum()
-        before, after = (float(weights @ side.own_ns[paths]) for side in (self._old, self._new))
+        before, after = (
+            float(weights @ own[paths]) for own in (self._old.own_ns, effects.after_ns)
+        )
         blocked = float(weights @ (self._new.blocked_ns[paths] - self._old.blocked_ns[paths]))
         detail = f"from {duration(before)} to {duration(after)}"
         if not alike:
@@ -131,6 +133,11 @@ class ChangeList:
         nodes = nodes[changed[nodes] & (self._old.calls[nodes] > 0)]
         growth = self._new.rate[nodes] / self._old.rate[nodes]
         return self._of_count(int(nodes[growth.argmax()])) if (growth > 1).any() else None
+
+    def most_stalled(self, root: int) -> str:
+        """The path whose stalls changed most, or nothing."""
+        sizes = np.abs(self._effects.stalled_ns) * (self._pairing.root == root)
+        return self._path(int(sizes.argmax()), self.name) if sizes.any() else ""
 
     def causes(self, root: int) -> Changes:
         effects, nodes = self._effects, self._under(root)

@@ -11,7 +11,7 @@ import numpy as np
 
 from deepprof.analysis.diff.change_list import ChangeList
 from deepprof.analysis.diff.effects import Effects
-from deepprof.analysis.diff.findings import Diff, RootDiff, RootTimes, Verdict
+from deepprof.analysis.diff.findings import Diff, RootDiff, RootTimes, Verdict, shortened
 from deepprof.analysis.diff.noise import Measured, difference
 from deepprof.analysis.diff.pairing import Pairing
 from deepprof.analysis.diff.path_statistics import Floats
@@ -140,6 +140,8 @@ def _root(
         new_calls=float(effects.new.calls[own].sum() / effects.new.calls[root]),
         most_multiplied=changes.most_multiplied(root),
         label=changes.name(root),
+        stalled=float(effects.stalled_ns[own].sum()) / max(base_ns, 1),
+        most_stalled=changes.most_stalled(root),
     )
     noise = effects.noise
     return _with_interval(found, effects, noise, root) if isinstance(noise, Measured) else found
@@ -167,6 +169,13 @@ def _notes(effects: Effects, roots: list[RootDiff], with_waits: bool) -> list[st
         f"{root.untrimmed:+.0%}"
         for root in roots
         if root.untrimmed is not None and abs(root.untrimmed - root.change) > _FAR_OUT
+    ]
+    notes += [
+        f"a few very long calls, above all of {shortened(root.most_stalled)}, are left out; they "
+        f"would change {root.label} by a further {root.stalled:+.0%}, and it takes several runs a "
+        "side to tell whether they recur"
+        for root in roots
+        if abs(root.stalled) >= _SMALLEST_CHANGE
     ]
     if len({profile.run.host for profile in sides.profiles}) > 1:
         notes.append("the profiles come from different hosts: trust the counts over the times")

@@ -33,6 +33,9 @@ class Effects:
         self.noise = (Measured if min(sides.run_counts) > 1 else Assumed)(sides, rate, steady)
         self.owner = time_changes(pairing, self.noise, shared, self.base_ns)
         gaps, told = self.noise.gap_ns, self.owner >= 0
+        new_ns = (new.own_ns - new.blocked_ns) / max(self.noise.machine, 1) + new.blocked_ns
+        self.after_ns = np.where(shared, np.maximum(old.own_ns + ratio(gaps, rate), 0), new_ns)
+        """The new self time of a call, by the same estimate as the changes."""
         self.time_ns = sums_by(self.owner[told], gaps[told], self._count)
         self.count_ns = np.zeros(self._count)
         """Of new and vanished paths too, whether certain or not."""
@@ -47,11 +50,12 @@ class Effects:
         measured_ns = sums_by(pairing.root, new_rate * new.own_ns, self._count) - self.base_ns
         self.excused_ns = measured_ns - self.change_ns
         """At each root: the rest of the measured change."""
+        self.stalled_ns = new_rate * new.stalled_ns - old_rate * old.stalled_ns
+        """The change in the stalls that are left out."""
 
     def _add_counts(self, old_rate: Floats, unproven: Floats) -> None:
         old, new, counts, shared = self.old, self.new, self.counts, self._shared
-        new_ns = (new.own_ns - new.blocked_ns) / max(self.noise.machine, 1) + new.blocked_ns
-        added = (self.rate - old_rate) * old.own_ns + new.rate * new_ns * (old.calls == 0)
+        added = (self.rate - old_rate) * old.own_ns + new.rate * self.after_ns * (old.calls == 0)
         origin = tree.nearest_marked(
             self.pairing.parent, counts.certain | (counts.differs & ~shared)
         )

@@ -81,7 +81,7 @@ class RootDiff:
     change_ns: int
     """With several runs a side, the best estimate. With one, what noise cannot explain."""
     base_ns: int
-    """The old mean, without pre-emptions and lone stalls."""
+    """The old mean, without pre-emptions, trimmed runs and the calls behind `stalled`."""
     excused: float
     """A further change, as a share of `base_ns`, that may be the machine's."""
     old: RootTimes
@@ -105,6 +105,10 @@ class RootDiff:
     """The change of the mean of all runs, with none left out at the ends."""
     label: str = ""
     """The name with a hint in place of a signature."""
+    stalled: float = 0.0
+    """With one run on a side: a further share, in a few very long calls that are left out."""
+    most_stalled: str = ""
+    """The path that has most of that."""
 
 
 @dataclass(frozen=True)
@@ -176,10 +180,16 @@ def _failure(root: RootDiff, above: float) -> str:
 def _doubt(root: RootDiff, above: float, runs: int) -> str:
     limit, measured = f"the limit of {100 * above:g}%", root.measured
     if not measured:
+        stalled = max(root.stalled, 0)
+        why = (
+            f"{root.excused:+.0%} was put down to noise"
+            if root.excused >= stalled
+            else f"{stalled:+.0%} in a few very long calls was left out"
+        )
         return (
-            f"{root.label} passes {limit} only because {root.excused:+.0%} was put down to "
-            "noise; one run a side cannot tell, so record ten, taking turns, and use --vs"
-        ) * (above < root.change + root.excused)
+            f"{root.label} passes {limit} only because {why}; one run a side cannot tell, so "
+            "record ten, taking turns, and use --vs"
+        ) * (above < root.change + root.excused + stalled)
     if measured.high <= above:
         return (
             f"{root.label} passes {limit} only because its slowest runs are left out: with them it "

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from deepprof.analysis.diff.machine import slowness, votes
-from deepprof.analysis.diff.path_statistics import Floats, Mask, Sample, ratio, sums_by
+from deepprof.analysis.diff.path_statistics import Floats, Mask, Sample, ratio, sums_by, trimmed_off
 from deepprof.analysis.diff.sides import Sides
 from deepprof.analysis.ratios import students_t
 
@@ -21,9 +21,8 @@ STANDARD_ERRORS = 3.5
 MOST_EXCUSED, _DRIFT, _DRIFT_OF_ONE_BUILD, _WAITING_DRIFT = 1.75, 1.4, 2.5, 2.5
 # So few calls cannot show that one of them met a pause of a virtual machine.
 _FEWEST_REACHED, _PAUSE_NS = 3, 10e6
-# Several runs: the share at each end that does not count, and how far a path's change must exceed
-# its interval, since there are many paths to choose from.
-_TRIMMED, _MANY_PATHS = 0.2, 1.5
+# Several runs: how far a path's change must exceed its interval, as there are many to choose from.
+_MANY_PATHS = 1.5
 # A function within this share of the others' speed stays one of the controls.
 _SAME_SPEED = 0.05
 
@@ -95,7 +94,7 @@ class Difference(NamedTuple):
 
 def _trimmed(values: Floats) -> tuple[Floats, Floats, int]:
     """Yuen's: the mean of the middle rows of each column, its variance, and how many they are."""
-    ordered, cut = np.sort(values, axis=0), int(_TRIMMED * len(values))
+    ordered, cut = np.sort(values, axis=0), trimmed_off(len(values))
     kept = ordered[cut : len(values) - cut]
     squares = np.clip(ordered, kept[0], kept[-1]).var(axis=0) * len(values)
     return kept.mean(axis=0), squares / (len(kept) * (len(kept) - 1)), len(kept)

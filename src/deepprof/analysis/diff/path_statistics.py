@@ -17,6 +17,7 @@ Mask = NDArray[np.bool_]
 # A stall takes this many times a path's mean, and this share of all its time. So few of them
 # could prove nothing, and would only hide what the other calls show.
 _STALL_TIMES, _STALL_SHARE, _MOST_STALLS = 3, 0.02, 6
+_TRIMMED = 0.2
 
 
 class Sample(NamedTuple):
@@ -30,7 +31,9 @@ class Sample(NamedTuple):
     clumping: Floats
     """The relative variance of `calls` that is due to some invocations making more than others."""
     own_ns: Floats
-    """The self time of a call, without pre-emptions and stalls."""
+    """The self time of a call, without pre-emptions and `stalled_ns`."""
+    stalled_ns: Floats
+    """What the stalls that are left out would add to `own_ns`."""
     blocked_ns: Floats
     """The part of `own_ns` that is waiting."""
     hooks_ns: Floats
@@ -80,16 +83,18 @@ def _stalls(cells: _Cells, mean_ns: Floats, all_calls: Floats) -> Mask:
     return np.asarray(stalls)
 
 
-def _add_spread(side: Sample, cells: _Cells, duration_ns: Floats) -> None:
+def _add_spread(side: Sample, cells: _Cells, duration_ns: Floats, with_stalls: bool) -> None:
     """Fills in what only several cells of a path can show. `duration_ns` is each cell's band's."""
-    stays = ~_stalls(cells, side.own_ns, side.calls)
+    stays = with_stalls | ~_stalls(cells, side.own_ns, side.calls)
     paths, path = np.unique(cells.path, return_inverse=True)
     calls, own = cells.calls * stays, cells.own_ns * stays
 
     def mean(values: Floats, over: Floats = calls) -> Floats:
         return ratio(sums_by(path, values, 0), sums_by(path, over, 0))
 
-    side.own_ns[paths] = own_ns = mean(own)
+    own_ns = mean(own)
+    side.stalled_ns[paths] = side.own_ns[paths] - own_ns
+    side.own_ns[paths] = own_ns
     side.blocked_ns[paths] = mean(cells.blocked_ns * stays)
     off = own - own_ns[path] * calls
     # All that a band has far above the mean may be one invocation's, which its duration bounds.
@@ -97,7 +102,9 @@ def _add_spread(side: Sample, cells: _Cells, duration_ns: Floats) -> None:
     side.variance[paths] = ratio(mean(off * lump), sums_by(path, calls, 0))
 
 
-def sample(tables: Tables, pairing: Pairing, place: tree.Integers, with_waits: bool) -> Sample:
+def sample(
+    tables: Tables, pairing: Pairing, place: tree.Integers, with_waits: bool, with_stalls: bool
+) -> Sample:
     waits, count = tables.waits if with_waits else tables.waits[:0], len(pairing.parent)
     rows, parent, running, blocked = band_forest(tables, waits)
     path, calls = place[rows["node"]], rows["calls"].astype(float)
@@ -120,6 +127,7 @@ def sample(tables: Tables, pairing: Pairing, place: tree.Integers, with_waits: b
         reached=sums_by(path, cells.reached, count),
         clumping=squares * each**2 - each[pairing.root],
         own_ns=own_ns,
+        stalled_ns=np.zeros(count),
         blocked_ns=sums_by(path, cells.blocked_ns, count) * each,
         hooks_ns=np.maximum(hooks, 0) * each,
         variance=np.zeros(count),
@@ -127,25 +135,36 @@ def sample(tables: Tables, pairing: Pairing, place: tree.Integers, with_waits: b
     )
     several = np.flatnonzero(np.bincount(path)[path] > 1)
     duration_ns = ratio(rows["total_ns"][top[several]], calls[top[several]])
-    _add_spread(side, _Cells._make(column[several] for column in cells), duration_ns)
+    _add_spread(side, _Cells._make(column[several] for column in cells), duration_ns, with_stalls)
     return side
 
 
-def pooled(runs: Sequence[Sample]) -> Sample:
-    """As if they were one run."""
+def trimmed_off(runs: int) -> int:
+    """How many at each end do not count."""
+    return int(_TRIMMED * runs)
+
+
+def pooled(runs: Sequence[Sample], root: tree.Integers) -> Sample:
+    """As if they were one run. Times leave out the runs in which the root was slowest or fastest,
+    unless no others have the path."""
     if len(runs) == 1:
         return runs[0]
     each = Sample._make(np.array(column) for column in zip(*runs, strict=True))
     sums = Sample._make(column.sum(axis=0) for column in each)
-    weights = each.calls / np.maximum(sums.calls, 1)
+    totals = np.array([sums_by(root, run.rate * run.own_ns, len(root)) for run in runs])
+    rank, cut = totals.argsort(axis=0).argsort(axis=0)[:, root], trimmed_off(len(runs))
+    kept = each.calls * ((rank >= cut) & (rank < len(runs) - cut))
+    timed = np.where(kept.any(axis=0), kept, each.calls)
 
-    def mean(column: Floats, power: int = 1) -> Floats:
+    def mean(column: Floats, calls: Floats = timed, power: int = 1) -> Floats:
+        weights = calls / np.maximum(calls.sum(axis=0), 1)
         return np.asarray((column * weights**power).sum(axis=0))
 
     return sums._replace(
         own_ns=mean(each.own_ns),
+        stalled_ns=mean(each.stalled_ns),
         blocked_ns=mean(each.blocked_ns),
         hooks_ns=mean(each.hooks_ns),
-        variance=mean(each.variance, 2),
-        clumping=mean(each.clumping, 2),
+        variance=mean(each.variance, power=2),
+        clumping=mean(each.clumping, each.calls, 2),
     )

@@ -45,15 +45,17 @@ class Sides(NamedTuple):
 
 def _as_recorded(profiles: list[Profile], old_runs: int, with_waits: bool) -> Sides:
     pairing = pair(profiles)
+    # Only other runs can show whether a stall is chance or recurs.
+    with_stalls = min(old_runs, len(profiles) - old_runs) > 1
     with ThreadPoolExecutor(2) as threads:
         runs = list(
             threads.map(
-                lambda side, place: sample(side.tables, pairing, place, with_waits),
+                lambda side, place: sample(side.tables, pairing, place, with_waits, with_stalls),
                 profiles,
                 pairing.places,
             )
         )
-    before, after = pooled(runs[:old_runs]), pooled(runs[old_runs:])
+    before, after = pooled(runs[:old_runs], pairing.root), pooled(runs[old_runs:], pairing.root)
     folded = np.zeros(len(pairing.parent), np.bool_)
     return Sides(profiles, old_runs, pairing, runs, before, after, folded, [])
 

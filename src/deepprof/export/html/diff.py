@@ -10,6 +10,7 @@ import orjson
 
 from deepprof.analysis.diff.comparison import Comparison
 from deepprof.analysis.diff.effects import Effects
+from deepprof.analysis.diff.findings import RootDiff
 from deepprof.analysis.diff.path_statistics import subtree_sums
 from deepprof.analysis.explain.bands import Bands
 from deepprof.analysis.naming import Names
@@ -43,14 +44,17 @@ class _Frames:
     def __init__(self, effects: Effects) -> None:
         self._pairing = pairing = effects.pairing
         self._names, self._sides = Names(pairing.functions), (effects.old, effects.new)
-        self._ns = [subtree_sums(pairing.parent, side.rate * side.own_ns) for side in self._sides]
+        times = effects.old.rate * effects.old.own_ns, effects.new.rate * effects.after_ns
+        self._ns = [subtree_sums(pairing.parent, ns) for ns in times]
         # A path that has vanished still needs room.
-        own = np.maximum(*(side.rate * side.own_ns for side in self._sides))
+        own = np.maximum(*times)
         self._width, self._depth = subtree_sums(pairing.parent, own), tree.depths(pairing.parent)
         self._found = effects.count_ns * effects.counts.certain + effects.time_ns
 
-    def under(self, top: int) -> list[dict[str, Any]]:
+    def under(self, top: int, root: RootDiff) -> list[dict[str, Any]]:
         """The widest, each after its parent."""
+        if root.measured:  # the whole is estimated better than by adding up its paths
+            self._ns[1][top] = root.base_ns + root.change_ns
         pairing, width = self._pairing, self._width
         wide = (width >= _NARROWEST * width[top]) & (self._depth < _DEEPEST)
         paths = np.flatnonzero((pairing.root == top) & wide)
@@ -93,7 +97,11 @@ def write(comparison: Comparison, sentences: Sentences, stream: BinaryIO) -> Non
         "notes": sentences.notes,
         "roots": [
             vars(root)
-            | {"headline": headline, "histograms": histograms(top), "frames": frames.under(top)}
+            | {
+                "headline": headline,
+                "histograms": histograms(top),
+                "frames": frames.under(top, root),
+            }
             for root, top, headline in zip(found.roots, tops, sentences.headlines, strict=True)
         ],
     }

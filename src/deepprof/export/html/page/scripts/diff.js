@@ -99,7 +99,7 @@ function colourOf({ ns: [before, after] }) {
 }
 
 /** `zoom` is the place of the frame that fills the width. */
-function flameOf({ frames }) {
+function flameOf({ frames, measured }) {
   const next = [];
   for (const [i, frame] of frames.entries()) {
     const above = frames[frame.parent];
@@ -112,7 +112,7 @@ function flameOf({ frames }) {
   const describe = ({ name, ns, calls, found_ns: found }) => {
     const [before, after] = calls.map((rate) => Number(rate.toPrecision(4)).toLocaleString("en-US"));
     showDetails(details, [element("code", {}, name)], [
-      figure(`${duration(ns[0])} → ${duration(ns[1])}`, "an invocation"),
+      figure(`${duration(ns[0])} → ${duration(ns[1])}`, measured ? "an invocation" : "an invocation, with noise"),
       figure(`${before} → ${after}`, "calls"),
       found && figure(signedTime(found), "is put down to this path"),
     ]);
@@ -138,7 +138,7 @@ function flameOf({ frames }) {
   box.style.height = `${ROW * (1 + Math.max(...frames.map((frame) => frame.depth)))}px`;
   onKeys(box, { Escape: () => draw(frames[0]) });
   draw(frames[0]);
-  const help = "Red is slower and blue faster, as measured. An outline marks a change beyond noise. Click to zoom; Esc resets.";
+  const help = "Red is slower and blue faster, without the machine's part. An outline marks a change beyond noise. Click to zoom; Esc resets.";
   return {
     card: card("Flame graph", help, element("div", {}, box, details)),
     get zoom() {
