@@ -19,7 +19,13 @@ from deepprof.model.profile import Function
 MANGLED = re.compile(r"(?<![A-Za-z\d])_[ZR][A-Z\d]|@|_MOD_|\$LT\$")
 CLOSURES = """
     #[inline(never)] fn call(f: &dyn Fn()) { std::hint::black_box(f)() }
-    fn main() { call(&|| { call(&|| println!("inner")); println!("outer") }); }
+    trait Go { fn go(&self); }
+    impl<T> Go for fn(T) -> T { #[inline(never)] fn go(&self) { std::hint::black_box(self); } }
+    fn main() {
+        call(&|| { call(&|| println!("inner")); println!("outer") });
+        ((|x| x) as fn(u8) -> u8).go();
+        ((|x| x) as fn(u16) -> u16).go();
+    }
 """
 FOLDED = """
     LEAF(leaf)
@@ -42,6 +48,9 @@ def check_names(path, most):
             pattern = Pattern(text)
             assert pattern.identifier in mangled, text
             assert pattern.fit(mangled, module.own_name(symbol)) == Fit.WHOLE, text
+        numbered = Pattern(f"{shown.short} #2")
+        assert numbered.identifier in mangled, shown.short
+        assert numbered.fit(mangled, module.own_name(symbol)), shown.short
         if count < 3:  # a search can demangle every symbol
             found = find(Pattern(shown.short), [module])[1]
             assert module.symbols.addresses[symbol] in [match.address for match in found]
@@ -62,7 +71,26 @@ def test_rusts_names_are_accepted_back(bench, mangling):
     check_names(bench.folder / "nest", 1500)
     closure = "::{closure#0}" if mangling == "v0" else "::{closure}"
     inner = f"nest::main{closure}{closure}"
-    assert bench.profile("./nest", roots=[inner]).paths[inner] == 1
+    method = "fn(u8) -> u8::go" if mangling == "v0" else "fn(T) -> T::go #1"
+    paths = bench.profile("./nest", roots=[inner, method]).paths
+    assert paths[inner] == 1
+    assert method.removesuffix(" #1") in paths
+
+
+def test_functions_with_one_signature_are_numbered(bench):
+    helper = 'static __attribute__((noinline)) void helper() { asm volatile(""); }'
+    (bench.folder / "other.cpp").write_text(f"{helper} void other() {{ helper(); helper(); }}")
+    source = f"""
+        {helper} void other();
+        FN void root() {{ helper(); other(); GO_ON; }}
+        int main() {{ root(); }}
+    """
+    program = bench.build(source, "-O0", "other.cpp")
+    bench.profile(program)
+    flat = bench.deepprof("report", "--flat", "--all").stdout
+    assert sorted(re.findall(r"helper.*", flat)) == ["helper #1", "helper #2"]
+    callers = [bench.deepprof("report", "--callers", f"helper #{n}").stdout for n in (1, 2)]
+    assert sorted("other" in text for text in callers) == [False, True]
 
 
 def test_the_names_of_odd_cxx_functions_are_accepted_back(bench):

@@ -4,9 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from deepprof.analysis.naming import Names
 from deepprof.binary.hints import hints
 from deepprof.binary.names import split_signature
 from deepprof.binary.patterns import Pattern
+from deepprof.model.profile import Function
 from deepprof.report.screen import shortened
 
 STRING = "std::__cxx11::basic_string<char, std::char_traits<char>, std::allocator<char>>"
@@ -24,12 +26,26 @@ LIST = f"std::vector<{STRING}, std::allocator<{STRING}>>"
         {"T::get()": "()", "T::get() const": "() const"},
         {"void f<a::X>()": " <a::X>", "void f<b::X>()": " <b::X>"},
         {"void f<P<int, A>>()": " <P<…, A>>", "void f<P<int, B>>()": " <P<…, B>>"},
+        {
+            "F<A>::operator()(int)": " <A>(int)",
+            "F<A>::operator()()": " <A>()",
+            "F<B>::operator()()": " <B>",
+        },
+        {"make_operator<A>()": " <A>", "make_operator<B>()": " <B>"},
         {"int f<int>()": " #1", "long f<int>()": " #2"},
         {f"void f<{'A' * 11_000}>()": " #1", "void f<int>()": " <int>"},
     ],
 )
 def test_hints(wanted):
-    assert hints([split_signature(signature) for signature in wanted]) == [*wanted.values()]
+    names = [split_signature(signature) for signature in wanted]
+    assert hints(names) == [*wanted.values()]
+    for name, hint in zip(names, wanted.values(), strict=True):
+        assert Pattern(name.short + hint).fit("", name)
+
+
+def test_a_name_from_a_stack_takes_no_number():
+    names = Names([Function("f", "f", "f", 0, 16), Function("f", "f")])
+    assert (names[0], names[1]) == ("f", "f")
 
 
 TYPES = st.recursive(

@@ -6,7 +6,7 @@
 
 import functools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -23,7 +23,9 @@ _TEMPLATE, _PARAMETERS, _QUALIFIERS = range(3)
 _STRING = re.compile(r"\bbasic_(string(?:_view)?)<char ?>")
 _NAMESPACE = re.compile(r"(?:\(anonymous namespace\)|\w+)::")
 _BRACKET = re.compile(r"\boperator\s*(?:<=>|<<?=?|>>?=?)|->|[<>]")
-_HINTED = re.compile(r"(.+?)( #\d+)?(?:(?<!operator) (<.*>))?(\((?:(?!\)::).)*\)[ a-z&]*)?")
+_HINTED = re.compile(
+    r"(.+?)( #\d+)?(?:(?<!\boperator) (<.*>))?((?<!\boperator)\((?:(?!\)::).)*\)[ a-z&]*)?"
+)
 
 
 class _Type(NamedTuple):
@@ -134,7 +136,7 @@ def hints(names: Sequence[Name]) -> list[str]:
         if len(group := groups.pop()) > 1:
             groups += _split(group)
     found = [namesake.hint for namesake in namesakes]
-    usable = {text for text in found if len(text) <= _LONGEST_HINT and found.count(text) == 1}
+    usable = {text for text, n in Counter(found).items() if len(text) <= _LONGEST_HINT and n == 1}
     return [text if text in usable else f" #{n}" for n, text in enumerate(found, start=1)]
 
 
@@ -175,7 +177,8 @@ class Hinted(NamedTuple):
         found = _HINTED.fullmatch(text)
         if not found or found[1] == text:
             return None
-        is_whole = found[1].count("<") == found[1].count(">") or "operator" in found[1]
+        name = found[1].replace("->", "")
+        is_whole = name.count("<") == name.count(">") or "operator" in name
         return cls(*found.groups("")) if is_whole else None
 
     @property

@@ -73,7 +73,9 @@ class Pattern:
     expression. Also a name as deepprof shows it, with its hint."""
 
     def __init__(self, text: str) -> None:
-        self.text = text = without_sharers(text.strip())
+        text = text.strip()
+        end = len(shown.name) if (shown := Hinted.of(text)) else len(text)
+        self.text = text = without_sharers(text[:end]) + text[end:]
         if text in ("", _REGEX_PREFIX):
             raise DeepprofError("a function's name is empty", "give one, such as Foo::bar")
         place = _PLACE.fullmatch(text)
@@ -85,9 +87,12 @@ class Pattern:
         self._literal = (
             None if text.startswith(_REGEX_PREFIX) else read_name(_UNSPOKEN.sub(r"\1", text))
         )
+        # Rust's `fn(u8) -> u8::go` is a method of that type, and no signature of `fn`.
+        if self._literal and self._literal.short == "fn" and " -> " in text:
+            self._literal = None
         self._wildcard: Callable[[str], object] | None = None
         try:
-            if self._literal is None:
+            if text.startswith(_REGEX_PREFIX):
                 with warnings.catch_warnings(action="error"):
                     self._wildcard = re.compile(text.removeprefix(_REGEX_PREFIX)).search
             elif re.search(r"[*?\[]", _NO_WILDCARD.sub("", text)):

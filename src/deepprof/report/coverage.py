@@ -9,9 +9,8 @@ import orjson
 
 from deepprof.analysis.coverage import summary
 from deepprof.analysis.coverage.summary import FunctionCoverage, Grouping, percent
-from deepprof.analysis.naming import Names
 from deepprof.model.coverage import HIT, NEVER_RUN, NOT_PROBED
-from deepprof.model.profile import Function, Profile
+from deepprof.model.profile import Profile
 from deepprof.report.screen import Piece, Screen
 from deepprof.text import counted
 
@@ -56,7 +55,7 @@ def _show_groups(
 
 def _show_functions(screen: Screen, rows: Sequence[FunctionCoverage]) -> None:
     first = 0 if any(row.calls is not None for row in rows) else 1
-    names = Names([Function(row.name, row.signature, row.symbol) for row in rows])
+    names = summary.names_of(rows)
     lines = []
     for number, row in enumerate(rows):
         name = names[number]

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from deepprof.analysis.builds import with_programs_joined
+from deepprof.analysis.naming import Names
 from deepprof.binary.spelling import split_outside_brackets
 from deepprof.errors import DeepprofError
 from deepprof.model.coverage import NOT_COUNTED, NOT_PROBED
-from deepprof.model.profile import Profile
+from deepprof.model.profile import Function, Profile
 from deepprof.text import counted
 
 Grouping = Literal["module", "file", "namespace"]
@@ -55,6 +56,12 @@ def _namespace(name: str) -> str:
         return ""
     first = head.partition("::")[0]
     return first if first.isidentifier() else split_outside_brackets(head, "::")[0]
+
+
+def names_of(rows: Iterable[FunctionCoverage]) -> Names:
+    return Names(
+        [Function(r.name, r.signature, r.symbol, address=r.address, file=r.module) for r in rows]
+    )
 
 
 def functions_of(profile: Profile) -> list[FunctionCoverage]:

@@ -6,8 +6,7 @@ import zlib
 import orjson
 
 from deepprof.analysis.coverage import summary
-from deepprof.analysis.naming import Names
-from deepprof.model.profile import Function, Profile
+from deepprof.model.profile import Profile
 from deepprof.text import counted, to_the_second
 
 _COLUMNS = ("signature", "state", "reason", "namespace", "module", "file", "line")
@@ -17,7 +16,7 @@ def coverage_data(profile: Profile) -> bytes:
     rows, run = summary.functions_of(profile), profile.run
     ending = counted(len(profile.parts), "run") if profile.parts else run.ending
     columns = {name: [getattr(row, name) for row in rows] for name in _COLUMNS}
-    names = Names([Function(row.name, row.signature, row.symbol) for row in rows])
+    names = summary.names_of(rows)
     columns["name"] = [names[number] for number in range(len(rows))]
     columns["bare_name"] = [row.name for row in rows]
     document = {
