@@ -1,7 +1,9 @@
 """The shells complete commands, options and files."""
 
+import re
+
 import pytest
-from harness import DEEPPROF, installed
+from harness import DEEPPROF, TOP, installed
 
 ASK_BASH = f"""
 eval "$({DEEPPROF} completion bash)"
@@ -19,6 +21,13 @@ def test_bash(bench, words, wanted):
     (bench.folder / "old.deepprof").touch()
     done = bench.run("bash", "-c", ASK_BASH, "bash", "deepprof", *words.split())
     assert done.stdout.split() == [wanted], done.stderr
+
+
+def test_the_readmes_line_is_all_that_zsh_needs(bench):
+    [line] = re.findall(r".*completion zsh.*", (TOP / "README.md").read_text())
+    script = line.replace("deepprof", str(DEEPPROF)) + "\n$precmd_functions; echo $_comps"
+    done = bench.run(installed("zsh"), "-fc", script, env={"ZDOTDIR": str(bench.folder)})
+    assert "deepprof" in done.stdout
 
 
 def test_zsh_takes_the_script(bench):

@@ -7,7 +7,9 @@ _FILES = ("FILE", "BINARY", "COMMAND", "OLD", "NEW")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("shell", type=str.lower, choices=("bash", "zsh"))
-    parser.epilog = 'In ~/.bashrc: eval "$(deepprof completion bash)"; likewise in ~/.zshrc'
+    parser.epilog = (
+        'In ~/.bashrc: eval "$(deepprof completion bash)"; likewise in ~/.zshrc, after compinit'
+    )
 
 
 def execute(arguments: argparse.Namespace) -> int:
