@@ -12,6 +12,12 @@ from harness import TOP, installed
 from deepprof.record.process.denials import YAMA
 
 RELEASE = "setCommand;setGenericCommand;setKey;dbOverwrite;dictObjectDestructor;decrRefCount"
+BLOCKS = re.findall(r"```sh\n(.*?)```", (TOP / "docs/tutorial.md").read_text(), re.DOTALL)
+
+
+def test_the_wait_ends_if_the_server_fails(bench):
+    failing = "".join(f"redis-{tool}() {{ false; }}\n" for tool in ("server", "cli", "benchmark"))
+    assert bench.start("bash", "-c", failing + BLOCKS[0]).wait(60) == 0
 
 
 def test_the_tutorial(bench):
@@ -23,8 +29,7 @@ def test_the_tutorial(bench):
         pytest.skip("other versions of Redis have other functions")
     path = f"{bench.folder}:{Path(sys.executable).parent}:{os.environ['PATH']}"
     no_browser = dict.fromkeys(("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"), "")
-    blocks = re.findall(r"```sh\n(.*?)```", (TOP / "docs/tutorial.md").read_text(), re.DOTALL)
-    script = "echo ====\n".join(blocks) + "wait $server; wait"
+    script = "echo ====\n".join(BLOCKS) + "wait $server; wait"
     # Not a pipe, which the server would keep open if a command failed.
     with (log := bench.folder / "output").open("w") as output:
         env = os.environ | no_browser | {"PATH": path}
