@@ -38,7 +38,7 @@ def show_captured(screen: Screen, profile: Profile, root: int, most: int) -> Non
         return
     values, found = values_by_timeline(profile), np.flatnonzero(own)
     screen.line()
-    screen.line("the slowest that were kept:")
+    screen.line("the slowest that were kept, in raw time:")
     for at in found[np.argsort(-rows["duration_ns"][found], kind="stable")][:most].tolist():
         key = key_of(profile, rows[at])
         named = ({} if key is None else {profile.by: key}) | values[at]
