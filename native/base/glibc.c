@@ -3,7 +3,12 @@
 #include "base/format.h"
 #include "base/system.h"
 
-#define THREAD_COUNT "__nptl_nthreads"
+#define EXITING 0x10 /* in a thread's `cancelhandling`; debuggers rely on it too */
+
+/* How glibc describes a field of its threads to debuggers. */
+struct field {
+  uint32_t bits, count, offset;
+};
 
 static bool same_text(const char *one, const char *other) {
   while (*one && *one == *other)
@@ -85,7 +90,10 @@ static bool lies_within(uint64_t at, uint64_t bytes, uint64_t all) {
 }
 
 /* Its address in the file, by the full symbol table; or 0. */
-static uintptr_t thread_count_in(const uint8_t *file, uint64_t bytes) {
+static uintptr_t symbol_in(const uint8_t *file, uint64_t bytes, const char *name) {
+  size_t length = 0;
+  while (((const volatile char *)name)[length]) /* or it becomes a call of strlen */
+    length++;
   const ElfW(Ehdr) *header = (const void *)file;
   const ElfW(Shdr) *sections = (const void *)(file + header->e_shoff);
   if (!lies_within(header->e_shoff, header->e_shnum * sizeof *sections, bytes))
@@ -97,16 +105,16 @@ static uintptr_t thread_count_in(const uint8_t *file, uint64_t bytes) {
       continue;
     const ElfW(Sym) *symbols = (const void *)(file + table->sh_offset);
     for (size_t i = 0; i < table->sh_size / sizeof *symbols; i++)
-      if (symbols[i].st_size == sizeof(unsigned) &&
-          lies_within(symbols[i].st_name, sizeof THREAD_COUNT, texts->sh_size) &&
-          same_text((const char *)file + texts->sh_offset + symbols[i].st_name, THREAD_COUNT))
+      if (ELF64_ST_TYPE(symbols[i].st_info) == STT_OBJECT &&
+          lies_within(symbols[i].st_name, length + 1, texts->sh_size) &&
+          same_text((const char *)file + texts->sh_offset + symbols[i].st_name, name))
         return symbols[i].st_value;
   }
   return 0;
 }
 
-/* Before glibc 2.34 it is not exported, but distributions keep its symbol for debuggers. */
-static unsigned *thread_count_of_libpthread(void) {
+/* Before glibc 2.34 these are not exported, but distributions keep their symbols for debuggers. */
+static void *variable_of_libpthread(const char *name) {
   const struct link_map *module = library("libpthread.so.0");
   long file = module ? SYSTEM(SYS_openat, AT_FDCWD, module->l_name, O_RDONLY | O_CLOEXEC) : -1;
   if (file < 0)
@@ -117,20 +125,45 @@ static unsigned *thread_count_of_libpthread(void) {
   if (at < 0)
     return NULL;
   const uint8_t *image = (const uint8_t *)at;
-  uintptr_t address = is_loaded_from(module, image) ? thread_count_in(image, (uint64_t)bytes) : 0;
+  uintptr_t address = is_loaded_from(module, image) ? symbol_in(image, (uint64_t)bytes, name) : 0;
   SYSTEM(SYS_munmap, at, bytes);
-  return address ? (unsigned *)(module->l_addr + address) : NULL;
+  return address ? (void *)(module->l_addr + address) : NULL;
 }
+
+#if LINKED_STATICALLY
+/* NOLINTBEGIN(bugprone-reserved-identifier): glibc's names */
+extern unsigned __nptl_nthreads __attribute__((weak));
+extern struct field _thread_db_pthread_cancelhandling __attribute__((weak));
+extern struct field _thread_db_pthread_tid __attribute__((weak));
+/* NOLINTEND(bugprone-reserved-identifier) */
+#define THREAD_VARIABLE(name) (&(name))
+#else
+#define THREAD_VARIABLE(name) (glibc_symbol(#name) ?: variable_of_libpthread(#name))
+#endif
 
 unsigned *glibc_thread_count(void) {
   static unsigned *count;
-#if LINKED_STATICALLY
-  extern unsigned __nptl_nthreads __attribute__((weak));
-  count = &__nptl_nthreads;
-#endif
   if (!count)
-    count = glibc_symbol(THREAD_COUNT);
-  if (!count && !LINKED_STATICALLY)
-    count = thread_count_of_libpthread();
+    count = THREAD_VARIABLE(__nptl_nthreads);
   return count;
+}
+
+static uint32_t *word_of(pthread_t thread, const struct field *field) {
+  return field && field->bits == 32 ? (uint32_t *)(thread + field->offset) : NULL;
+}
+
+uint32_t *glibc_thread_id(pthread_t thread) {
+  static const struct field *id;
+  if (!id)
+    id = THREAD_VARIABLE(_thread_db_pthread_tid);
+  return word_of(thread, id);
+}
+
+void glibc_exempt_from_setuid(pthread_t thread) {
+  static const struct field *flags;
+  if (!flags)
+    flags = THREAD_VARIABLE(_thread_db_pthread_cancelhandling);
+  /* Sequentially consistent: pairs with setuid's marking the thread in the same word. */
+  if (word_of(thread, flags))
+    __atomic_fetch_or(word_of(thread, flags), EXITING, __ATOMIC_SEQ_CST);
 }

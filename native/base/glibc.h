@@ -3,6 +3,8 @@
 #pragma once
 
 #include <link.h>
+#include <pthread.h>
+#include <stdint.h>
 
 typedef int module_visitor(struct dl_phdr_info *info, size_t size, void *argument);
 
@@ -13,5 +15,12 @@ void *glibc_symbol(const char *name);
 int glibc_each_module(module_visitor *visit, void *argument);
 
 /* The count of threads whose fall to 0 ends the program, or NULL if it cannot be found. The first
- * call may open a file for a moment. */
+ * call of this, and of the next two, may open a file for a moment. */
 unsigned *glibc_thread_count(void);
+
+/* The word that the kernel clears when the thread ends, or NULL if it cannot be found. */
+uint32_t *glibc_thread_id(pthread_t thread);
+
+/* Marks the thread as exiting, so that setuid and its kin pass it over. It must not be detached
+ * afterwards, which would free it. */
+void glibc_exempt_from_setuid(pthread_t thread);

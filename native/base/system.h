@@ -95,6 +95,13 @@ static inline size_t text_append(char *text, size_t length, size_t room, const c
   return length;
 }
 
+/* What follows `prefix` in the text, or NULL. */
+static inline const char *text_after(const char *text, const char *prefix) {
+  while (*prefix && *prefix == *text)
+    prefix++, text++;
+  return *prefix ? NULL : text;
+}
+
 /* For what is rarely wanted, with signals blocked. The word holds the pid, so that it is free in a
  * forked child. */
 static inline void slow_lock(uint32_t *word) {

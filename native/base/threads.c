@@ -1,5 +1,6 @@
 #include "base/threads.h"
 
+#include <linux/capability.h>
 #include <sys/stat.h>
 
 #include "base/system.h"
@@ -42,4 +43,11 @@ bool thread_has_moved_on(uint32_t tid, uint64_t cpu_ns) {
 bool thread_is_alone(void) {
   struct stat folder = {0};
   return SYSTEM(SYS_newfstatat, AT_FDCWD, "/proc/self/task", &folder) == 0 && folder.st_nlink == 3;
+}
+
+uint64_t thread_capabilities(long tid) {
+  struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, (int)tid};
+  struct __user_cap_data_struct halves[2] = {0};
+  SYSTEM(SYS_capget, &header, halves);
+  return (uint64_t)halves[1].permitted << 32 | halves[0].permitted;
 }

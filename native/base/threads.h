@@ -1,4 +1,4 @@
-/* Telling, without stopping a thread, that it has left the few instructions that it was in. */
+/* What can be told of the process's threads without stopping them. */
 #pragma once
 
 #include <stdbool.h>
@@ -12,3 +12,6 @@ bool thread_has_moved_on(uint32_t tid, uint64_t cpu_ns);
 
 /* Whether the process has no other. */
 bool thread_is_alone(void);
+
+/* Those that it is permitted; 0 is the caller. */
+uint64_t thread_capabilities(long tid);

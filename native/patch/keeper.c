@@ -7,7 +7,7 @@
 
 #include "base/channel.h"
 #include "base/system.h"
-#include "patch/watcher.h"
+#include "base/threads.h"
 
 /* A child that drops privileges mostly does so at once. */
 #define FIRST_NAP_NS NS_PER_MS
@@ -17,7 +17,7 @@ static _Alignas(16) char stack[32 * 1024];
 /* Both hold a pid, and so mean nothing in a forked child. The kernel clears the second, and wakes
  * us, when the thread has ended. */
 static uint32_t adopted, stack_in_use;
-static uint32_t privileges;
+static uint64_t privileges;
 static long (*end_recording)(void);
 
 void keeper_end_with(long (*end)(void)) { end_recording = end; }
@@ -32,7 +32,7 @@ static void keep(void) {
   uint32_t process = (uint32_t)SYSTEM(SYS_getpid);
   for (long nap = FIRST_NAP_NS;; nap = 2 * nap < LONGEST_NAP_NS ? 2 * nap : LONGEST_NAP_NS) {
     futex_wait(&adopted, process, nap);
-    if (!keeper_has_process() || (privileges & ~watcher_capabilities(process)))
+    if (!keeper_has_process() || (privileges & ~thread_capabilities(process)))
       return;
     if (!channel_abandoned())
       continue;
@@ -49,7 +49,7 @@ void keeper_revive(void) {
   if (!keeper_has_process() || !channel_process->has_roots ||
       __atomic_exchange_n(&stack_in_use, process, __ATOMIC_ACQUIRE) == process)
     return;
-  privileges = watcher_capabilities(0);
+  privileges = thread_capabilities(0);
   if (arch_start_thread(keep, stack + sizeof stack, &stack_in_use) < 0)
     stack_in_use = 0;
 }

@@ -7,12 +7,12 @@
 #include "patch/watcher.h"
 
 #include <fcntl.h>
-#include <linux/capability.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 
 #include "base/channel.h"
 #include "base/system.h"
+#include "base/threads.h"
 #include "patch/keeper.h"
 #include "patch/monitor.h"
 
@@ -25,13 +25,6 @@
 static _Alignas(16) char stack[32 * 1024];
 static uint32_t stack_in_use; /* the kernel clears it, and wakes us, when the thread has ended */
 static bool inherited;
-
-uint32_t watcher_capabilities(long thread) {
-  struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, (int)thread};
-  struct __user_cap_data_struct data[2] = {0};
-  SYSTEM(SYS_capget, &header, data);
-  return data[0].permitted;
-}
 
 static long nap_ns(void) {
   uint64_t nap = settings.linger_ns / 8;
@@ -60,14 +53,14 @@ static void watch(void) {
   SYSTEM(SYS_prctl, PR_SET_NAME, "deepprof");
   long process = SYSTEM(SYS_getpid);
   /* libc's setuid does not reach this thread, which must not keep what the program gave up. */
-  uint32_t privileges = watcher_capabilities(0);
+  uint64_t privileges = thread_capabilities(0);
   uint64_t busy_at = monotonic_ns(), visits_before = 0;
   for (;;) {
     sleep_ns(nap_ns());
     end_if_left_alone();
     if (channel_abandoned())
       monitor_retire();
-    bool must_end = monitor_retired() || (privileges & ~watcher_capabilities(process));
+    bool must_end = monitor_retired() || (privileges & ~thread_capabilities(process));
 
     uint64_t now = monotonic_ns(), visits = 0;
     if (!monitor_empty(&visits) || visits != visits_before)

@@ -1,4 +1,4 @@
-/* It is a thread of libc's, since it calls into the loader and has to follow a setuid. It has
+/* It is a thread of libc's, since it calls into the loader. It has
  * descriptors of its own, so the program's are left as they are. deepprof reaches them through
  * /proc, which the kernel allows only to the process's own user and to root. */
 #include "session/control.h"
@@ -13,9 +13,12 @@
 #include "base/glibc.h"
 #include "base/system.h"
 #include "session/handover.h"
+#include "session/privileges.h"
 #include "session/session.h"
 
 #define CONTROL DP_CONTROL_DESCRIPTOR
+/* A program that drops privileges mostly does so at once. */
+#define FIRST_NAP_NS NS_PER_MS
 #define LOOK_NS (100 * NS_PER_MS)
 #define FIRST_WAIT_NS (5 * NS_PER_SECOND)
 #define SIGSETXID 33
@@ -39,9 +42,10 @@ static long private_file(const char *name) {
 static struct dp_control *open_control(bool dormant) {
   if (SYSTEM(SYS_close_range, 0, UINT32_MAX, CLOSE_RANGE_UNSHARE) < 0)
     return NULL;
-  /* What is written to stdout or stderr from this thread must not land in a file of ours. */
+  /* What is written to stdout or stderr from this thread must not land in a file of ours. A folder
+   * would do as well as these, but lead out of a later chroot. */
   for (int i = 0; i <= 2; i++)
-    SYSTEM(SYS_openat, AT_FDCWD, "/", O_PATH);
+    SYSTEM(SYS_fcntl, private_file("deepprof-nothing"), F_ADD_SEALS, F_SEAL_GROW);
   long file = private_file("deepprof-control");
   if (file < 0 || SYSTEM(SYS_ftruncate, file, sizeof(struct dp_control)) < 0)
     return NULL;
@@ -83,10 +87,16 @@ static long carry_out(struct dp_control *control, uint32_t request, long *file) 
 
 static void answer_requests(struct dp_control *control, bool dormant) {
   uint64_t patient_until = monotonic_ns() + FIRST_WAIT_NS;
-  long file = -1;
+  long file = -1, nap = FIRST_NAP_NS;
+  privileges_start();
   for (uint32_t answered = 0, engaged = false;;) {
     /* Acquire: pairs with deepprof's writing the request before its number. */
     uint32_t asked = __atomic_load_n(&control->asked, __ATOMIC_ACQUIRE);
+    if (!privileges_follow()) {
+      if (engaged)
+        carry_out(control, DP_REQUEST_STOP, &file);
+      return;
+    }
     if (asked != answered) {
       uint32_t request = control->request;
       long result = carry_out(control, request, &file);
@@ -99,8 +109,9 @@ static void answer_requests(struct dp_control *control, bool dormant) {
     } else if (engaged && !has_controller()) {
       carry_out(control, DP_REQUEST_STOP, &file);
       engaged = false;
-    } else if (engaged || (!dormant && monotonic_ns() < patient_until)) {
-      futex_wait(&control->asked, asked, LOOK_NS);
+    } else if (engaged || (dormant ? privileges_held() : monotonic_ns() < patient_until)) {
+      futex_wait(&control->asked, asked, nap);
+      nap = 2 * nap < LOOK_NS ? 2 * nap : LOOK_NS;
     } else if (dormant) {
       SYSTEM(SYS_futex, &control->asked, FUTEX_WAIT, asked);
     } else {
@@ -112,7 +123,9 @@ static void answer_requests(struct dp_control *control, bool dormant) {
 /* The body of the thread. Unless it is `dormant`, it ends with the first recording. */
 __attribute__((visibility("default"))) void *deepprof_serve(void *dormant) {
   uint32_t pid = (uint32_t)SYSTEM(SYS_getpid);
-  pthread_detach(pthread_self());
+  if (!dormant)
+    pthread_detach(pthread_self());
+  glibc_exempt_from_setuid(pthread_self());
   /* Acquire and release: one such thread hands the runtime's state on to the next. */
   if (__atomic_exchange_n(&serving, pid, __ATOMIC_ACQUIRE) == pid) {
     count_thread(dormant != NULL);
@@ -135,9 +148,11 @@ static void start_dormant_thread(void) {
   SYSTEM(SYS_rt_sigprocmask, SIG_SETMASK, &all, &mask, sizeof all);
   pthread_t thread = 0;
   int saved = errno;
-  /* Here, since this thread may end before the new one has run. */
-  if (pthread_create(&thread, NULL, deepprof_serve, &serving) == 0)
+  /* Here, since this thread may end or change its user before the new one has run. */
+  if (pthread_create(&thread, NULL, deepprof_serve, &serving) == 0) {
     count_thread(-1);
+    glibc_exempt_from_setuid(thread);
+  }
   errno = saved;
   signals_restore(mask);
 }

@@ -84,23 +84,16 @@ bool runtime_has_recorded(void) { return has_recorded; }
 
 void runtime_forget(void) { has_recorded = false; }
 
-/* What follows `prefix` in the text, or NULL. */
-static const char *after(const char *text, const char *prefix) {
-  while (*prefix && *prefix == *text)
-    prefix++, text++;
-  return *prefix ? NULL : text;
-}
-
 static const char *variable(char **environment, const char *prefix) {
   for (; environment && *environment; environment++)
-    if (after(*environment, prefix))
-      return after(*environment, prefix);
+    if (text_after(*environment, prefix))
+      return text_after(*environment, prefix);
   return NULL;
 }
 
 static bool is_preloaded(char **environment) {
   for (const char *text = variable(environment, "LD_PRELOAD="); text && *text; text++)
-    if (after(text, "libdeepprof.so"))
+    if (text_after(text, "libdeepprof.so"))
       return true;
   return false;
 }

@@ -5,7 +5,7 @@ import re
 from harness import TOP
 
 NATIVE = TOP / "native"
-ONLY_ATTACHED = {"control.c", "handover.c", "keeper.c", "bootstrap.S"}
+ONLY_ATTACHED = {"control.c", "handover.c", "keeper.c", "privileges.c", "bootstrap.S"}
 
 
 def listed(when):
