@@ -39,10 +39,49 @@ bool thread_has_moved_on(uint32_t tid, uint64_t cpu_ns) {
   return state == 'S' || state == 'Z';
 }
 
-/* The folder has two links of its own, and one for each thread. */
-bool thread_is_alone(void) {
+/* With the first thread, even if that has ended; 0 if /proc does not tell. The folder has two links
+ * of its own, and one for each thread. */
+static uint64_t thread_count(void) {
   struct stat folder = {0};
-  return SYSTEM(SYS_newfstatat, AT_FDCWD, "/proc/self/task", &folder) == 0 && folder.st_nlink == 3;
+  return SYSTEM(SYS_newfstatat, AT_FDCWD, "/proc/self/task", &folder) < 0 ? 0 : folder.st_nlink - 2;
+}
+
+bool thread_is_alone(void) { return thread_count() == 1; }
+
+/* The runtime's own threads. The pid makes it void in a forked child. */
+static union census {
+  struct {
+    uint32_t pid;
+    uint16_t count, changes;
+  };
+  uint64_t word;
+} ours;
+
+/* Sequentially consistent, here and below: the word is read on both sides of the kernel's count. */
+void threads_count_ours(int change) {
+  union census seen = {0}, next = {.pid = (uint32_t)SYSTEM(SYS_getpid)};
+  do {
+    next.count = (uint16_t)((seen.pid == next.pid ? seen.count : 0) + change);
+    next.changes = (uint16_t)(seen.changes + 1);
+  } while (!__atomic_compare_exchange_n(&ours.word, &seen.word, next.word, true, __ATOMIC_SEQ_CST,
+                                        __ATOMIC_SEQ_CST));
+}
+
+void threads_end_if_only_ours(void) {
+  char text[1280] = {0};
+  /* The link goes with the first thread. */
+  if (SYSTEM(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", text, 1) != -ENOENT)
+    return;
+  union census seen = {.word = __atomic_load_n(&ours.word, __ATOMIC_SEQ_CST)};
+  if (thread_count() != seen.count + 1U ||
+      __atomic_load_n(&ours.word, __ATOMIC_SEQ_CST) != seen.word)
+    return;
+  /* The status is the last field. */
+  long file = SYSTEM(SYS_openat, AT_FDCWD, "/proc/self/stat", O_RDONLY);
+  long status = 0, at = SYSTEM(SYS_read, file, text, sizeof text) - 2;
+  for (long unit = 1; at > 0 && text[at] != ' '; unit *= 10, at--)
+    status += unit * (text[at] - '0');
+  SYSTEM(SYS_exit_group, status >> 8);
 }
 
 uint64_t thread_capabilities(long tid) {

@@ -15,3 +15,10 @@ bool thread_is_alone(void);
 
 /* Those that it is permitted; 0 is the caller. */
 uint64_t thread_capabilities(long tid);
+
+/* Each thread of the runtime's gives 1 as it begins, and -1 as it ends. */
+void threads_count_ours(int change);
+
+/* A program whose last thread has ended by a bare exit call lives on in the runtime's threads. They
+ * call this now and then, and it ends the process with the status of its first thread. */
+void threads_end_if_only_ours(void);

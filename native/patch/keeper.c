@@ -27,11 +27,11 @@ bool keeper_has_process(void) {
   return __atomic_load_n(&adopted, __ATOMIC_RELAXED) == SYSTEM(SYS_getpid);
 }
 
-static void keep(void) {
-  SYSTEM(SYS_prctl, PR_SET_NAME, "deepprof");
+static void await_end(void) {
   uint32_t process = (uint32_t)SYSTEM(SYS_getpid);
   for (long nap = FIRST_NAP_NS;; nap = 2 * nap < LONGEST_NAP_NS ? 2 * nap : LONGEST_NAP_NS) {
     futex_wait(&adopted, process, nap);
+    threads_end_if_only_ours();
     if (!keeper_has_process() || (privileges & ~thread_capabilities(process)))
       return;
     if (!channel_abandoned())
@@ -41,6 +41,13 @@ static void keep(void) {
     if (end_recording() == 0)
       return;
   }
+}
+
+static void keep(void) {
+  SYSTEM(SYS_prctl, PR_SET_NAME, "deepprof");
+  threads_count_ours(1);
+  await_end();
+  threads_count_ours(-1);
 }
 
 void keeper_revive(void) {

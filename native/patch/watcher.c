@@ -6,9 +6,7 @@
  * touch no thread-local variable. */
 #include "patch/watcher.h"
 
-#include <fcntl.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
 
 #include "base/channel.h"
 #include "base/system.h"
@@ -16,7 +14,6 @@
 #include "patch/keeper.h"
 #include "patch/monitor.h"
 
-#define LINKS_OF_TWO_THREADS 4
 #define SHORTEST_NAP_NS NS_PER_MS
 #define LONGEST_NAP_NS (25 * NS_PER_MS)
 /* With --linger 0 the sleds go on and off all the time; one watcher outlasts that. */
@@ -33,31 +30,16 @@ static long nap_ns(void) {
   return nap < SHORTEST_NAP_NS ? SHORTEST_NAP_NS : (long)nap;
 }
 
-/* A program whose last thread has ended by a bare exit call lives on in this one. Then it is ended
- * with the status that it would have had, the last field of its first thread's `stat`. */
-static void end_if_left_alone(void) {
-  static char text[2048];
-  struct stat threads = {0};
-  if (SYSTEM(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", text, 1) != -ENOENT ||
-      SYSTEM(SYS_newfstatat, AT_FDCWD, "/proc/self/task", &threads) < 0 ||
-      threads.st_nlink != LINKS_OF_TWO_THREADS)
-    return;
-  long file = SYSTEM(SYS_openat, AT_FDCWD, "/proc/self/stat", O_RDONLY);
-  long status = 0, at = SYSTEM(SYS_read, file, text, sizeof text) - 2;
-  for (long unit = 1; at > 0 && text[at] != ' '; unit *= 10, at--)
-    status += unit * (text[at] - '0');
-  SYSTEM(SYS_exit_group, status >> 8);
-}
-
 static void watch(void) {
   SYSTEM(SYS_prctl, PR_SET_NAME, "deepprof");
+  threads_count_ours(1);
   long process = SYSTEM(SYS_getpid);
   /* libc's setuid does not reach this thread, which must not keep what the program gave up. */
   uint64_t privileges = thread_capabilities(0);
   uint64_t busy_at = monotonic_ns(), visits_before = 0;
   for (;;) {
     sleep_ns(nap_ns());
-    end_if_left_alone();
+    threads_end_if_only_ours();
     if (channel_abandoned())
       monitor_retire();
     bool must_end = monitor_retired() || (privileges & ~thread_capabilities(process));
@@ -74,6 +56,7 @@ static void watch(void) {
       break;
   }
   __atomic_fetch_sub(&channel_header->watchers, 1, __ATOMIC_RELAXED);
+  threads_count_ours(-1);
 }
 
 NOT_INLINED bool watcher_start(void) {

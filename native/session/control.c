@@ -12,6 +12,7 @@
 #include "base/channel.h"
 #include "base/glibc.h"
 #include "base/system.h"
+#include "base/threads.h"
 #include "session/handover.h"
 #include "session/privileges.h"
 #include "session/session.h"
@@ -20,10 +21,13 @@
 /* A program that drops privileges mostly does so at once. */
 #define FIRST_NAP_NS NS_PER_MS
 #define LOOK_NS (100 * NS_PER_MS)
+#define DORMANT_LOOK_NS (500 * NS_PER_MS)
 #define FIRST_WAIT_NS (5 * NS_PER_SECOND)
 #define SIGSETXID 33
 
 static uint32_t serving; /* the pid of the process that has the thread */
+/* Under a dormant runtime: the word that holds the pid until the first thread ends. */
+static uint32_t *first_thread;
 
 /* A program ends when the last thread that libc counts does, which then runs the exit handlers.
  * False if none is left. */
@@ -85,18 +89,27 @@ static long carry_out(struct dp_control *control, uint32_t request, long *file) 
   return result;
 }
 
-static void answer_requests(struct dp_control *control, bool dormant) {
+/* It takes no system call but futex, since a dormant thread may be under any seccomp filter. This
+ * only compares the word, whose memory may have gone with its thread. */
+static bool first_thread_lives(uint32_t pid) {
+  return first_thread &&
+         SYSTEM(SYS_futex, first_thread, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0, &serving, pid) == 0;
+}
+
+static void answer_requests(struct dp_control *control, bool dormant, uint32_t pid) {
   uint64_t patient_until = monotonic_ns() + FIRST_WAIT_NS;
   long file = -1, nap = FIRST_NAP_NS;
   privileges_start();
   for (uint32_t answered = 0, engaged = false;;) {
-    /* Acquire: pairs with deepprof's writing the request before its number. */
-    uint32_t asked = __atomic_load_n(&control->asked, __ATOMIC_ACQUIRE);
+    if (!first_thread_lives(pid))
+      threads_end_if_only_ours();
     if (!privileges_follow()) {
       if (engaged)
         carry_out(control, DP_REQUEST_STOP, &file);
       return;
     }
+    /* Acquire: pairs with deepprof's writing the request before its number. */
+    uint32_t asked = __atomic_load_n(&control->asked, __ATOMIC_ACQUIRE);
     if (asked != answered) {
       uint32_t request = control->request;
       long result = carry_out(control, request, &file);
@@ -113,7 +126,7 @@ static void answer_requests(struct dp_control *control, bool dormant) {
       futex_wait(&control->asked, asked, nap);
       nap = 2 * nap < LOOK_NS ? 2 * nap : LOOK_NS;
     } else if (dormant) {
-      SYSTEM(SYS_futex, &control->asked, FUTEX_WAIT, asked);
+      futex_wait(&control->asked, asked, DORMANT_LOOK_NS);
     } else {
       return;
     }
@@ -134,7 +147,9 @@ __attribute__((visibility("default"))) void *deepprof_serve(void *dormant) {
   SYSTEM(SYS_prctl, PR_SET_NAME, "deepprof-attach");
   struct dp_control *control = dormant || count_thread(-1) ? open_control(dormant) : NULL;
   if (control) {
-    answer_requests(control, dormant);
+    threads_count_ours(1);
+    answer_requests(control, dormant, pid);
+    threads_count_ours(-1);
     SYSTEM(SYS_munmap, control, DP_PAGE);
   }
   SYSTEM(SYS_close, CONTROL);
@@ -148,6 +163,7 @@ static void start_dormant_thread(void) {
   SYSTEM(SYS_rt_sigprocmask, SIG_SETMASK, &all, &mask, sizeof all);
   pthread_t thread = 0;
   int saved = errno;
+  first_thread = glibc_thread_id(pthread_self());
   /* Here, since this thread may end or change its user before the new one has run. */
   if (pthread_create(&thread, NULL, deepprof_serve, &serving) == 0) {
     count_thread(-1);
