@@ -130,7 +130,7 @@ def _while_stopped(
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while would_be_cut_short(target):
         if time.monotonic() > deadline:
-            raise OSError(errno.EBUSY, "that would cut short a thread's write or receive")
+            raise OSError(errno.EBUSY, "that would cut short a thread's system call")
         time.sleep(0.001)
     return ptrace.while_stopped(target, act)
 

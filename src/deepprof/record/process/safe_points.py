@@ -11,6 +11,7 @@ import numpy as np
 from deepprof.binary.reach import reach
 from deepprof.errors import DeepprofError
 from deepprof.record.process import ptrace
+from deepprof.record.process.blocked_calls import Cost, cost_of_stop
 from deepprof.record.process.images import Image
 from deepprof.record.process.target import Target
 
@@ -18,29 +19,10 @@ ALLOCATOR = ("malloc", "calloc", "realloc", "free", "memalign", "posix_memalign"
 # A sanitizer's allocator crashes in a thread that the sanitizer has not seen start.
 SANITIZED = {name: f"__interceptor_{name}" for name in ("pthread_create", "dlopen")}
 _MOST_LOOKED_AT = 64
-# poll, select, pause, nanosleep, wait4, futex, restart_syscall, clock_nanosleep, pselect6, ppoll:
-# the kernel starts these again with what is left of their time.
-_RESUMABLE = {7, 23, 34, 35, 61, 202, 219, 230, 270, 271}
-# write, writev, sendto, sendmsg: interrupted, they would return having done a part. So would
-# recvfrom and recvmsg with MSG_WAITALL among the flags, which are at these places.
-_WRITING, _FLAGS_AT, _WAIT_ALL = {1, 20, 44, 46}, {45: 4, 47: 3}, 0x100
-_FREE, _RUNNING, _TIMED_ANEW, _CUT_SHORT = range(4)
 # The kernel's frame for a signal handler, in words. It is known by the segment registers.
 _LINK, _RAX, _RIP, _SEGMENTS, _MASK = 2, 19, 22, 24, 38
 _USER_SEGMENTS = 0x002B_0000_0000_0033
 _HANDLERS_BYTES = 1 << 16
-
-
-def _cost(target: Target, tid: int) -> int:
-    with contextlib.suppress(OSError, IndexError):
-        words = (target.folder / f"task/{tid}/syscall").read_text().split()
-        if words[0].isdecimal():
-            call = int(words[0])
-            whole = call in _FLAGS_AT and int(words[_FLAGS_AT[call]], 16) & _WAIT_ALL
-            if whole or call in _WRITING:
-                return _CUT_SHORT
-            return _FREE if call in _RESUMABLE else _TIMED_ANEW
-    return _RUNNING
 
 
 def candidates(target: Target, strict: bool) -> list[int]:
@@ -48,15 +30,18 @@ def candidates(target: Target, strict: bool) -> list[int]:
     another would get the signals that the program expects there."""
     threads = target.threads()
     threads = random.sample(threads, min(len(threads), _MOST_LOOKED_AT))
-    costs = {t: _cost(target, t) for t in threads if target.status(t).get("State", "Z") < "T"}
-    found = [t for t in sorted(costs, key=costs.__getitem__) if not strict or costs[t] < _CUT_SHORT]
+    living = [tid for tid in threads if target.status(tid).get("State", "Z") < "T"]
+    costs = {tid: cost_of_stop(target, tid) for tid in living}
+    found = sorted(costs, key=costs.__getitem__)
+    found = [tid for tid in found if not strict or costs[tid] < Cost.CUT_SHORT]
     return [tid for tid in found if not strict or tid != target.pid] or found
 
 
 def would_be_cut_short(target: Target) -> bool:
     """Whether a stop would end some thread's call early. None ends a wait for a disk."""
     return any(
-        _cost(target, tid) == _CUT_SHORT and target.status(tid).get("State", "").startswith("S")
+        cost_of_stop(target, tid) == Cost.CUT_SHORT
+        and target.status(tid).get("State", "").startswith("S")
         for tid in target.threads()
     )
 

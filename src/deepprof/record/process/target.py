@@ -133,6 +133,10 @@ class Target:
             vector += os.pread(memory.fileno(), _RANDOM_BYTES, at)
         return vector
 
+    def copy_descriptor(self, number: int) -> int:
+        """Of the very same open file. Raises OSError."""
+        return linux.pidfd_getfd(self._handle, number)
+
     def threads(self) -> list[int]:
         return threads_of(self.pid)
 

@@ -11,7 +11,7 @@ F_ADD_SEALS, F_GET_SEALS = 1033, 1034
 SEAL_SEAL, SEAL_SHRINK, SEAL_GROW, SEAL_WRITE = 1, 2, 4, 8
 
 _MEMFD_CREATE = {"x86_64": 319, "aarch64": 279}
-_PIDFD_OPEN = 434
+_PIDFD_OPEN, _PIDFD_GETFD = 434, 438
 _CLOSE_ON_EXEC, _ALLOW_SEALING = 1, 2
 
 
@@ -30,3 +30,7 @@ def memfd_create(name: str) -> int:
 
 def pidfd_open(pid: int) -> int:
     return _call(_PIDFD_OPEN, pid, 0)
+
+
+def pidfd_getfd(pidfd: int, descriptor: int) -> int:
+    return _call(_PIDFD_GETFD, pidfd, descriptor, 0)
