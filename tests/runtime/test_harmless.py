@@ -265,6 +265,27 @@ def test_the_runtime_gives_up_and_says_why(bench, act, reason):
     assert not report.warns("never called")
 
 
+def test_a_system_that_denies_all_patching_is_not_taken_for_a_debugger(bench):
+    source = f"""{ROOT}
+        #include <linux/filter.h>
+        #include <linux/seccomp.h>
+        #include <sys/prctl.h>
+        int main(int count, char **words) {{
+          if (count > 1) return root(), 0;
+          sock_filter rules[] = {{
+              BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+              BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_mprotect, 0, 3),
+              BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 32), BPF_JUMP(BPF_JMP | BPF_JSET, PROT_EXEC, 0, 1),
+              BPF_STMT(BPF_RET, SECCOMP_RET_ERRNO | EPERM), BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW)}};
+          sock_fprog filter = {{6, rules}};
+          if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, 2, &filter)) abort();
+          execl(words[0], words[0], "again", nullptr);
+        }}"""
+    report = bench.profile(bench.build(source))
+    assert report.warns("denied making code writable")
+    assert not report.warns("debugger")
+
+
 def test_without_a_watcher_thread_recording_goes_on(bench):
     report = bench.profile(bench.build(f"{DENY}{ROOT} int main() {{ deny(SYS_clone); root(); }}"))
     assert report.paths == ONCE

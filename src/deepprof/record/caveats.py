@@ -56,9 +56,11 @@ _FAULTS = (
 
 
 def faults(header: Any, when_full: str = "memory_limit") -> Iterator[str]:
+    is_denied = header.faults[runtime.DP_FAULT_PATCH_DENIED].count
     for code in _FAULTS:
         fault = header.faults[getattr(runtime, f"DP_FAULT_{code.upper()}")]
-        if not fault.count:
+        # Where no code may be patched, the loader is no news.
+        if not fault.count or (is_denied and code == "no_loader_hook"):
             continue
         error = f" ({os.strerror(fault.error)})" if 0 < fault.error < 256 else ""
         if code in SUMMED:
