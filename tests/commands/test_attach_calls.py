@@ -86,8 +86,10 @@ def blocked(bench, program, case):
     [tid] = {int(task.name) for task in Path(f"/proc/{process.pid}/task").iterdir()} - {process.pid}
     folder = Path(f"/proc/{process.pid}/task/{tid}")
     eventually(
-        lambda: ") S " in (folder / "stat").read_text()
-        and (folder / "syscall").read_text().split()[0] not in ("running", "202"),
+        lambda: (
+            ") S " in (folder / "stat").read_text()
+            and (folder / "syscall").read_text().split()[0] not in ("running", "202")
+        ),
         "it waits",
     )
     return process, tid

@@ -1,6 +1,7 @@
 """No profile is empty without a reason; and `symbols`, `doctor` and `flags`."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -194,6 +195,38 @@ def test_doctor(programs, words, status, said):
     done = programs.deepprof("doctor", *words)
     assert done.returncode == status
     assert said in done.stdout
+
+
+@pytest.mark.parametrize("sleds", [{}, {"sleds": []}], ids=["sleds", "probes"])
+def test_doctor_on_inlining_without_debug_information(bench, sleds):
+    source = """
+        volatile int sink;
+        LEAF(called)
+        extern "C" void copied() { sink = 1; }
+        LEAF(pointed)
+        void (*volatile pointer)() = pointed;
+        int main() { copied(), called(), pointer(); }"""
+    program = bench.build(source, **sleds)
+    roots = [f"--root={name}" for name in ("copied", "called", "pointed", "main")]
+    said = bench.deepprof("doctor", program, *roots).stdout
+    assert re.findall(r"nothing is seen to call '(\w+)'", said) == ["copied"]
+    assert "whether 'called' is also inlined could not be checked" in said
+
+
+@pytest.mark.parametrize("kind", ["dynamic loader", "debug file"])
+def test_a_file_that_only_goes_with_a_program(programs, kind):
+    programs.run("objcopy", "--only-keep-debug", "program", "only.debug")
+    with ElfFile(str(programs.folder / "program")) as program:
+        path = program.interpreter if kind == "dynamic loader" else "./only.debug"
+    doctor = programs.deepprof("doctor", path, "--root", "barrier")
+    assert doctor.returncode == 1
+    for said in (
+        doctor.stdout,
+        programs.refusal("run", "--root", "barrier", "--", path, "./program"),
+        programs.refusal("coverage", "--", path, "./program"),
+    ):
+        assert kind in said
+        assert "static" not in said and "--module" not in said
 
 
 def test_flags_give_sleds_to_the_smallest_function(bench):

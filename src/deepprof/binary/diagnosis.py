@@ -31,9 +31,27 @@ KEEP_OUT_OF_LINE = (
 )
 
 
+def wrong_file(program: Program) -> DeepprofError | None:
+    """For a file that only goes with a program."""
+    path = program.executable.path
+    if program.is_debug_file:
+        return DeepprofError(
+            f"{path} is a debug file, and has no code", "give the program that it was split from"
+        )
+    if program.is_loader:
+        return DeepprofError(
+            f"{path} is the dynamic loader, and a program that is started by it cannot be recorded",
+            "give the program itself, with LD_LIBRARY_PATH in place of --library-path;",
+            "patchelf --set-interpreter gives it another loader",
+        )
+    return None
+
+
 def obstacle(program: Program) -> DeepprofError | None:
     """What keeps the runtime out of this program, whatever the root."""
     executable = program.executable
+    if error := wrong_file(program):
+        return error
     if executable.machine != platform.machine():
         return DeepprofError(
             f"{executable.path} is built for {executable.machine}, and this machine is "

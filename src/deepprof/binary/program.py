@@ -8,9 +8,12 @@ import stat
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from deepprof.binary import library_calls
+from deepprof.binary.elf import SHT_NOBITS
 from deepprof.binary.module import Module
+from deepprof.binary.symbols import read_exports
 from deepprof.errors import DeepprofError
 
 _LISTED_PATH = re.compile(r"^\t(?:.* => )?(.*/.*) \(0x[0-9a-f]+\)$", re.MULTILINE)
@@ -74,9 +77,22 @@ class Program:
     def with_sleds(self) -> list[Module]:
         return [module for module in self.modules if len(module.sleds)]
 
+    @cached_property
+    def is_debug_file(self) -> bool:
+        """It has the section headers of a program, but not its code."""
+        with self.executable.open() as elf:
+            return any(s.name == ".text" and s.type == SHT_NOBITS for s in elf.sections)
+
+    @cached_property
+    def is_loader(self) -> bool:
+        if self.executable.interpreter is not None or self.executable.holds_runtime:
+            return False
+        with self.executable.open() as elf:
+            return "__tls_get_addr" in read_exports(elf, None)
+
     @property
     def is_static(self) -> bool:
-        return self.executable.interpreter is None and not self.is_library
+        return self.executable.interpreter is None and not (self.is_library or self.is_loader)
 
     @property
     def is_library(self) -> bool:

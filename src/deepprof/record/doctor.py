@@ -13,6 +13,7 @@ import numpy as np
 from deepprof.binary import diagnosis
 from deepprof.binary.elf import NotElfError
 from deepprof.binary.families import Ability
+from deepprof.binary.matching import Match
 from deepprof.binary.module import Module
 from deepprof.binary.program import Program
 from deepprof.binary.symbols import START_UP
@@ -21,6 +22,7 @@ from deepprof.record import caveats
 from deepprof.record.awaiting import ending_words
 from deepprof.record.kernel.perf_rings import NO_PERF
 from deepprof.record.kernel.switches import Switches
+from deepprof.record.plan.needs import graph_of
 from deepprof.record.plan.selection import Choice, Selection
 from deepprof.record.run import Outcome, run
 from deepprof.record.shared.clock import Clock
@@ -126,6 +128,15 @@ def _check_module(module: Module) -> Iterator[Finding]:
         )
 
 
+def _may_be_called(module: Module, matches: Sequence[Match]) -> bool:
+    """Any of those that are in this module: directly, through a pointer, or from another module."""
+    if not (graph := graph_of(module)):
+        return True
+    reached = graph.starts[np.concatenate([graph.callees[graph.at_start == 1], graph.taken])]
+    own = [match.address for match in matches if match.module is module]
+    return bool(np.isin(own, reached).any())
+
+
 def _check_root(choice: Choice, selection: Selection) -> Iterator[Finding]:
     if choice.refusal or not choice.matches:
         yield Finding("problem", str(selection.why_missing(choice)))
@@ -137,6 +148,18 @@ def _check_root(choice: Choice, selection: Selection) -> Iterator[Finding]:
     modules = list(dict.fromkeys(match.module for match in choice.matches))
     if note := diagnosis.inlined_too(choice.pattern, modules):
         yield Finding("note", note)
+    elif not any(_may_be_called(module, choice.matches) for module in modules):
+        yield Finding(
+            "note",
+            f"nothing is seen to call '{choice.pattern.text}'\n"
+            f"  if its callers have inlined it, {diagnosis.KEEP_OUT_OF_LINE}",
+        )
+    elif not any(module.symbols.debug_path for module in modules):
+        yield Finding(
+            "note",
+            f"whether '{choice.pattern.text}' is also inlined could not be checked\n"
+            "  calls of such copies are not counted: a plain -g build would tell",
+        )
 
 
 def check_program(path: str, roots: Sequence[str]) -> Iterator[Finding]:
@@ -145,6 +168,9 @@ def check_program(path: str, roots: Sequence[str]) -> Iterator[Finding]:
         program = Program.load(path)
     except NotElfError as error:
         raise DeepprofError(str(error), "`run` follows a script, but doctor cannot") from error
+    if mistake := diagnosis.wrong_file(program):
+        yield Finding("problem", str(mistake))
+        return
     if obstacle := diagnosis.obstacle(program):
         yield Finding("problem", str(obstacle))
     loader = program.executable.interpreter
