@@ -24,8 +24,9 @@ SOURCE = rf"""{START}
 #define SECCOMP 317 // old headers lack it
 const char *how;
 
-NO_SLEDS void keep_only(unsigned capabilities) {{
-  unsigned header[2] = {{_LINUX_CAPABILITY_VERSION_3}}, sets[6] = {{capabilities, capabilities}};
+NO_SLEDS void keep_only(unsigned permitted, unsigned effective = -1) {{
+  unsigned header[2] = {{_LINUX_CAPABILITY_VERSION_3}};
+  unsigned sets[6] = {{effective & permitted, permitted}};
   MUST(!syscall(SYS_capset, header, sets));
 }}
 
@@ -73,6 +74,14 @@ NO_SLEDS void *live(void *) {{
 int main(int count, char **words) {{
   how = words[1];
   if (count > 2) return drop(), 0;
+  if (IS("on and off"))
+    for (say("ready");; root()) {{
+      keep_only(1 << CAP_SETGID, 0);
+      MUST(setgroups(0, 0));
+      keep_only(1 << CAP_SETGID);
+      MUST(!setgroups(0, 0));
+      for (int i = 0; i < 100000; i++) GO_ON; // where it can be borrowed
+    }}
   pthread_t thread;
   if (IS("first thread ended")) pthread_create(&thread, 0, live, 0), pthread_exit(0);
   live(0);
@@ -167,3 +176,11 @@ def test_under_a_new_filter_it_ends_instead(bench, program, mode):
     drop(process)
     eventually(lambda: len(statuses(process.pid)) <= 1, "the runtime's threads have ended")
     end(process)
+
+
+@as_root
+def test_they_may_change_while_the_runtime_loads(bench, program):
+    process = start(bench, program, "on and off")
+    for _ in range(2):
+        assert attach(bench, process.pid).paths["root"] == 50
+    assert process.poll() is None

@@ -97,10 +97,17 @@ class Injector:
                 supply_runtime(target, tid)
             time.sleep(0.001)
 
+    def _must_wait(self, tid: int) -> bool:
+        """Until the runtime has loaded. A program with one thread may have an allocator without
+        locks. It may also change its capabilities and then its ids, which glibc answers with an
+        abort while the new thread still takes part in setuid."""
+        has_capabilities = bool(int(self._target.status(tid).get("CapPrm", "0"), 16))
+        is_alone = len(self._target.threads()) == 1
+        return is_alone and (self._points.has_own_allocator or has_capabilities)
+
     def borrow(self, tid: int, strict: bool) -> bool:
         """True if it has called pthread_create."""
-        # A program that has never had two threads may have an allocator without locks.
-        must_wait = self._points.has_own_allocator and len(self._target.threads()) == 1
+        must_wait = self._must_wait(tid)
         loan = ptrace.while_stopped(self._target, partial(self._divert, strict), tid)
         if not loan:
             return False
