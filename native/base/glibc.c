@@ -114,7 +114,7 @@ static uintptr_t symbol_in(const uint8_t *file, uint64_t bytes, const char *name
 }
 
 /* Before glibc 2.34 these are not exported, but distributions keep their symbols for debuggers. */
-static void *variable_of_libpthread(const char *name) {
+__attribute__((unused)) static void *variable_of_libpthread(const char *name) {
   const struct link_map *module = library("libpthread.so.0");
   long file = module ? SYSTEM(SYS_openat, AT_FDCWD, module->l_name, O_RDONLY | O_CLOEXEC) : -1;
   if (file < 0)

@@ -1,6 +1,6 @@
-/* It is a thread of libc's, since it calls into the loader. It has
- * descriptors of its own, so the program's are left as they are. deepprof reaches them through
- * /proc, which the kernel allows only to the process's own user and to root. */
+/* It is a thread of libc's, since it calls into the loader. It has descriptors of its own, so the
+ * program's are left as they are. deepprof reaches them through /proc, which the kernel allows only
+ * to the process's own user and to root. */
 #include "session/control.h"
 
 #include <fcntl.h>
