@@ -14,14 +14,6 @@ static bool is_off(const struct module *module, const struct dp_sled *sled) {
   return module_has_code(module, (uintptr_t)at, sizeof *at) && *at == (uint16_t)sled->extent;
 }
 
-static void write_body(const struct module *module, const struct dp_sled *sled) {
-  (void)module, (void)sled;
-}
-
-static bool retarget(const struct module *module, const struct dp_sled *sled) {
-  return (void)module, (void)sled, true;
-}
-
 /* On AArch64 the instruction is an aligned word, and has to be stored whole. */
 static void turn(const struct module *module, const struct dp_sled *sled, bool on) {
   uint8_t *at = sled_address(module, sled);
@@ -38,7 +30,5 @@ static void turn(const struct module *module, const struct dp_sled *sled, bool o
 
 const struct sled_form loop_form = {
     .is_off = is_off,
-    .write_body = write_body,
-    .retarget = retarget,
     .turn = turn,
 };

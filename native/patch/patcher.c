@@ -145,7 +145,7 @@ static void prepare(struct module *module) {
       step |= listed(module, i) && adapt(module, listed(module, i));
   } while (settle(step));
   for (uint32_t i = first; i < end; i++)
-    if (listed(module, i))
+    if (listed(module, i) && form(listed(module, i))->write_body)
       form(listed(module, i))->write_body(module, listed(module, i));
   module->reach.prepared = end;
   patcher_synchronise_cores();
@@ -281,7 +281,7 @@ OFF_THE_CLOCK bool patcher_change(struct module *module, enum sleds wanted,
       sled->role = change->role;
       if (pass) {
         form(sled)->turn(module, sled, level(sled) <= module->on);
-      } else if (!form(sled)->retarget(module, sled)) {
+      } else if (form(sled)->retarget && !form(sled)->retarget(module, sled)) {
         form(sled)->turn(module, sled, false);
         patcher_synchronise_cores();
         form(sled)->retarget(module, sled);

@@ -14,9 +14,9 @@ struct sled_form {
   /* Optional. One step towards a shape that can be switched, which changes nothing that it does.
    * False if none was needed. The next may follow once the cores are synchronised. */
   bool (*adapt)(const struct module *module, const struct dp_sled *sled);
-  /* Once, while it is off. Nothing that runs changes. */
+  /* Optional. Once, while it is off. Nothing that runs changes. */
   void (*write_body)(const struct module *module, const struct dp_sled *sled);
-  /* After its role has changed. False if it has to be switched off for that first. */
+  /* Optional. After its role has changed. False if it has to be switched off for that first. */
   bool (*retarget)(const struct module *module, const struct dp_sled *sled);
   /* One atomic store, safe while other threads run the sled. */
   void (*turn)(const struct module *module, const struct dp_sled *sled, bool on);

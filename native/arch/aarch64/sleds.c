@@ -127,14 +127,6 @@ static bool import_is_off(const struct module *module, const struct dp_sled *sle
   return module_has_code(module, (uintptr_t)at, sizeof *at) && *at == sled->extent;
 }
 
-static void write_nothing(const struct module *module, const struct dp_sled *sled) {
-  (void)module, (void)sled;
-}
-
-static bool import_retarget(const struct module *module, const struct dp_sled *sled) {
-  return (void)module, (void)sled, true;
-}
-
 /* One that is out of reach stays off, and what it would have told is inferred later. */
 static void import_turn(const struct module *module, const struct dp_sled *sled, bool on) {
   uint32_t *at = words_of(module, sled), *thunk = thunk_of(module->stubs, sled);
@@ -202,11 +194,8 @@ const struct sled_form *const sled_forms[DP_FORMS] = {
                                                .retarget = xray_retarget,
                                                .turn = xray_turn},
     [DP_FORM_IMPORT] = &(const struct sled_form){.is_off = import_is_off,
-                                                 .write_body = write_nothing,
-                                                 .retarget = import_retarget,
                                                  .turn = import_turn},
     [DP_FORM_PROBE] = &(const struct sled_form){.is_off = probe_is_off,
-                                                .write_body = write_nothing,
                                                 .retarget = probe_retarget,
                                                 .turn = probe_turn},
     [DP_FORM_LOOP] = &loop_form,

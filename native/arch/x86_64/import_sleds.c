@@ -10,14 +10,6 @@ static bool is_off(const struct module *module, const struct dp_sled *sled) {
          (uintptr_t)at % CACHE_LINE <= CACHE_LINE - PLT_JUMP_BYTES;
 }
 
-static void write_body(const struct module *module, const struct dp_sled *sled) {
-  (void)module, (void)sled;
-}
-
-static bool retarget(const struct module *module, const struct dp_sled *sled) {
-  return (void)module, (void)sled, true;
-}
-
 static void turn(const struct module *module, const struct dp_sled *sled, bool on) {
   uint8_t *field = sled_address(module, sled) + 2;
   uint32_t to_thunk = displacement(field, stubs_thunk(module->stubs, sled));
@@ -27,7 +19,5 @@ static void turn(const struct module *module, const struct dp_sled *sled, bool o
 
 const struct sled_form import_form = {
     .is_off = is_off,
-    .write_body = write_body,
-    .retarget = retarget,
     .turn = turn,
 };

@@ -72,14 +72,6 @@ static bool is_ready(const struct module *module, uint8_t *at) {
   return true;
 }
 
-static void write_body(const struct module *module, const struct dp_sled *sled) {
-  (void)module, (void)sled;
-}
-
-static bool retarget(const struct module *module, const struct dp_sled *sled) {
-  return (void)module, (void)sled, true;
-}
-
 static void turn(const struct module *module, const struct dp_sled *sled, bool on) {
   uint8_t *at = sled_address(module, sled);
   if (on && is_off(module, sled) && is_ready(module, at))
@@ -90,7 +82,5 @@ static void turn(const struct module *module, const struct dp_sled *sled, bool o
 
 const struct sled_form nops_form = {
     .is_off = is_off,
-    .write_body = write_body,
-    .retarget = retarget,
     .turn = turn,
 };
