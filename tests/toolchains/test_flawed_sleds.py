@@ -49,6 +49,18 @@ def test_a_loop_back_to_the_entry_is_no_call(bench, flags):
     assert (near.hit, near.calls) == (True, NOT_COUNTED)
 
 
+@on_x86
+@pytest.mark.parametrize("flags", ["", "-fcf-protection"])
+def test_a_loop_back_to_the_nop_before_the_sled_is_no_call(bench, flags):
+    source = LOOPS.replace(
+        "FN void", 'asm(".p2align 1; int3");\nFN __attribute__((section(".text"))) void', 1
+    )
+    program = bench.build(source, "-Os", *flags.split(), version=19)
+    sites = Module(str(bench.folder / program)).sites
+    assert (sites["function"][sites["form"] == Form.LOOP] % 2).any(), "none is at an odd address"
+    check_loops(bench, program, program)
+
+
 @pytest.mark.parametrize(
     ("address", "compiled", "past", "site"),
     [

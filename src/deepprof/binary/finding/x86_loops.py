@@ -44,10 +44,12 @@ def _candidates(subject: Subject, sleds: Addresses) -> Addresses:
 
 
 def loops(subject: Subject, sites: Records) -> Iterator[Loop]:
-    """A call of itself by a jump has a sled before it, and is none."""
+    """A call of itself by a jump has a sled before it, and is none. A loop may begin at the nop
+    that brings the sled to an even address."""
     is_entry = sites["kind"] == SiteKind.ENTRY
-    candidates = _candidates(subject, sites["address"][is_entry])
-    entries = sites[is_entry & np.isin(sites["address"], candidates)]
+    sleds, functions = sites["address"][is_entry], sites["function"][is_entry]
+    heads = _candidates(subject, np.concatenate([sleds, sleds[sleds > functions] - 1]))
+    entries = sites[is_entry][np.isin(sleds, heads) | np.isin(sleds - 1, heads)]
     others = sites[~is_entry & np.isin(sites["function"], entries["function"])]
     calls = set((others["address"] + others["length"]).tolist())
     starts, ends = subject.holders(entries["address"])
@@ -56,8 +58,9 @@ def loops(subject: Subject, sites: Records) -> Iterator[Loop]:
         ends[starts != 0].tolist(),
         strict=True,
     ):
+        own_heads = hex(sled), hex(max(sled - 1, function))
         for at, size, name, target in _decoded(subject, sled + length, end):
-            if name.startswith("j") and target == hex(sled) and at not in calls:
+            if name.startswith("j") and target in own_heads and at not in calls:
                 code, width = subject.image.code_at(at, size), 4 if size > 4 else 1
                 distance = (sled + length - at - size).to_bytes(width, "little", signed=True)
                 yield Loop(function, at, code, code[:-width] + distance)
