@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 import pytest
-from diff_profiles import SERVER, listed, made
+from diff_profiles import SERVER, listed, made, one_invocation
 
 from deepprof.analysis.diff.comparison import compare
 from deepprof.errors import DeepprofError
@@ -111,6 +111,15 @@ def test_a_stall_in_one_run_of_ten_is_none():
     assert compare(stalling(0, range(10)), new).diff.roots[0].verdict == "unchanged"
 
 
+def test_a_stall_in_a_path_of_its_own_is_not_in_the_base():
+    paths = [USUAL | {"root;reconnect": (1, 1_000_000)}] + [USUAL] * 9
+    old = [made(own, 200, seed) for seed, own in enumerate(paths)]
+    new = [made(USUAL | {"root;hash": (1, 6000)}, 200, seed) for seed in range(10, 20)]
+    [root] = compare(old, new).diff.roots
+    assert (root.base_ns, root.change_ns) == pytest.approx((WHOLE_NS, 2000), rel=0.03)
+    assert (root.stalled, root.most_stalled) == (0, "")
+
+
 def test_one_run_a_side_says_that_stalls_are_left_out():
     found = compare(stalling(0, [0]), stalling(3, [1])).diff
     assert found.roots[0].stalled == pytest.approx(9000 / WHOLE_NS, rel=0.05)
@@ -151,3 +160,19 @@ def test_a_regression_in_a_few_runs_is_a_doubt():
         [],
         True,
     )
+
+
+@pytest.mark.parametrize("file", ["b.c", ""])
+def test_static_roots_of_one_name_are_told_apart_by_their_files(file):
+    def run(folder, ns):
+        both = one_invocation(["helper", "second"], *np.array([[-1, -1], [0, 1], [10**9, ns]]))
+        files = {"helper": f"{folder}/a.c", "second": file and f"{folder}/{file}"}
+        named = {"name": "helper", "signature": "helper"}
+        functions = [replace(one, **named, file=files[one.name]) for one in both.functions]
+        return replace(both, functions=functions)
+
+    roots = compare([run("/old", 10**9)], [run("/new", 3 * 10**9)]).diff.roots
+    assert len(roots) == 1 + bool(file)
+    if file:
+        assert [root.change for root in roots] == pytest.approx([2, 0])
+        assert roots[0].causes.largest[0].file == "/new/b.c"

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from os.path import basename
 from typing import NamedTuple
 
 import numpy as np
@@ -38,9 +39,21 @@ def _identity(function: Function) -> Identity:
     return _NUMBERING.sub("", function.name), _NUMBERING.sub("", signature)
 
 
+def _told_apart(profiles: Sequence[Profile]) -> list[list[Identity]]:
+    """Static functions of one name go by their files' names, if all have one."""
+    sides = [[(_identity(f), basename(f.file)) for f in side.functions] for side in profiles]
+    uses = [Counter(key for key, _ in set(own)) for own in sides]
+    clashing = {key for used in uses for key, count in used.items() if count > 1}
+    clashing -= {key for own in sides for key, file in own if not file}
+    return [
+        [(key[0], f"{key[1]} in {file}") if key in clashing else key for key, file in own]
+        for own in sides
+    ]
+
+
 def _identities(profiles: Sequence[Profile]) -> list[list[Identity]]:
     """A root whose parameters changed is the same root, unless overloaded."""
-    sides = [[_identity(function) for function in side.functions] for side in profiles]
+    sides = _told_apart(profiles)
     roots = [{own[i] for i in side.roots} for own, side in zip(sides, profiles, strict=True)]
     uses = [Counter(name for name, _ in own) for own in roots]
     single = {key for own in roots for key in own if all(used[key[0]] == 1 for used in uses)}

@@ -93,7 +93,7 @@ def _add_spread(side: Sample, cells: _Cells, duration_ns: Floats, with_stalls: b
         return ratio(sums_by(path, values, 0), sums_by(path, over, 0))
 
     own_ns = mean(own)
-    side.stalled_ns[paths] = side.own_ns[paths] - own_ns
+    side.stalled_ns[paths] = (side.own_ns[paths] - own_ns) * (not with_stalls)
     side.own_ns[paths] = own_ns
     side.blocked_ns[paths] = mean(cells.blocked_ns * stays)
     off = own - own_ns[path] * calls
@@ -146,7 +146,7 @@ def trimmed_off(runs: int) -> int:
 
 def pooled(runs: Sequence[Sample], root: tree.Integers) -> Sample:
     """As if they were one run. Times leave out the runs in which the root was slowest or fastest,
-    unless no others have the path."""
+    so a path that only those have takes none."""
     if len(runs) == 1:
         return runs[0]
     each = Sample._make(np.array(column) for column in zip(*runs, strict=True))
@@ -154,9 +154,8 @@ def pooled(runs: Sequence[Sample], root: tree.Integers) -> Sample:
     totals = np.array([sums_by(root, run.rate * run.own_ns, len(root)) for run in runs])
     rank, cut = totals.argsort(axis=0).argsort(axis=0)[:, root], trimmed_off(len(runs))
     kept = each.calls * ((rank >= cut) & (rank < len(runs) - cut))
-    timed = np.where(kept.any(axis=0), kept, each.calls)
 
-    def mean(column: Floats, calls: Floats = timed, power: int = 1) -> Floats:
+    def mean(column: Floats, calls: Floats = kept, power: int = 1) -> Floats:
         weights = calls / np.maximum(calls.sum(axis=0), 1)
         return np.asarray((column * weights**power).sum(axis=0))
 
