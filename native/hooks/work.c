@@ -30,6 +30,7 @@ union token {
 static struct door {
   uintptr_t owner, function;
   uint64_t token;
+  uint16_t root; /* the link of a task that hangs under its root: each root has its own doors */
 } doors[DOORS];
 
 extern const uint8_t door_code[DOORS][DOOR_BYTES];
@@ -39,6 +40,9 @@ static THREAD_LOCAL struct {
   union token token;
   uintptr_t cfa;
 } region;
+
+/* That of the door by which this thread came to its work. */
+static THREAD_LOCAL uint16_t root_of_work;
 
 /* Gives its place plus 1, or 0. Relaxed: threads go by the hash alone. */
 static uint16_t link_to(uint16_t caller, uint64_t function) {
@@ -63,12 +67,13 @@ static uint16_t check_of(uint16_t link) {
   return (uint16_t)channel_header->links[(link - 1U) % DP_LINK_PLACES].hash;
 }
 
-static union token token_for(struct recorder *recorder) {
+/* For work under `last`, which is one of its frames. */
+static union token token_for(struct recorder *recorder, const struct frame *last) {
   const struct dp_node *top = recorder->top->node;
   if (frames_empty(recorder) || top->scope != top->index)
     return (union token){0}; /* what it calls is in no tree */
   uint16_t link = 0;
-  for (const struct frame *frame = recorder->frames + 1; frame <= recorder->top; frame++)
+  for (const struct frame *frame = recorder->frames + 1; frame <= last; frame++)
     if (!(link = link_to(link, frame->node->function))) {
       channel_fault(DP_FAULT_WORK_LOST, 0);
       return (union token){0};
@@ -83,20 +88,25 @@ static bool is_at_work(const struct recorder *recorder) {
   return !frames_empty(recorder) && tree_is_work(recorder->frames[1].node);
 }
 
-/* Many tasks wait behind one door, so all get the same token: that of their parallel region. */
-static union token token_for_task(struct recorder *recorder, struct cursor cursor) {
+/* Many tasks wait behind one door, so all get the same token: that of their parallel region, or
+ * that of their root if the region began outside it. `root` is for the door. */
+static union token token_for_task(struct recorder *recorder, struct cursor cursor, uint16_t *root) {
   if (recorder->request && region.token.request == (uint32_t)recorder->request &&
       cursor.cfa < region.cfa)
     return region.token;
-  if (!is_at_work(recorder))
-    return token_for(recorder);
+  if (!is_at_work(recorder)) {
+    union token token = token_for(recorder, recorder->frames + 1);
+    *root = token.link;
+    return token;
+  }
+  *root = root_of_work;
   uint16_t link = (uint16_t)(recorder->frames[1].node->function >> DP_VARIANT_SHIFT);
   return (union token){
       .link = link, .check = check_of(link), .request = (uint32_t)recorder->request};
 }
 
-/* `cursor` is the call that hands it over. */
-static union token hand_over(struct cursor cursor, bool is_task) {
+/* `cursor` is the call that hands it over. `task_root` is NULL but for a task. */
+static union token hand_over(struct cursor cursor, uint16_t *task_root) {
   union token token = {0};
   if (!recording || !recording->member.inside)
     return token;
@@ -108,7 +118,8 @@ static union token hand_over(struct cursor cursor, bool is_task) {
   struct recorder *recorder = careful_begin(recording);
   if (recorder) {
     reconcile(recorder, cursor, AT_ANY_EVENT);
-    token = is_task ? token_for_task(recorder, cursor) : token_for(recorder);
+    token = task_root ? token_for_task(recorder, cursor, task_root)
+                      : token_for(recorder, recorder->top);
   }
   careful_end(recorder);
   signals_restore(mask);
@@ -116,18 +127,19 @@ static union token hand_over(struct cursor cursor, bool is_task) {
 }
 
 /* Gives its number, or DOORS. The library orders these stores before the other thread's loads. */
-static uint64_t open_door(uintptr_t function, uintptr_t owner, union token token) {
+static uint64_t open_door(uintptr_t function, uintptr_t owner, union token token, uint16_t root) {
   uint64_t first = owner == FOR_ONE_THREAD ? REGION_DOORS : 0;
-  uint64_t start = owner == FOR_ONE_THREAD ? arch_counter() : function ^ owner;
+  uint64_t start = owner == FOR_ONE_THREAD ? arch_counter() : function ^ owner ^ root;
   for (uint64_t i = 0; i < REGION_DOORS; i++) {
     struct door *door = &doors[first + ((start * HASH_FACTOR >> 32) + i) % REGION_DOORS];
     uintptr_t seen = __atomic_load_n(&door->owner, __ATOMIC_RELAXED);
     /* Acquire: pairs with the release in work_arrives. */
-    if (seen ? !first && seen == owner && door->function == function
+    if (seen ? !first && seen == owner && door->function == function && door->root == root
              : __atomic_compare_exchange_n(&door->owner, &seen, owner, false, __ATOMIC_ACQUIRE,
                                            __ATOMIC_RELAXED)) {
       door->function = function;
       door->token = token.bits;
+      door->root = root;
       return (uint64_t)(door - doors);
     }
   }
@@ -147,7 +159,8 @@ NOT_INLINED void work_leaves(struct registers *registers, enum event_kind kind) 
     return;
   struct cursor cursor = returns_cursor(registers);
   bool is_task = kind == EVENT_GOMP_TASK || kind == EVENT_KMP_TASK;
-  union token token = hand_over(cursor, is_task);
+  uint16_t root = 0;
+  union token token = hand_over(cursor, is_task ? &root : NULL);
   if (kind == EVENT_GOMP || kind == EVENT_KMP) {
     region.token = token;
     region.cfa = cursor.cfa;
@@ -156,7 +169,7 @@ NOT_INLINED void work_leaves(struct registers *registers, enum event_kind kind) 
   uintptr_t owner = kind == EVENT_THREAD || kind == EVENT_C11_THREAD
                         ? FOR_ONE_THREAD
                         : (uintptr_t)arch_thread_pointer() + (is_task ? FOR_TASKS : 0);
-  uint64_t door = token.bits ? open_door(*function, owner, token) : DOORS;
+  uint64_t door = token.bits ? open_door(*function, owner, token, root) : DOORS;
   if (door < DOORS)
     *function = (uintptr_t)door_code[door];
   /* A root that ends in a parallel region jumps to it, and would not be seen to return. */
@@ -208,13 +221,16 @@ static bool begin(union token token, struct cursor call, const struct cursor *in
 NOT_INLINED void work_arrives(struct registers *registers) {
   struct door *door = &doors[registers->general[ARCH_DOOR_REGISTER] % DOORS];
   union token token = {door->token};
+  uint16_t root = door->root;
   registers->general[ARCH_DOOR_REGISTER] = door->function;
   if (door->owner == FOR_ONE_THREAD)
     __atomic_store_n(&door->owner, 0, __ATOMIC_RELEASE);
   else if (door->owner == (uintptr_t)arch_thread_pointer())
     return; /* its own share is in its tree as it is */
-  if (begin(token, returns_cursor(registers), NULL))
+  if (begin(token, returns_cursor(registers), NULL)) {
+    root_of_work = root;
     returns_divert(registers, DIVERTED_ROOT);
+  }
 }
 
 static void release(void) {
@@ -232,7 +248,7 @@ NOT_INLINED unsigned long tags_work_hook(int action, unsigned long token) {
   touch_stack();
   struct cursor own = ARCH_OWN_CURSOR();
   if (action == HAND_OVER)
-    return hand_over(own, false).bits;
+    return hand_over(own, NULL).bits;
   if (action == RELEASE && recording)
     release();
   struct walk walk = walk_from(NULL, own);

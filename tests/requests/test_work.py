@@ -1,6 +1,7 @@
 """--follow-threads: work that a root hands to other threads."""
 
 import json
+from collections import Counter
 
 import pytest
 from attaching import START, attach, start
@@ -135,6 +136,60 @@ def test_tasks_that_run_after_their_region_and_the_threads_of_c11(bench, build):
         assert max(path.count("(other threads)") for path in shards) == 1
         assert [process["invocations"] for process in report["processes"]] == [30]
     assert bench.profile(program, "c11").warns("180 times a root started a thread")
+
+
+TASKS_OF_A_ROOT_IN_A_REGION = """
+#include <omp.h>
+LEAF(work_a) LEAF(work_b) LEAF(work_c)
+volatile int queued, done;
+FN void spawn(void (*work)(), bool nested) {
+#pragma omp task
+  {
+    while (!queued) usleep(100);
+    nested ? spawn(work, false) : work();
+    __sync_fetch_and_add(&done, 1);
+  }
+  GO_ON;
+}
+FN void a() { for (int i = 0; i < 4; i++) spawn(work_a, i % 2); GO_ON; }
+FN void b() { for (int i = 0; i < 4; i++) spawn(work_b, i % 2); GO_ON; }
+FN void root() { a(); b(); GO_ON; }
+FN void other() { for (int i = 0; i < 4; i++) spawn(work_c, i % 2); GO_ON; }
+int main() {
+#pragma omp parallel num_threads(3)
+#pragma omp single
+  for (int i = 0; i < 10; i++) {
+    queued = done = 0, root(), other(), queued = 1;
+    while (done < 18) usleep(100);
+  }
+}"""
+
+
+@pytest.mark.parametrize("build", BUILDS)
+def test_the_tasks_of_a_root_inside_a_region_hang_under_that_root(bench, build):
+    bench.toolchain, flags = BUILDS[build]()
+    program = bench.build(TASKS_OF_A_ROOT_IN_A_REGION, "-fopenmp", *flags)
+    found = Counter()
+    for path, calls in bench.profile(
+        program, roots=["root", "other"], options=FOLLOW
+    ).paths.items():
+        if ";work_" in path:
+            found[path.partition(";(other threads)")[0], path[-1]] += calls
+    assert found == {("root", "a"): 40, ("root", "b"): 40, ("other", "c"): 40}
+
+
+def test_work_that_is_open_at_the_end_is_no_invocation(bench):
+    program = bench.build("""
+        volatile bool begun;
+        FN void *task(void *) { for (begun = true;;) pause(); }
+        FN void root() {
+          pthread_t thread;
+          for (pthread_create(&thread, 0, task, 0); !begun;) usleep(100);
+        }
+        int main() { root(), _exit(0); }""")
+    report = bench.profile(program, options=FOLLOW)
+    assert report.warns("1 task on other threads had not finished")
+    assert not report.warns("had not returned")
 
 
 def test_work_is_not_among_the_invocations_that_attach_waits_for(bench):

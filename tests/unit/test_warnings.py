@@ -107,7 +107,8 @@ def test_only_counts_with_equal_arguments_are_added(saved):
 
 
 SINCE_VERSION_1 = """hook_set_aside excluded_unseen only_counted return_unseen call_not_skipped
-    foreign_thread futures_unfinished other_keys poll_unjoined unbanded work_lost work_unfollowed"""
+    foreign_thread futures_unfinished other_keys poll_unjoined unbanded work_lost work_unfollowed
+    work_unfinished"""
 
 
 @pytest.mark.parametrize("code", sorted(SUMMED.keys() - SINCE_VERSION_1.split()))

@@ -59,6 +59,8 @@ SUMMED = {
     "Calls on those threads are not in its tree: add --follow-threads{error}",
     "work_lost": "{count:#time} work for another thread could not be followed, and is not in the "
     "tree: it came from too many places at once, or from code without unwind tables{error}",
+    "work_unfinished": "{count:#task} on other threads had not finished: timed to when the process "
+    "was last seen",
     "poll_unjoined": "{count:#time} a coroutine was resumed that could not be joined to its start, "
     "so what follows counts as another invocation: it began before the recording, or its return "
     "object does not hold its handle{error}",
@@ -97,6 +99,8 @@ SENTENCES = SUMMED | {
     "  it needs glibc, LD_PRELOAD or libdeepprof.a, and access to /proc",
     "sigsys": "the program was killed by SIGSYS: a seccomp filter forbade a system call, perhaps "
     "one of the runtime's\n  allow those that limits.md lists",
+    "privileges_ended": "the recording of process {pid} ended as it gave up privileges that the "
+    "runtime's thread could not give up too: attach again, now that it has done so",
     "still_running": "this was saved while the program was running, and lacks whatever came after",
     "none_sampled": "no invocation was chosen for recording: raise --sample or --max-overhead",
     "untimed_callees": "most of the time is the self time of a function whose callees were timed "

@@ -82,6 +82,7 @@ def oddities(tally: Counter[str], options: Options) -> Iterator[str]:
         (PAST_DEPTH, "past_depth", {"limit": limits.depth}),
         (PAST_PATHS, "past_paths", {}),
         ("unfinished", "unfinished", {}),
+        ("work unfinished", "work_unfinished", {}),
         ("interrupted", "interrupted", {}),
         ("guessed", "guessed", {}),
         ("cut short", "cut_short", {}),

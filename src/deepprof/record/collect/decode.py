@@ -125,7 +125,8 @@ class Decoder:
         # A fiber's frames, or a forked child's, may have been opened again only to be found dead.
         kept &= tree.subtree_sums(nodes["parent"], (nodes["calls"] + nodes["total_ns"]) * kept) > 0
         unfinished, lost = self._unfinished(nodes, finished, open_calls, is_root)
-        tally["unfinished"] += len(unfinished)
+        is_work = raw["function"][unfinished["node"]] % VARIANT == runtime.DP_WORK_FUNCTION
+        tally.update({"unfinished": int((~is_work).sum()), "work unfinished": int(is_work.sum())})
         # A thread that is running has made more invocations since its histogram was read.
         tally["lost track"] += 0 if ended is None else lost
         buckets = np.concatenate([finished, unfinished])
