@@ -3,6 +3,7 @@
 from contextlib import closing
 from pathlib import Path
 
+import psutil
 import pytest
 from attaching import START, start
 from harness import eventually
@@ -24,6 +25,9 @@ PARTLY_DONE = {
     "splice(ends[0], 0, near, 0, 1 << 20, 0)",
     "low_water": f"setsockopt(near, SOL_SOCKET, SO_RCVLOWAT, &ten, 4); {HALF} read(near, much, 10)",
     "wait_all": f"{HALF} recv(near, much, 10, MSG_WAITALL)",
+    "connect": 'sockaddr name = {AF_UNIX, "listening"}; far = socket(AF_UNIX, SOCK_STREAM, 0);'
+    "unlink(name.sa_data); bind(far, &name, sizeof name); listen(far, 0);"
+    "while (!connect(socket(AF_UNIX, SOCK_STREAM, 0), &name, sizeof name))",
     "recvmmsg": f"{HALF} recvmmsg(near, messages, 2, 0, 0)",
     "raw_terminal": f"{RAW.format(10)} {HALF} read(near, much, 10)",
 }
@@ -115,3 +119,22 @@ def test_an_ordinary_wait_holds_nothing_up(bench, program, case):
         assert candidates(target, strict=True) == [tid]
         assert not would_be_cut_short(target)
     assert attach(bench, process).paths["wide"]
+
+
+def test_a_thread_that_runs_in_the_kernel_is_left_alone(bench):
+    source = f"""{START}
+        #include <sys/random.h>
+        char much[8 << 20];
+        void *draw(void *) {{
+          while (getrandom(much, sizeof much, 0) == sizeof much) {{}}
+          _exit(1);
+        }}
+        int main() {{
+          pthread_t thread;
+          pthread_create(&thread, 0, draw, 0);
+          for (say("ready");; usleep(20000)) root();
+        }}"""
+    process = start(bench, bench.build(source))
+    eventually(lambda: psutil.Process(process.pid).cpu_times().system > 0.2, "it has run")
+    done = bench.deepprof("attach", "-p", process.pid, "--root", "root", "--count", 10)
+    assert (done.returncode, process.poll()) == (0, None), done.stderr

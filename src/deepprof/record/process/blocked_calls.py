@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from enum import IntEnum
 from pathlib import Path
 
+from deepprof.record.process.liveness import stat_fields
 from deepprof.record.process.target import Target
 
 
@@ -21,7 +22,9 @@ class Cost(IntEnum):
     FREE = 0
     RUNNING = 1
     TIMED_ANEW = 2
-    CUT_SHORT = 3
+    IN_KERNEL = 3
+    """Running, and more often than not in some call."""
+    CUT_SHORT = 4
 
 
 # The kernel starts these again with what is left of their time.
@@ -32,7 +35,7 @@ _RESUMED = {
 }
 _IN_ONE_STEP = {
     *(232, 281, 441),  # epoll_wait, epoll_pwait, epoll_pwait2
-    *(42, 43, 288),  # connect, accept, accept4
+    *(43, 288),  # accept, accept4
     *(128, 130, 247),  # rt_sigtimedwait, rt_sigsuspend, waitid
     *(449, 455),  # futex_waitv, futex_wait
     *(65, 220, 69, 70, 242, 243),  # semop, semtimedop, msgsnd, msgrcv, mq_timedsend and -receive
@@ -123,7 +126,8 @@ def cost_of_stop(target: Target, tid: int) -> Cost:
     except (OSError, ValueError):
         return Cost.RUNNING
     if not call.isdecimal():
-        return Cost.RUNNING
+        user, system = map(int, stat_fields(target.pid, tid)[11:13] or (0, 0))
+        return Cost.IN_KERNEL if system > user else Cost.RUNNING
     if int(call) in _RESUMED:
         return Cost.FREE
     *arguments, _, address = (int(word, 16) for word in words)

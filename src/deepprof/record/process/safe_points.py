@@ -33,8 +33,11 @@ def candidates(target: Target, strict: bool) -> list[int]:
     living = [tid for tid in threads if target.status(tid).get("State", "Z") < "T"]
     costs = {tid: cost_of_stop(target, tid) for tid in living}
     found = sorted(costs, key=costs.__getitem__)
-    found = [tid for tid in found if not strict or costs[tid] < Cost.CUT_SHORT]
-    return [tid for tid in found if not strict or tid != target.pid] or found
+    if not strict:
+        return found
+    harmless = [tid for tid in found if costs[tid] < Cost.IN_KERNEL]
+    found = harmless or [tid for tid in found if costs[tid] < Cost.CUT_SHORT]
+    return [tid for tid in found if tid != target.pid] or found
 
 
 def would_be_cut_short(target: Target) -> bool:
