@@ -825,6 +825,7 @@ struct dp_control {
   uint32_t dormant;        /* the thread stays between recordings */
   uint8_t socket_name[20]; /* an abstract one, without its leading NUL */
   uint64_t process_at;     /* its dp_process, once it has started */
+  uint32_t gave_up;        /* the thread has ended, since it could not shed its privileges */
 };
 
 /* Heads the code that deepprof copies into a process to load the runtime. See bootstrap.S. */

@@ -84,9 +84,14 @@ void threads_end_if_only_ours(void) {
   SYSTEM(SYS_exit_group, status >> 8);
 }
 
-uint64_t thread_capabilities(long tid) {
+static uint64_t capabilities(long tid, bool effective) {
   struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, (int)tid};
   struct __user_cap_data_struct halves[2] = {0};
   SYSTEM(SYS_capget, &header, halves);
-  return (uint64_t)halves[1].permitted << 32 | halves[0].permitted;
+  return effective ? (uint64_t)halves[1].effective << 32 | halves[0].effective
+                   : (uint64_t)halves[1].permitted << 32 | halves[0].permitted;
 }
+
+uint64_t thread_capabilities(long tid) { return capabilities(tid, false); }
+
+uint64_t thread_capabilities_in_effect(long tid) { return capabilities(tid, true); }

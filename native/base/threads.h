@@ -15,6 +15,7 @@ bool thread_is_alone(void);
 
 /* Those that it is permitted; 0 is the caller. */
 uint64_t thread_capabilities(long tid);
+uint64_t thread_capabilities_in_effect(long tid);
 
 /* Each thread of the runtime's gives 1 as it begins, and -1 as it ends. */
 void threads_count_ours(int change);

@@ -23,11 +23,13 @@
 #define LOOK_NS (100 * NS_PER_MS)
 #define DORMANT_LOOK_NS (500 * NS_PER_MS)
 #define FIRST_WAIT_NS (5 * NS_PER_SECOND)
+#define STARTING_NS (900 * NS_PER_MS)
 #define SIGSETXID 33
 
 static uint32_t serving; /* the pid of the process that has the thread */
 /* Under a dormant runtime: the word that holds the pid until the first thread ends. */
 static uint32_t *first_thread;
+static uint32_t is_starting; /* a futex */
 
 /* A program ends when the last thread that libc counts does, which then runs the exit handlers.
  * False if none is left. */
@@ -99,11 +101,11 @@ static bool first_thread_lives(uint32_t pid) {
 static void answer_requests(struct dp_control *control, bool dormant, uint32_t pid) {
   uint64_t patient_until = monotonic_ns() + FIRST_WAIT_NS;
   long file = -1, nap = FIRST_NAP_NS;
-  privileges_start();
   for (uint32_t answered = 0, engaged = false;;) {
     if (!first_thread_lives(pid))
       threads_end_if_only_ours();
     if (!privileges_follow()) {
+      control->gave_up = true;
       if (engaged)
         carry_out(control, DP_REQUEST_STOP, &file);
       return;
@@ -133,6 +135,11 @@ static void answer_requests(struct dp_control *control, bool dormant, uint32_t p
   }
 }
 
+static void note_started(void) {
+  __atomic_store_n(&is_starting, false, __ATOMIC_RELAXED);
+  futex_wake(&is_starting);
+}
+
 /* The body of the thread. Unless it is `dormant`, it ends with the first recording. */
 __attribute__((visibility("default"))) void *deepprof_serve(void *dormant) {
   uint32_t pid = (uint32_t)SYSTEM(SYS_getpid);
@@ -142,10 +149,14 @@ __attribute__((visibility("default"))) void *deepprof_serve(void *dormant) {
   /* Acquire and release: one such thread hands the runtime's state on to the next. */
   if (__atomic_exchange_n(&serving, pid, __ATOMIC_ACQUIRE) == pid) {
     count_thread(dormant != NULL);
+    note_started();
     return NULL;
   }
   SYSTEM(SYS_prctl, PR_SET_NAME, "deepprof-attach");
   struct dp_control *control = dormant || count_thread(-1) ? open_control(dormant) : NULL;
+  if (control)
+    privileges_start();
+  note_started();
   if (control) {
     threads_count_ours(1);
     answer_requests(control, dormant, pid);
@@ -164,10 +175,12 @@ static void start_dormant_thread(void) {
   pthread_t thread = 0;
   int saved = errno;
   first_thread = glibc_thread_id(pthread_self());
-  /* Here, since this thread may end or change its user before the new one has run. */
+  is_starting = true;
   if (pthread_create(&thread, NULL, deepprof_serve, &serving) == 0) {
     count_thread(-1);
     glibc_exempt_from_setuid(thread);
+    /* The program's next step may be a chroot or a seccomp filter. */
+    futex_wait(&is_starting, true, STARTING_NS);
   }
   errno = saved;
   signals_restore(mask);

@@ -156,9 +156,12 @@ void privileges_start(void) {
 
 bool privileges_held(void) { return held; }
 
-/* All that can be told without /proc. */
+/* All that can be told without /proc. Leaving root's id, if only for a while, shows in the second.
+ */
 static bool has_no_more_than_first_thread(void) {
-  return !(thread_capabilities(0) & ~thread_capabilities(SYSTEM(SYS_getpid)));
+  long first = SYSTEM(SYS_getpid);
+  return !(thread_capabilities(0) & ~thread_capabilities(first)) &&
+         !(thread_capabilities_in_effect(0) & ~thread_capabilities_in_effect(first));
 }
 
 bool privileges_follow(void) {

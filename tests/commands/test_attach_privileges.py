@@ -184,3 +184,34 @@ def test_they_may_change_while_the_runtime_loads(bench, program):
     for _ in range(2):
         assert attach(bench, process.pid).paths["root"] == 50
     assert process.poll() is None
+
+
+@as_root
+def test_the_end_of_such_a_recording_is_not_taken_for_an_exec(bench, program):
+    process = start(bench, program, "filter for all")
+    attached = bench.start(DEEPPROF, "attach", "-p", process.pid, "--root", "root")
+    assert any("Ctrl-C" in line for line in attached.stderr)
+    drop(process)
+    said = attached.stderr.read()
+    assert "ended as it gave up privileges" in said and "executed" not in said
+    end(process)
+
+
+JAILED = f"""{START}
+int main(int count, char **) {{
+  if (chroot(".") || (count > 1 && fork() && wait(0)) || seteuid(65534)) return 1;
+  printf("%d\\n", getpid()), fflush(stdout), getchar();
+}}"""
+
+
+@as_root
+@pytest.mark.parametrize("forks", [False, True])
+def test_a_chroot_at_once_leaves_no_thread_as_root(bench, forks):
+    """A child that is forked inside has never seen /proc, so there the thread can only end."""
+    program = bench.build(JAILED)
+    for _ in range(5):
+        process = bench.start(*DORMANT, program, *["fork"] * forks)
+        pid = int(process.stdout.readline())
+        eventually(lambda pid=pid: len(privileges(pid)) == 1, "all threads are alike")
+        assert is_served(pid) != forks
+        process.stdin.close()

@@ -211,6 +211,8 @@ class Family:
             yield warning("unattached", processes=len(pids), pids=shown, diagnosis=text)
         for pid, program in self.executed.items():
             yield warning("exec_ended", pid=pid, program=program)
+        for pid in self.members.gave_up[:_MOST_NAMED]:
+            yield warning("privileges_ended", pid=pid)
         seen = {name for _, name in self._executions()} if self._follows else set()
         if names := sorted(seen - self._without_root | self._joined_late):
             yield warning("executed", listing="\n".join(listing("", names, _MOST_NAMED)))

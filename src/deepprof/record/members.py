@@ -23,6 +23,8 @@ class Members:
         self.by_pid: dict[int, Member] = {}
         self.deaths: dict[int, str] = {}
         """What there is to say of each that a seccomp filter has killed."""
+        self.gave_up: list[int] = []
+        """Those whose control thread has ended because it could not shed its privileges."""
         self._follow_children = follow_children
 
     def _note_death(self, target: Target) -> None:
@@ -63,9 +65,10 @@ class Members:
     def drop_gone(self) -> list[int]:
         """Those that have ended, or executed another program."""
         gone = [pid for pid, member in self.by_pid.items() if not member.control.is_served]
+        self.gave_up += [pid for pid in gone if self.by_pid[pid].control.gave_up]
         for pid in gone:
             self.by_pid.pop(pid).held.close()
-        return gone
+        return [pid for pid in gone if pid not in self.gave_up]
 
     def stop(self, plans: PlanServer, say: Callable[[str], None]) -> None:
         for death in self.deaths.values():

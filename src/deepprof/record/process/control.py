@@ -64,6 +64,11 @@ class Control:
     def is_served(self) -> bool:
         return injection.serves(self._target, self.tid)
 
+    @property
+    def gave_up(self) -> bool:
+        """Whether the thread has ended because it could not shed its privileges."""
+        return bool(self._shared.gave_up)
+
     def take(self) -> None:
         """One controller at a time. The thread itself holds the lock for an instant, to test it."""
         if self._shared.version != runtime.DP_LAYOUT_VERSION:
