@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from deepprof.model import histogram, tree
 from deepprof.model.correction import measured_histogram, true_ns
 from deepprof.model.merge import by_node_and
-from deepprof.model.profile import BUCKET, CELL, NODE, Costs, Function, Tables, table
+from deepprof.model.profile import BUCKET, CELL, NODE, WAIT, Costs, Function, Tables, table
 from deepprof.model.validation import check_tables
 from deepprof.record.caveats import slowed_roots
 from deepprof.record.samples.evidence import DISTURBED, FOUND, IN_HOOK, RUNNING, Evidence
@@ -138,6 +138,18 @@ def test_invocations_that_a_sample_held_up_leave_the_tail():
     assert slow["calls"].tolist() == [10, 100, 100]
     assert slow["total_ns"][0] == pytest.approx(10 * held_up, rel=0.02)
     assert tables.nodes["calls"].tolist() == before.nodes["calls"].tolist()
+
+
+@pytest.mark.parametrize("staying", [0, 1])
+def test_a_band_that_they_all_leave_keeps_no_waits(staying):
+    short, held_up = 1_000, 20_000 + COST
+    waits = table(WAIT, band=[band_of(short), band_of(held_up)], preempted_ns=[500, 19_000])
+    before = replace(recorded([(1000, short), (1 + staying, held_up)]), waits=waits)
+    disturbed = np.array([(0, True, histogram.bucket_of(held_up), 1, 1)], DISTURBED)
+    evidence = Evidence(found((1, held_up, RUNNING, 1)), disturbed, period_ns=PERIOD, cost_ns=COST)
+    tables, _ = with_true_times(before, evidence, Costs())
+    assert (band_of(held_up) in tables.cells["band"]) == staying
+    assert tables.waits["preempted_ns"].tolist() == [500, 19_000][: 1 + staying]
 
 
 @given(st.data())

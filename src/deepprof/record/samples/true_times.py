@@ -104,6 +104,15 @@ def _undisturbed(tables: Tables, evidence: Evidence, undone: disturbance.Undone)
     return Forest(by_node_and(np.concatenate([moved, cells[~banded]]), "band"), parent)
 
 
+def _remaining_waits(
+    waits: Table, forest: Forest, roots: tree.Integers, undone: disturbance.Undone
+) -> Table:
+    """Those of a band that all invocations have left were in the time that was taken off them."""
+    root, left = roots[waits["node"]], [move.root << 8 | move.source for move in undone.moves]
+    emptied = np.isin(root << 8 | waits["band"], left) & (forest.find(root, waits["band"]) < 0)
+    return np.asarray(waits[~emptied])
+
+
 class Whole(NamedTuple):
     """For each node, over the whole run."""
 
@@ -212,9 +221,10 @@ def with_true_times(tables: Tables, evidence: Evidence, costs: Costs) -> tuple[T
     undone = disturbance.undo(tables, evidence)
     forest = _undisturbed(tables, evidence, undone)
     cells, regions, node = forest.cells, forest.regions, forest.cells["node"]
-    waits, blocked_inside = divided_waits(replace(tables, cells=cells), found)
-    waited = forest.gathered(waits, waits["blocked_ns"] + waits["preempted_ns"])
     roots = tree.nearest_marked(parent, parent < 0)
+    waits = _remaining_waits(tables.waits, forest, roots, undone)
+    waits, blocked_inside = divided_waits(replace(tables, cells=cells, waits=waits), found)
+    waited = forest.gathered(waits, waits["blocked_ns"] + waits["preempted_ns"])
     sample_costs = _spread_over_samples(forest, roots, found, undone.remaining_ns)
     sample_costs += forest.gathered(
         found,
