@@ -2,7 +2,7 @@
 
 import bisect
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ _DT_TEXTREL, _DT_FLAGS, _DF_TEXTREL = 22, 30, 4
 _IRELATIVE = (37, 1032)  # on x86-64 and AArch64
 _USUAL_UNWIND_TABLE = b"\x01\x1b\x03\x3b"
 _MOST_SEGMENTS = 64
+_FITS_CACHE = 1 << 17
 _NEAR_JUMP = re.compile(rb"(?=(?:\xe9|\x0f[\x80-\x8f])(....))", re.DOTALL)  # on x86-64
 
 
@@ -31,10 +32,26 @@ def distinct(addresses: Addresses) -> Addresses:
     return np.asarray(ordered[np.diff(ordered, prepend=-1) != 0])
 
 
+def among(addresses: Addresses, known: Addresses) -> NDArray[np.bool_]:
+    """np.isin hashes too."""
+    ordered = np.sort(known)
+    return np.searchsorted(ordered, addresses, "left") < np.searchsorted(
+        ordered, addresses, "right"
+    )
+
+
 class Piece(NamedTuple):
     address: int
     data: bytes
     flags: int
+
+    def places(
+        self, test: Callable[[NDArray[np.uint8]], NDArray[np.bool_]], room: int
+    ) -> Addresses:
+        """The offsets of the bytes that pass the test, and have `room` more after them."""
+        code = np.frombuffer(self.data, np.uint8)[: max(len(self.data) - room, 0)]
+        starts = range(0, len(code) + 1, _FITS_CACHE)
+        return np.concatenate([np.flatnonzero(test(code[at:][:_FITS_CACHE])) + at for at in starts])
 
 
 class Image:

@@ -16,7 +16,7 @@ from deepprof.binary.finding import find_sleds, with_probes
 from deepprof.binary.finding.subject import Subject
 from deepprof.binary.finding.x86_gcc import nested_functions
 from deepprof.binary.folding import Sharers
-from deepprof.binary.image import Image
+from deepprof.binary.image import Image, among, distinct
 from deepprof.binary.names import Name, demangle
 from deepprof.binary.sites import Form, Leaving, SiteKind
 from deepprof.binary.source_lines import Place, source_lines
@@ -142,7 +142,7 @@ class Module:
     @cached_property
     def has_sled(self) -> NDArray[np.bool_]:
         """For each symbol."""
-        return np.isin(self.symbols.addresses, self.sleds["function"])
+        return among(self.symbols.addresses, self.sleds["function"])
 
     @cached_property
     def families(self) -> list[Family]:
@@ -230,7 +230,7 @@ class Module:
     def _extents(self, entries: Records) -> NDArray[np.int64]:
         """Bytes from each entry sled to the end of its function, or 0 if that is unknown."""
         functions, symbols = entries["function"], self.symbols
-        starts = np.append(np.union1d(functions, symbols.addresses), 0)
+        starts = np.append(distinct(np.concatenate([functions, symbols.addresses])), 0)
         to_next = starts[np.searchsorted(starts[:-1], functions, "right")] - functions
         sizes = np.append(symbols.sizes, 0)[self.symbols_at(functions)]
         extents = np.where(sizes > 0, sizes, to_next) - (entries["address"] - functions)

@@ -8,6 +8,7 @@ import numpy as np
 from deepprof.binary.elf import Records
 from deepprof.binary.families import Family
 from deepprof.binary.finding.subject import Found, Subject
+from deepprof.binary.image import among
 from deepprof.binary.sites import EXITS, Form, SiteKind, make_sites
 
 _LINE = 64
@@ -46,7 +47,7 @@ def mended(
         addresses, function=functions, extent=extents, kind=SiteKind.DETOUR, form=Form.LOOP
     )
     leaving = sites["function"][np.isin(sites["kind"], EXITS)]
-    endless = sites["function"][~np.isin(sites["function"], leaving)]
+    endless = sites["function"][~among(sites["function"], leaving)]
     starts, ends = subject.holders(endless)
     spans = zip(endless.tolist(), starts.tolist(), ends.tolist(), strict=True)
     returning = (at for at, start, end in spans if start and returns(at, end))

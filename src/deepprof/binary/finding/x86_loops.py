@@ -8,10 +8,9 @@ import numpy as np
 from deepprof.binary.elf import Records
 from deepprof.binary.finding.flaws import Loop
 from deepprof.binary.finding.subject import Subject
-from deepprof.binary.image import Addresses
+from deepprof.binary.image import Addresses, among
+from deepprof.binary.probes.x86_arrivals import branches_in
 from deepprof.binary.sites import SiteKind
-
-_SHORT_REACH = 128
 
 
 def _decoded(subject: Subject, start: int, end: int) -> Iterator[Any]:
@@ -28,19 +27,13 @@ def returns(subject: Subject, start: int, end: int) -> bool:
 
 def _candidates(subject: Subject, sleds: Addresses) -> Addresses:
     """Those that any bytes of their function read as a branch to."""
-    rows = subject.image.code_rows(sleds, _SHORT_REACH)
-    row, at = np.nonzero(rows[:, 1:] == (-2 - np.arange(_SHORT_REACH - 1)).astype(np.uint8))
-    opcodes = rows[row, at]
-    is_jump = (opcodes & 0xF0 == 0x70) | (opcodes == 0xEB)
-    ends, targets = [(sleds[row] + at + 2)[is_jump]], [sleds[row][is_jump]]
-    for start, data, _ in subject.image.code:
-        code = np.frombuffer(data, np.uint8)
-        at = np.flatnonzero(code[5:] == 0xFF)
-        at = at[(code[at + 1] == 0xE9) | ((code[at] == 0x0F) & (code[at + 1] & 0xF0 == 0x80))]
-        ends.append(start + at + 6)
-        targets.append(ends[-1] + subject.image.words_at(ends[-1] - 4))
-    found = np.concatenate(targets)
-    return found[np.concatenate(ends) <= subject.holders(found)[1]]
+    found = [np.zeros(0, np.int64)]
+    for ends, targets, how in branches_in(subject.image):
+        if how == "jump":
+            back = np.flatnonzero(targets < ends)
+            back = back[among(targets[back], sleds)]
+            found.append(targets[back][ends[back] <= subject.holders(targets[back])[1]])
+    return np.concatenate(found)
 
 
 def loops(subject: Subject, sites: Records) -> Iterator[Loop]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from deepprof.binary import library_calls
 from deepprof.binary.elf import Records
 from deepprof.binary.finding.subject import Subject, words_in
-from deepprof.binary.image import Addresses
+from deepprof.binary.image import Addresses, among
 from deepprof.binary.sites import Form, SiteKind, make_sites
 
 # Before its jump, mold's entry puts the import's number in r11, for lazy binding.
@@ -68,7 +68,7 @@ def tails(
     )
     kinds = np.select(
         [
-            np.isin(target, sledded),
+            among(target, sledded),
             (code[:, 0] == 0xE9) & np.isin(target, callable_),
             (code[:, 0] & 0xF0 == 0x70) | ((code[:, 0] == 0x0F) & (code[:, 1] & 0xF0 == 0x80)),
         ],

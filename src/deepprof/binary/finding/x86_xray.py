@@ -9,6 +9,7 @@ from deepprof.binary.finding.flaws import mended
 from deepprof.binary.finding.subject import NOTHING, Found, Subject
 from deepprof.binary.finding.x86_events import event_sites
 from deepprof.binary.finding.x86_unmapped import sleds_in_code
+from deepprof.binary.image import among
 from deepprof.binary.sites import SiteKind, make_sites
 from deepprof.binary.sleds import ENTRIES, SledKind, read_sleds
 
@@ -24,7 +25,7 @@ def find(subject: Subject) -> Found:
     apart = np.diff(sleds["address"], append=np.iinfo(np.int64).max) >= SLED_BYTES
     entry = np.isin(sleds["kind"], ENTRIES) & skips & apart
     sledded = sleds["function"][entry]
-    usable = np.isin(sleds["function"], sledded) & apart
+    usable = among(sleds["function"], sledded) & apart
     leave = usable & (sleds["kind"] == SledKind.EXIT) & (code[:, 0] == 0xC3)
     tail = usable & (sleds["kind"] == SledKind.TAIL) & skips
 

@@ -16,14 +16,14 @@ _STACK_POINTER, _FRAME_POINTER = 4, 5
 
 def _wide(piece: Piece) -> tuple[Addresses, Addresses]:
     """Where each instruction of 64 bits may begin, and its next two bytes as one number."""
-    code = np.frombuffer(piece.data + bytes(2), np.uint8)
-    at = np.flatnonzero(code[:-2] & 0xFA == 0x48)
+    code = np.frombuffer(piece.data, np.uint8)
+    at = piece.places(lambda byte: byte & 0xFA == 0x48, 2)
     return at, code[at + 1].astype(np.int64) << 8 | code[at + 2]
 
 
 def _large_constants(piece: Piece, at: Addresses) -> Addresses:
-    data = piece.data + bytes(10)
-    return np.asarray(np.ndarray(len(data) - 7, "<i8", data, strides=(1,))[at + 2])
+    count = max(len(piece.data) - 7, 0)
+    return np.asarray(np.ndarray(count, "<i8", piece.data, strides=(1,))[at[at + 2 < count] + 2])
 
 
 def _may_begin_instruction(image: Image, function: int, address: int) -> bool:

@@ -21,21 +21,22 @@ class Branches(NamedTuple):
 
 
 def branches_in(image: Image) -> Iterator[Branches]:
-    for start, data, _ in image.code:
-        code = np.frombuffer(data + bytes(8), np.uint8)
-        words = np.ndarray(len(code) - 3, "<i4", code, strides=(1,))
-        first, second = code[:-8], code[1:-7]
-        conditional = np.flatnonzero(first == 0x0F)
-        conditional = conditional[second[conditional] & 0xF0 == 0x80]
-        taken = np.flatnonzero(first == 0x8D)
-        taken = taken[(second[taken] & 0xC7 == 5) & (code[taken - 1] & 0xF8 == 0x48)]
-        jumps = np.concatenate([np.flatnonzero(first == 0xE9) + 1, conditional + 2])
-        calls, leas = np.flatnonzero(first == 0xE8) + 1, taken + 2
+    for piece in image.code:
+        start, code = piece.address, np.frombuffer(piece.data, np.uint8)
+        words = np.ndarray(max(len(code) - 3, 0), "<i4", code, strides=(1,))
+        conditional = piece.places(lambda byte: byte == 0x0F, 5)
+        conditional = conditional[code[conditional + 1] & 0xF0 == 0x80]
+        taken = piece.places(lambda byte: byte == 0x8D, 5)
+        taken = taken[(code[taken + 1] & 0xC7 == 5) & (code[taken - 1] & 0xF8 == 0x48)]
+        jumps = np.concatenate([piece.places(lambda byte: byte == 0xE9, 4) + 1, conditional + 2])
+        calls, leas = piece.places(lambda byte: byte == 0xE8, 4) + 1, taken + 2
         yield Branches(start + jumps + 4, start + jumps + 4 + words[jumps], "jump")
         yield Branches(start + calls + 4, start + calls + 4 + words[calls], "call")
         yield Branches(start + leas + 4, start + leas + 4 + words[leas], "lea")
-        short = np.flatnonzero((first & 0xF0 == 0x70) | (first == 0xEB) | (first & 0xFC == 0xE0))
-        yield Branches(start + short + 2, start + short + 2 + second[short].view("i1"), "jump")
+        short = piece.places(
+            lambda byte: (byte & 0xF0 == 0x70) | (byte == 0xEB) | (byte & 0xFC == 0xE0), 1
+        )
+        yield Branches(start + short + 2, start + short + 2 + code[short + 1].view("i1"), "jump")
 
 
 def switch_targets(image: Image, tables: Addresses) -> Iterator[Addresses]:

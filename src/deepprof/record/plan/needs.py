@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from deepprof.binary.families import Ability
 from deepprof.binary.finding.subject import Subject
 from deepprof.binary.graph import CallGraph, call_graph
-from deepprof.binary.image import Addresses
+from deepprof.binary.image import Addresses, among
 from deepprof.binary.module import Module
 from deepprof.binary.sites import Form, Leaving, SiteKind
 from deepprof.errors import DeepprofError
@@ -44,8 +44,8 @@ def needs(module: Module, graph: CallGraph) -> tuple[Addresses, Addresses]:
     arriving = np.where(seen & ~unsure, number, count + number)
 
     symbols = module.symbols
-    sized = np.isin(starts, symbols.addresses[symbols.sizes > 0])
-    sized |= np.isin(starts, design.sites["function"])
+    sized = among(starts, symbols.addresses[symbols.sizes > 0])
+    sized |= among(starts, design.sites["function"])
     at_start, callees = graph.at_start != 0, graph.callees
     # Only its own cold part jumps into a function. But one of unknown size may hold others.
     real = at_start | ~(seen & sized)[callees]
