@@ -32,12 +32,16 @@ def distinct(addresses: Addresses) -> Addresses:
     return np.asarray(ordered[np.diff(ordered, prepend=-1) != 0])
 
 
+def places_in(ordered: Addresses, addresses: Addresses) -> Addresses:
+    """Where each first lies among the sorted ones, or -1."""
+    found = np.searchsorted(ordered, addresses)
+    is_there = (found < len(ordered)) & (np.append(ordered, 0)[found] == addresses)
+    return np.where(is_there, found, -1)
+
+
 def among(addresses: Addresses, known: Addresses) -> NDArray[np.bool_]:
     """np.isin hashes too."""
-    ordered = np.sort(known)
-    return np.searchsorted(ordered, addresses, "left") < np.searchsorted(
-        ordered, addresses, "right"
-    )
+    return places_in(np.sort(known), addresses) >= 0
 
 
 class Piece(NamedTuple):
@@ -132,8 +136,7 @@ class Image:
         return pairs[:, 0], pairs[:, 1]
 
     def is_start(self, addresses: Addresses) -> NDArray[np.bool_]:
-        found = np.searchsorted(self.starts, addresses)
-        return np.asarray(np.append(self.starts, -1)[found] == addresses)
+        return places_in(self.starts, addresses) >= 0
 
     @cached_property
     def relocations(self) -> formats.Records:

@@ -16,7 +16,7 @@ from deepprof.binary.finding import find_sleds, with_probes
 from deepprof.binary.finding.subject import Subject
 from deepprof.binary.finding.x86_gcc import nested_functions
 from deepprof.binary.folding import Sharers
-from deepprof.binary.image import Image, among, distinct
+from deepprof.binary.image import Image, among, distinct, places_in
 from deepprof.binary.names import Name, demangle
 from deepprof.binary.sites import Form, Leaving, SiteKind
 from deepprof.binary.source_lines import Place, source_lines
@@ -207,8 +207,7 @@ class Module:
 
     def symbols_at(self, addresses: NDArray[np.int64]) -> NDArray[np.intp]:
         """The first symbol at each address, or -1."""
-        found = np.searchsorted(self.symbols.addresses, addresses)
-        return np.where(np.append(self.symbols.addresses, -1)[found] == addresses, found, -1)
+        return places_in(self.symbols.addresses, addresses)
 
     def unnamed(self, address: int) -> Name:
         """What to call a function that has no symbol."""

@@ -97,6 +97,12 @@ def sums_by(group: NDArray[Any], values: NDArray[Any], groups: int) -> Integers:
     return sums
 
 
+def rows_of(keys: Integers, wanted: Integers) -> Integers:
+    """Where each lies among the sorted keys, or -1."""
+    found = np.searchsorted(keys, wanted)
+    return np.where(np.append(keys, -1)[found] == wanted, found, -1)
+
+
 def self_time(parent: NDArray[Any], total: NDArray[Any]) -> Integers:
     """Each node's total time less its children's."""
     return integers(total) - sums_by(parent + 1, total, len(parent) + 1)[1:]

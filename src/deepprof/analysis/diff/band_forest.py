@@ -24,12 +24,6 @@ def _key(node: NDArray[Any], band: NDArray[Any]) -> tree.Integers:
     return tree.integers(node) * histogram.BANDS + tree.integers(band)
 
 
-def _find(keys: tree.Integers, wanted: tree.Integers) -> tree.Integers:
-    """Places in the sorted `keys`, or -1."""
-    at = np.searchsorted(keys, wanted)
-    return np.where(np.append(keys, -1)[at] == wanted, at, -1)
-
-
 def band_forest(tables: Tables, waits: Table) -> BandForest:
     cells = tables.cells
     keys = _key(cells["node"], cells["band"])
@@ -37,11 +31,11 @@ def band_forest(tables: Tables, waits: Table) -> BandForest:
         cells = by_node_and(cells, "band")
         keys = _key(cells["node"], cells["band"])
     callers = tree.integers(tables.nodes["parent"])[cells["node"]]
-    parent = np.where(callers < 0, -1, _find(keys, _key(callers, cells["band"])))
+    parent = np.where(callers < 0, -1, tree.rows_of(keys, _key(callers, cells["band"])))
 
     running, blocked = true_ns(cells), np.zeros(len(cells), np.int64)
     if len(waits):
-        at = _find(keys, _key(waits["node"], waits["band"])) + 1
+        at = tree.rows_of(keys, _key(waits["node"], waits["band"])) + 1
         blocked, preempted = (
             tree.sums_by(at, waits[column], len(cells) + 1)[1:]
             for column in ("blocked_ns", "preempted_ns")

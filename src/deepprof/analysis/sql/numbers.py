@@ -24,12 +24,6 @@ def _columns(rows: Table, *names: str) -> Columns:
     return {name: rows[name] for name in names or rows.dtype.names or ()}
 
 
-def _rows_of(keys: tree.Integers, wanted: tree.Integers) -> tree.Integers:
-    """Where each lies among the sorted keys, or -1."""
-    found = np.searchsorted(keys, wanted)
-    return np.where(np.append(keys, -1)[found] == wanted, found, -1)
-
-
 class Numbers:
     def __init__(self, profile: Profile) -> None:
         self._profile, self._tables, self._nodes = profile, profile.tables, profile.tables.nodes
@@ -94,7 +88,9 @@ class Numbers:
         keys, row = np.unique(np.concatenate([cell_keys, wait_keys]), return_inverse=True)
         band, node = np.divmod(keys, count)
         place = self._at(node)
-        above, root = (_rows_of(keys, band * count + place[link]) for link in ("parent", "root"))
+        above, root = (
+            tree.rows_of(keys, band * count + place[link]) for link in ("parent", "root")
+        )
         above[place["parent"] < 0] = -1
         calls, raw, wanted = (
             tree.sums_by(row[: len(cells)], values, len(keys))

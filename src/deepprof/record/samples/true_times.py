@@ -44,9 +44,7 @@ class Forest:
 
     def find(self, node: NDArray[Any], band: NDArray[Any]) -> tree.Integers:
         """-1 for what has no cell."""
-        keys = tree.integers(node) << 8 | band
-        at = np.searchsorted(self._keys, keys)
-        return tree.integers(np.where(np.append(self._keys, -1)[at] == keys, at, -1))
+        return tree.rows_of(self._keys, tree.integers(node) << 8 | band)
 
     def gathered(self, rows: Table, values: NDArray[Any]) -> Floats:
         """Of rows that have a node and a band."""
