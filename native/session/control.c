@@ -177,6 +177,7 @@ static void start_dormant_thread(void) {
   first_thread = glibc_thread_id(pthread_self());
   is_starting = true;
   if (pthread_create(&thread, NULL, deepprof_serve, &serving) == 0) {
+    /* Here, since the program may end or change its user before the new thread has run. */
     count_thread(-1);
     glibc_exempt_from_setuid(thread);
     /* The program's next step may be a chroot or a seccomp filter. */

@@ -156,8 +156,7 @@ void privileges_start(void) {
 
 bool privileges_held(void) { return held; }
 
-/* All that can be told without /proc. Leaving root's id, if only for a while, shows in the second.
- */
+/* All that can be told without /proc. A seteuid shows only in the capabilities in effect. */
 static bool has_no_more_than_first_thread(void) {
   long first = SYSTEM(SYS_getpid);
   return !(thread_capabilities(0) & ~thread_capabilities(first)) &&
